@@ -1,0 +1,79 @@
+// Package outage turns a stream of failures of one activity into a few log lines
+// and a health state.
+package outage
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+)
+
+// reminder is the least time between two lines that report a failure.
+const reminder = 30 * time.Second
+
+// Tracker follows one activity. It is safe for concurrent use.
+type Tracker struct {
+	logger   *slog.Logger
+	activity string
+
+	mu       sync.Mutex
+	err      error
+	since    time.Time
+	logged   time.Time
+	reported bool
+}
+
+// New returns a Tracker for an activity such as "reading the outbox".
+func New(logger *slog.Logger, activity string) *Tracker {
+	return &Tracker{logger: logger, activity: activity}
+}
+
+// Observe records the result of one try. It ignores results that come after ctx
+// has ended, since a shutdown is no outage.
+func (t *Tracker) Observe(ctx context.Context, err error) {
+	if ctx.Err() != nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err == nil {
+		if t.reported {
+			t.logger.InfoContext(ctx, t.activity+" works again", "after", time.Since(t.since).Round(time.Millisecond))
+		}
+		t.err, t.reported = nil, false
+		return
+	}
+	now := time.Now()
+	if t.err == nil {
+		t.since = now
+	}
+	t.err = err
+	if now.Sub(t.logged) >= reminder {
+		t.logged, t.reported = now, true
+		t.logger.WarnContext(ctx, t.activity+" failed; retrying", "error", err, "for", now.Sub(t.since).Round(time.Second))
+	}
+}
+
+// Err returns the latest failure, or nil if the latest try worked.
+func (t *Tracker) Err() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", t.activity, t.err)
+}
+
+// Sleep pauses for d and reports whether ctx is still alive.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-timer.C:
+		return true
+	}
+}

@@ -1,0 +1,74 @@
+// Package transport is what the outbox, the inbox and a broker agree on beyond
+// Watermill's two interfaces: metadata keys and optional abilities.
+package transport
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+)
+
+// Metadata keys that describe a record instead of being one of its headers. A
+// subscriber sets them, replacing inbound headers of the same names; a
+// publisher never sends them.
+const (
+	// KeyMetadata holds the record's key; empty means none. Without this entry,
+	// a publisher keys the record by its Aggregate-Id header.
+	KeyMetadata       = "_eventkit_key"
+	PartitionMetadata = "_eventkit_partition"
+	OffsetMetadata    = "_eventkit_offset"
+	// TimestampMetadata holds the record's timestamp in Unix milliseconds.
+	TimestampMetadata = "_eventkit_timestamp"
+)
+
+// RepeatSeparator lets a map hold a header name that a record repeats: the last
+// value is stored under the name, and each earlier one under the name, this
+// separator and its index. A publisher turns them back into repeated headers.
+const RepeatSeparator = "\x00#"
+
+// BatchPublisher is a publisher that sends many records at once and reports the
+// result of each.
+type BatchPublisher interface {
+	// PublishBatch sends messages[i] to topics[i] and returns one result for
+	// each, nil once all replicas have it. It is safe for concurrent use, and
+	// returns promptly when ctx ends.
+	PublishBatch(ctx context.Context, topics []string, messages []*message.Message) []error
+}
+
+// Rejected reports whether a publisher blames the record or its topic, as
+// opposed to an outage: its error has a method Rejected that returns true.
+func Rejected(err error) bool {
+	var r interface{ Rejected() bool }
+	return errors.As(err, &r) && r.Rejected()
+}
+
+// Offsets maps a topic and a partition to an offset.
+type Offsets = map[string]map[int32]int64
+
+// Progress is a broker that can tell how far a group has read.
+type Progress interface {
+	// EndOffsets returns the offset after the last record of each partition.
+	// Topics that do not exist are left out.
+	EndOffsets(ctx context.Context, topics []string) (Offsets, error)
+	// CommittedOffsets returns the group's commits, leaving out partitions with none.
+	CommittedOffsets(ctx context.Context, group string, topics []string) (Offsets, error)
+	// Drained reports whether, in every partition of ends, no data record lies
+	// between the later of the committed and first offsets and that end.
+	Drained(ctx context.Context, group string, ends Offsets) (bool, error)
+}
+
+type pipelineKey struct{}
+
+// WithPipelining marks the context of a Subscribe call whose reader keeps order
+// itself and never nacks a live message. The subscriber may then deliver each
+// partition in strict offset order without waiting for acknowledgements between
+// records of one key. Records with no key still go one at a time.
+func WithPipelining(ctx context.Context) context.Context {
+	return context.WithValue(ctx, pipelineKey{}, true)
+}
+
+// Pipelining reports whether ctx comes from WithPipelining.
+func Pipelining(ctx context.Context) bool {
+	return ctx.Value(pipelineKey{}) != nil
+}
