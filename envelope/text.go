@@ -1,0 +1,78 @@
+package envelope
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/oklog/ulid/v2"
+)
+
+const maxText = 255
+
+// NewID returns a new ULID, the default form of event and correlation ids.
+func NewID() string {
+	// ulid.Make is avoided: its generator has 31 bits of seed, which replicas can share.
+	return ulid.MustNew(ulid.Now(), rand.Reader).String()
+}
+
+type text struct {
+	field, value string
+	required     bool
+}
+
+func checkTexts(texts ...text) error {
+	for _, t := range texts {
+		if t.required && t.value == "" {
+			return fmt.Errorf("%s is empty", t.field)
+		}
+		if problem := textProblem(t.value); problem != "" {
+			return fmt.Errorf("%s %s", t.field, problem)
+		}
+	}
+	return nil
+}
+
+// textProblem says why s cannot be an id, or returns "".
+func textProblem(s string) string {
+	switch {
+	case len(s) > maxText:
+		return fmt.Sprintf("is %d bytes, want at most %d", len(s), maxText)
+	case !utf8.ValidString(s):
+		return "is not valid UTF-8"
+	case strings.ContainsFunc(s, unicode.IsControl):
+		return "contains a control character"
+	}
+	return ""
+}
+
+// storable returns s, or a stable stand-in if s cannot be an id.
+func storable(s string) string {
+	if textProblem(s) == "" {
+		return s
+	}
+	sum := sha256.Sum256([]byte(s))
+	return "sha256:" + hex.EncodeToString(sum[:])
+}
+
+func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
+
+// parseTime reads RFC 3339 and its common dialects. A time with no offset is
+// ambiguous, and refused.
+func parseTime(s string) (time.Time, bool) {
+	if s == "" || len(s) > 64 {
+		return time.Time{}, false
+	}
+	s = strings.Replace(strings.ToUpper(strings.TrimSpace(s)), " ", "T", 1)
+	for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00"} {
+		if t, err := time.Parse(layout, s); err == nil {
+			return t.UTC(), checkYear("", t) == nil
+		}
+	}
+	return time.Time{}, false
+}
