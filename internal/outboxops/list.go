@@ -1,0 +1,150 @@
+package outboxops
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// State says why a row is still in the outbox.
+type State string
+
+// The states of a row.
+const (
+	// Pending rows have not failed; they wait for the relay.
+	Pending State = "pending"
+	// Rejected rows are refused by a broker that takes others. The relay keeps trying.
+	Rejected State = "rejected"
+	// Retrying rows failed in a way that an outage could explain as well.
+	Retrying State = "retrying"
+	// Waiting rows are behind a rejected or retrying row of their aggregate.
+	Waiting State = "waiting"
+)
+
+// Row describes one pending record, without its payload.
+type Row struct {
+	ID                                                             int64
+	Service, Topic, EventType, EventID, AggregateID, CorrelationID string
+	AddedAt                                                        time.Time
+	Age                                                            time.Duration
+	ValueBytes                                                     int
+	State                                                          State
+	// The rest is zero unless the row is Rejected or Retrying. Error is arbitrary bytes.
+	Attempts int
+	RetryAt  time.Time
+	Error    string
+}
+
+// Filter selects rows. Zero fields select everything.
+type Filter struct {
+	Service, EventType, AggregateID string
+	// Match is an event id or a correlation id.
+	Match string
+	// IDs are row ids.
+	IDs []int64
+	// Failed keeps only Rejected and Retrying rows.
+	Failed bool
+	// AfterID pages: it is the last ID of the page before.
+	AfterID int64
+	// Limit is 100 by default. Retry ignores it.
+	Limit int
+}
+
+const defaultLimit = 100
+
+// where returns conditions on outbox o and outbox_failures f. It has only those
+// in use, so that each combination gets a plan of its own.
+func (f Filter) where() (sql string, args []any) {
+	conditions := []string{"true"}
+	add := func(condition string, arg any) {
+		args = append(args, arg)
+		conditions = append(conditions, strings.ReplaceAll(condition, "?", "$"+strconv.Itoa(len(args))))
+	}
+	for _, c := range [...]struct{ condition, text string }{
+		{"o.service = ?", f.Service},
+		{"o.event_type = ?", f.EventType},
+		{"o.aggregate_id = ?", f.AggregateID},
+		{"? IN (o.event_id, o.correlation_id)", f.Match},
+	} {
+		switch {
+		case !isText(c.text):
+			conditions = append(conditions, "false")
+		case c.text != "":
+			add(c.condition, c.text)
+		}
+	}
+	if len(f.IDs) > 0 {
+		add("o.id = ANY (?::bigint[])", f.IDs)
+	}
+	if f.AfterID > 0 {
+		add("o.id > ?", f.AfterID)
+	}
+	if f.Failed {
+		conditions = append(conditions, "o.id = f.row_id")
+	}
+	return strings.Join(conditions, " AND "), args
+}
+
+// isText reports whether a text column can hold s.
+func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsRune(s, 0) }
+
+const (
+	rowColumns = `o.id, o.service, o.topic, o.event_type, o.event_id, o.aggregate_id, o.correlation_id, o.added_at,
+       greatest(date_part('epoch', now() - o.added_at), 0), octet_length(o.value),
+       f.row_id, f.rejected, f.attempts, f.retry_at, f.error`
+	joinFailures = `LEFT JOIN {{schema}}.outbox_failures f ON f.aggregate_id = o.aggregate_id AND f.service = o.service`
+
+	selectRows = `SELECT ` + rowColumns + ` FROM {{schema}}.outbox o ` + joinFailures + ` WHERE %s ORDER BY o.id LIMIT %d`
+)
+
+// List returns the rows that f selects, in the order of their ids.
+func (s Store) List(ctx context.Context, f Filter) ([]Row, error) {
+	if f.Limit < 0 {
+		return nil, fmt.Errorf("limit is %d, want 1 or more", f.Limit)
+	}
+	where, args := f.where()
+	return collect(ctx, s, "listing the outbox", scanRow, fmt.Sprintf(selectRows, where, cmp.Or(f.Limit, defaultLimit)), args...)
+}
+
+// Find returns the first hundred rows whose event id or correlation id is id.
+func (s Store) Find(ctx context.Context, id string) ([]Row, error) {
+	if id == "" {
+		return nil, nil
+	}
+	return s.List(ctx, Filter{Match: id})
+}
+
+func scanRow(row pgx.CollectableRow) (Row, error) {
+	var (
+		r        Row
+		age      float64
+		failedID *int64
+		rejected *bool
+		attempts *int
+		retryAt  *time.Time
+		cause    []byte
+	)
+	if err := row.Scan(&r.ID, &r.Service, &r.Topic, &r.EventType, &r.EventID, &r.AggregateID, &r.CorrelationID, &r.AddedAt,
+		&age, &r.ValueBytes, &failedID, &rejected, &attempts, &retryAt, &cause); err != nil {
+		return r, err
+	}
+	r.Age = seconds(age)
+	switch {
+	case failedID == nil || r.ID < *failedID:
+		r.State = Pending
+	case r.ID > *failedID:
+		r.State = Waiting
+	default:
+		r.State, r.Attempts, r.RetryAt, r.Error = Retrying, *attempts, *retryAt, string(cause)
+		if *rejected {
+			r.State = Rejected
+		}
+	}
+	return r, nil
+}
