@@ -1,0 +1,158 @@
+package payload
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// Field is a struct field as JSON sees it.
+type Field struct {
+	Name string
+	Type reflect.Type
+	// Required is false for a pointer, and with omitempty or omitzero.
+	Required bool
+	// Nullable is true when a nil pointer is written as null.
+	Nullable bool
+}
+
+type field struct {
+	Field
+	index []int
+	shape *shape
+	// key is `"name":`.
+	key                                 []byte
+	tagged, omitEmpty, omitZero, quoted bool
+}
+
+// Fields lists the JSON fields of a struct type, those of embedded structs
+// included. It is empty for a type that both writes and reads itself.
+func Fields(t reflect.Type) ([]Field, error) {
+	s, err := shapeOf(t)
+	if err != nil {
+		return nil, err
+	}
+	fields := make([]Field, len(s.fields))
+	for i, f := range s.fields {
+		fields[i] = f.Field
+	}
+	return fields, nil
+}
+
+// fields resolves names as encoding/json does, but refuses a tie, of which
+// encoding/json would drop both sides.
+func (b builder) fields(t reflect.Type) ([]field, error) {
+	all, err := flatten(t, nil)
+	if err != nil {
+		return nil, err
+	}
+	var fields []field
+	for _, f := range all {
+		if slices.ContainsFunc(all, f.hiddenBy) {
+			continue
+		}
+		if slices.ContainsFunc(fields, func(other field) bool { return other.Name == f.Name }) {
+			return nil, under(f.Name, problemf("is the JSON name of two fields"))
+		}
+		if f.shape, err = b.build(f.Type); err != nil {
+			return nil, under(f.Name, err)
+		}
+		fields = append(fields, f)
+	}
+	return fields, nil
+}
+
+func (f field) hiddenBy(other field) bool {
+	return other.Name == f.Name &&
+		(len(other.index) < len(f.index) || len(other.index) == len(f.index) && other.tagged && !f.tagged)
+}
+
+func flatten(t reflect.Type, parent []int) ([]field, error) {
+	var all []field
+	for i := range t.NumField() {
+		sf := t.Field(i)
+		tag := sf.Tag.Get("json")
+		name, _, _ := strings.Cut(tag, ",")
+		index := append(slices.Clone(parent), i)
+		switch promoted := sf.Anonymous && name == ""; {
+		case tag == "-":
+		case promoted && sf.Type.Kind() == reflect.Struct:
+			inner, err := flatten(sf.Type, index)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, inner...)
+		case promoted && sf.Type.Kind() == reflect.Pointer && sf.Type.Elem().Kind() == reflect.Struct:
+			return nil, under(sf.Name, problemf("is an embedded pointer: embed the struct itself, or give the field a JSON name"))
+		case sf.IsExported():
+			all = append(all, newField(sf, index))
+		case name != "":
+			return nil, under(sf.Name, problemf("has a JSON name but is not exported"))
+		}
+	}
+	return all, nil
+}
+
+func newField(sf reflect.StructField, index []int) field {
+	name, rest, _ := strings.Cut(sf.Tag.Get("json"), ",")
+	options := strings.Split(rest, ",")
+	f := field{
+		Field: Field{Name: name, Type: sf.Type}, index: index, tagged: name != "",
+		omitEmpty: slices.Contains(options, "omitempty"), omitZero: slices.Contains(options, "omitzero"),
+	}
+	if name == "" {
+		f.Name = sf.Name
+	}
+	f.key = append(appendString(nil, f.Name), ':')
+
+	value, pointer := sf.Type, sf.Type.Kind() == reflect.Pointer
+	if pointer {
+		value = value.Elem()
+	}
+	f.quoted = slices.Contains(options, "string") && isScalar(value.Kind()) && !WritesItself(value)
+	omitted := f.omitEmpty || f.omitZero
+	f.Required, f.Nullable = !pointer && !omitted, pointer && !omitted
+	return f
+}
+
+// omits reports whether the field's tag leaves v out.
+func (f *field) omits(v reflect.Value) bool {
+	return f.omitEmpty && isEmpty(v) || f.omitZero && isZero(v)
+}
+
+func isEmpty(v reflect.Value) bool {
+	switch v.Kind() {
+	case reflect.Array, reflect.Map, reflect.Slice, reflect.String:
+		return v.Len() == 0
+	case reflect.Struct:
+		return false
+	default:
+		return v.IsZero()
+	}
+}
+
+type zeroer interface{ IsZero() bool }
+
+func isZero(v reflect.Value) bool {
+	indirect := v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface
+	if indirect && v.IsNil() {
+		return true
+	}
+	if !indirect && implements[zeroer](v.Type()) {
+		v = pointerTo(v)
+	}
+	if z, ok := reflect.TypeAssert[zeroer](v); ok {
+		return z.IsZero()
+	}
+	return v.IsZero()
+}
+
+// pointerTo reaches the methods of both receiver kinds.
+func pointerTo(v reflect.Value) reflect.Value {
+	if v.CanAddr() {
+		return v.Addr()
+	}
+	p := reflect.New(v.Type())
+	p.Elem().Set(v)
+	return p
+}

@@ -1,0 +1,138 @@
+package payload
+
+import (
+	"bytes"
+	"encoding/base64"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const brokenText = "is not valid UTF-8"
+
+func decodeScalar(raw []byte, v reflect.Value) error {
+	isNumber := raw[0] == '-' || '0' <= raw[0] && raw[0] <= '9'
+	switch k := v.Kind(); {
+	case k == reflect.String:
+		text, err := decodeText(raw, "a string")
+		v.SetString(string(text))
+		return err
+	case k == reflect.Bool:
+		if raw[0] != 't' && raw[0] != 'f' {
+			return mismatch(raw, "a boolean")
+		}
+		v.SetBool(raw[0] == 't')
+		return nil
+	case isFloat(k):
+		if !isNumber {
+			return mismatch(raw, "a number")
+		}
+		f, err := strconv.ParseFloat(string(raw), v.Type().Bits())
+		if err != nil {
+			return problemf("is out of range for %s", k)
+		}
+		v.SetFloat(f)
+		return nil
+	case !isNumber:
+		return mismatch(raw, "an integer")
+	default:
+		return decodeInteger(raw, v)
+	}
+}
+
+func decodeText(raw []byte, want string) ([]byte, error) {
+	if raw[0] != '"' {
+		return nil, mismatch(raw, want)
+	}
+	text, ok := unquote(raw)
+	if !ok {
+		return nil, problemf(brokenText)
+	}
+	return text, nil
+}
+
+func decodeInteger(raw []byte, v reflect.Value) error {
+	if setInteger(string(raw), v) {
+		return nil
+	}
+	if bytes.ContainsAny(raw, ".eE") {
+		whole, err := wholeNumber(string(raw))
+		if err != nil || setInteger(whole, v) {
+			return err
+		}
+	}
+	return problemf("is out of range for %s", v.Kind())
+}
+
+func setInteger(digits string, v reflect.Value) bool {
+	if isSigned(v.Kind()) {
+		n, err := strconv.ParseInt(digits, 10, v.Type().Bits())
+		v.SetInt(n)
+		return err == nil
+	}
+	n, err := strconv.ParseUint(digits, 10, v.Type().Bits())
+	v.SetUint(n)
+	return err == nil
+}
+
+// wholeNumber rewrites 5.0 or 1.5e3 as plain digits. It works on the text, so
+// nothing is rounded. From 2^53 on it refuses, since a producer that writes such
+// a number held it in a float, and may have rounded it into another id.
+func wholeNumber(number string) (string, error) {
+	mantissa, exponent, hasExponent := strings.Cut(strings.ToLower(number), "e")
+	mantissa, negative := strings.CutPrefix(mantissa, "-")
+	whole, fraction, _ := strings.Cut(mantissa, ".")
+	all := strings.TrimLeft(whole+fraction, "0")
+	digits := strings.TrimRight(all, "0")
+	if digits == "" {
+		return "0", nil
+	}
+	zeros := int64(len(all) - len(digits) - len(fraction))
+	if hasExponent {
+		shift, _ := strconv.ParseInt(exponent, 10, 32) // saturates
+		zeros += shift
+	}
+	if zeros < 0 {
+		return "", problemf("has a fraction, want an integer")
+	}
+	digits += strings.Repeat("0", int(min(zeros, 20)))
+	if n, err := strconv.ParseUint(digits, 10, 64); err != nil || n >= 1<<53 {
+		return "", problemf("is a floating-point number too large to be exact, want an integer in plain digits")
+	}
+	if negative {
+		return "-" + digits, nil
+	}
+	return digits, nil
+}
+
+func decodeBytes(raw []byte, v reflect.Value) error {
+	text, err := decodeText(raw, "a base64 string")
+	if err != nil {
+		return err
+	}
+	b, err := base64.StdEncoding.AppendDecode([]byte{}, text)
+	if err != nil {
+		return problemf("is not base64")
+	}
+	v.SetBytes(b)
+	return nil
+}
+
+// decodeTime reads RFC 3339 and its common dialects, the same as package
+// envelope. A time with no offset is ambiguous, and refused.
+func decodeTime(raw []byte, v reflect.Value) error {
+	const want = "an RFC 3339 time with an offset, such as 2026-10-15T05:00:00Z"
+	text, err := decodeText(raw, want)
+	if err != nil {
+		return err
+	}
+	s := strings.Replace(strings.ToUpper(strings.TrimSpace(string(text))), " ", "T", 1)
+	for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00"} {
+		if t, err := time.Parse(layout, s); err == nil {
+			v.Set(reflect.ValueOf(t))
+			return nil
+		}
+	}
+	return problemf("is not %s", want)
+}
