@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5"
 )
 
 const dataDir = "data"
@@ -115,9 +115,9 @@ func (p *Postgres) Close() {
 
 // PostgresVersion connects afresh to url and returns the server's version.
 func PostgresVersion(ctx context.Context, url string) (string, error) {
-	conn, err := pgconn.Connect(ctx, url)
+	conn, err := pgx.Connect(ctx, url)
 	if err != nil {
 		return "", err
 	}
-	return conn.ParameterStatus("server_version"), conn.Close(ctx)
+	return conn.PgConn().ParameterStatus("server_version"), conn.Close(ctx)
 }

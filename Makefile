@@ -1,0 +1,44 @@
+# Everything here needs only Go and make; "make compat" also needs git.
+
+GOLANGCI_LINT_VERSION := 2.15.0
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+
+PKG ?= ./...
+FUZZTIME ?= 30s
+
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/eventkit/tools
+APIDIFF := $(TOOLS)/$(APIDIFF_VERSION)/apidiff
+GOLANGCI_LINT := $(TOOLS)/$(GOLANGCI_LINT_VERSION)/golangci-lint
+ifeq ($(shell golangci-lint version --short 2>/dev/null),$(GOLANGCI_LINT_VERSION))
+GOLANGCI_LINT := $(shell command -v golangci-lint 2>/dev/null)
+endif
+
+.PHONY: help test lint fuzz compat compat-test chaos
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.* ## /\1|/p' Makefile | while IFS='|' read -r name text; do printf '  make %-12s %s\n' "$$name" "$$text"; done
+
+test: ## Run the tests on real Postgres and Kafka (PKG=./outbox ARGS='-run Relay')
+	@go run ./internal/cmd/testrun $(PKG) $(ARGS)
+
+lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
+	go vet $(PKG)
+	$(GOLANGCI_LINT) run --allow-serial-runners $(PKG)
+
+fuzz: ## Run every fuzz target in turn (FUZZTIME=30s each)
+	@sh scripts/fuzz.sh $(FUZZTIME) $(PKG)
+
+compat: $(APIDIFF) ## Fail if the public API breaks that of a commit (BASE=v1.0.0)
+	@sh scripts/compat.sh $(APIDIFF) $(BASE)
+
+compat-test: $(APIDIFF) ## Show that "make compat" fails when it should
+	@sh scripts/compat_test.sh $(APIDIFF)
+
+chaos: ## Check the promise under faults, on three brokers (ARGS='-short -seed 7')
+	@go run ./internal/cmd/chaos $(ARGS)
+
+$(TOOLS)/%/golangci-lint:
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*
+
+$(TOOLS)/%/apidiff:
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$*
