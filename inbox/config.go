@@ -1,0 +1,106 @@
+package inbox
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/kazmaps/eventkit/dlq"
+	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/schema"
+	"github.com/kazmaps/eventkit/topics"
+)
+
+// Config configures a Consumer. Only Service is required.
+type Config struct {
+	// Service is this service's name in the catalog.
+	Service string
+	// Group is the Kafka consumer group, and the scope in which an event takes
+	// effect once. Default Service.
+	Group string
+	// Retry bounds the attempts at a failing event. See dlq.Retry for the defaults.
+	Retry dlq.Retry
+	// Schema is the Postgres schema of eventkit's tables. Default "eventkit".
+	Schema string
+	// Concurrency is how many handlers may run at once, each on another aggregate.
+	// Default 16. Whatever it is, the consumers that share a pool leave one of its
+	// connections free.
+	Concurrency int
+	// HandlerTimeout bounds one call of a handler. Default 30 s.
+	HandlerTimeout time.Duration
+	// Retention is how long claims are kept. A copy of an event that comes later
+	// takes effect again, so it must outlast the topics and their dead letters.
+	// Default 120 days.
+	Retention time.Duration
+	// AbsentAfter is only for a broker that is no [Progress], which Run otherwise
+	// refuses: an event waits this long for a predecessor that has not arrived, and
+	// then runs without it.
+	AbsentAfter time.Duration
+	// Logger gets failures and dead letters, never payloads. Default slog.Default().
+	Logger *slog.Logger
+	// TracerProvider and MeterProvider default to OpenTelemetry's global ones.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+}
+
+// maxHandlerTimeout keeps a transaction's idle limit within what Postgres takes.
+const maxHandlerTimeout = math.MaxInt32*time.Millisecond - time.Hour
+
+func (c Config) resolve() (consume.Config, error) {
+	r := consume.Config{
+		Service:        c.Service,
+		Group:          cmp.Or(c.Group, c.Service),
+		Concurrency:    cmp.Or(c.Concurrency, 16),
+		HandlerTimeout: cmp.Or(c.HandlerTimeout, 30*time.Second),
+		Retention:      cmp.Or(c.Retention, topics.Sensitive+topics.DeadLetters),
+		AbsentAfter:    c.AbsentAfter,
+		Logger:         cmp.Or(c.Logger, slog.Default()),
+		TracerProvider: c.TracerProvider,
+		MeterProvider:  c.MeterProvider,
+	}
+	if r.TracerProvider == nil {
+		r.TracerProvider = otel.GetTracerProvider()
+	}
+	if r.MeterProvider == nil {
+		r.MeterProvider = otel.GetMeterProvider()
+	}
+	var err error
+	if r.Schema, err = schema.Parse(c.Schema); err != nil {
+		return r, fmt.Errorf("Config.Schema: %w", err)
+	}
+	if r.Retry, err = failure.Retry(c.Retry).Resolve(); err != nil {
+		return r, fmt.Errorf("Config.%w", err)
+	}
+	switch {
+	case c.Service == "":
+		err = errors.New("Config.Service is empty, want this service's name")
+	case !isName(r.Service):
+		err = fmt.Errorf("Config.Service is %q, want %s", r.Service, nameRule)
+	case !isName(r.Group):
+		err = fmt.Errorf("Config.Group is %q, want %s", r.Group, nameRule)
+	case r.Concurrency < 0:
+		err = fmt.Errorf("Config.Concurrency is %d, want 1 or more", r.Concurrency)
+	case r.HandlerTimeout < 0 || r.HandlerTimeout > maxHandlerTimeout:
+		err = fmt.Errorf("Config.HandlerTimeout is %s, want a positive duration of at most 24 days", r.HandlerTimeout)
+	case r.Retention < 0:
+		err = fmt.Errorf("Config.Retention is %s, want a positive duration", r.Retention)
+	case r.AbsentAfter < 0:
+		err = fmt.Errorf("Config.AbsentAfter is %s, want a positive duration", r.AbsentAfter)
+	}
+	return r, err
+}
+
+const nameRule = "at most 255 bytes of text, with no control characters and no space at either end"
+
+func isName(name string) bool {
+	return len(name) <= 255 && failure.Printable(name) == name && strings.TrimSpace(name) == name
+}

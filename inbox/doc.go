@@ -1,0 +1,16 @@
+// Package inbox applies each event once in a consumer group's database, in its
+// aggregate's order.
+//
+// Make a [Consumer], give it handlers with [Handle], [HandleBatch] or [HandleRaw],
+// and call [Consumer.Run] on every replica. A handler gets the transaction in which
+// its event's id is claimed, so the effect and the claim commit together, and any
+// further copy of the event is dropped. What a handler does outside that
+// transaction happens at least once.
+//
+// An event that cannot run yet is parked in Postgres, so that its partition never
+// waits. It is waiting if an earlier event of its aggregate is unfinished, on
+// whichever topic; retrying if its handler failed; and dead if its attempts ran
+// out or it cannot be read. A dead event is also copied to <topic>.dlq, and holds
+// back its own aggregate, and nothing else, until an operator replays or discards
+// it with eventctl or package dlq.
+package inbox

@@ -1,0 +1,80 @@
+package inbox
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/consume"
+)
+
+// Handle makes h the group's handler for events of T's type and major version.
+// Call it before Run, which reports any mistake in it.
+//
+// h runs in a READ COMMITTED transaction, which commits if h returns nil, and which
+// h may not end itself. Its context carries the event's correlation id and trace, so
+// an event added with it names this one as its cause. An error, a panic, a timeout
+// or an SQL error that h swallows is a failure: the transaction rolls back, and the
+// event is retried as Config.Retry says, or not at all for a dlq.Permanent error.
+//
+// Calls for different aggregates run concurrently.
+func Handle[T event.Payload](c *Consumer, h func(context.Context, pgx.Tx, event.Event[T]) error, opts ...Option) {
+	c.register(typed[T](h == nil, false, opts, func(ctx context.Context, tx pgx.Tx, ds []consume.Delivery) error {
+		return h(ctx, tx, eventOf[T](ds[0]))
+	}))
+}
+
+// HandleBatch is [Handle] for many events in one transaction, with the same promise.
+// A batch holds the events that are ready, and never waits to fill. Those of one
+// aggregate are in order, and h must apply them so.
+//
+// When a batch fails, its events run one by one, and only one that fails alone
+// spends an attempt.
+//
+// The context belongs to no single event. To add an event that one of them causes,
+// use envelope.WithCause(ctx, e.Envelope).
+func HandleBatch[T event.Payload](c *Consumer, h func(context.Context, pgx.Tx, []event.Event[T]) error, opts ...Option) {
+	c.register(typed[T](h == nil, true, opts, func(ctx context.Context, tx pgx.Tx, ds []consume.Delivery) error {
+		events := make([]event.Event[T], len(ds))
+		for i, d := range ds {
+			events[i] = eventOf[T](d)
+		}
+		return h(ctx, tx, events)
+	}))
+}
+
+func eventOf[T event.Payload](d consume.Delivery) event.Event[T] {
+	return event.Event[T]{Envelope: d.Envelope, Payload: d.Payload.(T)}
+}
+
+func typed[T event.Payload](isNil, batch bool, opts []Option, run func(context.Context, pgx.Tx, []consume.Delivery) error) ([]*consume.Handler, error) {
+	spec, err := event.SpecOf[T]()
+	if err != nil {
+		return nil, err
+	}
+	h, err := consume.Typed(spec)
+	if err != nil {
+		return nil, err
+	}
+	if isNil {
+		return nil, fmt.Errorf("%s: the handler is nil", h)
+	}
+	h.Run = run
+	h.Decode = func(r envelope.Record) (event.Payload, error) {
+		e, err := event.Decode[T](r)
+		return e.Payload, err
+	}
+	return []*consume.Handler{h}, apply(h, batch, opts)
+}
+
+func (c *Consumer) register(handlers []*consume.Handler, err error) {
+	if err == nil {
+		err = c.engine().Add(handlers...)
+	}
+	if err != nil {
+		c.engine().Refuse(err)
+	}
+}

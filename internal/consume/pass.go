@@ -1,0 +1,239 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/route"
+)
+
+// errStaleSet ends a pass that finds the group's handlers changed.
+var errStaleSet = errors.New("the group's handlers have changed")
+
+// pass is one transaction over the items of some lanes.
+type pass struct {
+	*Engine
+	set   *route.Set
+	marks marks
+	conn  *pgxpool.Conn
+	tx    *park.Tx
+
+	statuses map[string]park.Status
+	surveys  map[*item]*park.Survey
+
+	runs    []*item // for one handler, in order
+	settled []settlement
+}
+
+// settlement is an outcome that holds once the pass commits.
+type settlement struct {
+	item    *item
+	outcome Outcome
+	hold    park.Hold // if it is parked
+}
+
+// advance tries to settle the items of each lane, in order, and returns the parked
+// events that this woke. Items that it leaves unsettled are for a later call. An
+// error means that the database is in trouble, or that ctx has ended.
+func (e *Engine) advance(ctx context.Context, lanes [][]*item) (woken []*item, err error) {
+	head := lanes[0][0]
+	for {
+		var set *route.Set
+		if set, err = e.current(ctx); err != nil {
+			break
+		}
+		err = e.gate.pass(ctx, head.handler, func() error {
+			acquireCtx, cancel := context.WithTimeout(ctx, park.Timeout)
+			conn, err := e.pool.Acquire(acquireCtx)
+			cancel()
+			if err != nil {
+				return err
+			}
+			defer conn.Release()
+			p := &pass{Engine: e, set: set, conn: conn}
+			woken, err = p.run(ctx, lanes)
+			if err == nil && head.failure != nil && p.conn != nil && len(p.runs) > 0 {
+				// Record the failure at once, before another replica finds the event still due.
+				woken, err = (&pass{Engine: e, set: set, conn: conn}).run(ctx, [][]*item{{head}})
+			}
+			return err
+		})
+		if !errors.Is(err, errStaleSet) {
+			break
+		}
+		if _, err = e.reload(ctx); err != nil {
+			break
+		}
+	}
+	if err != nil {
+		// The outage may be why the handler failed, so that attempt is not spent.
+		head.failure = nil
+	}
+	return woken, err
+}
+
+func (p *pass) run(ctx context.Context, lanes [][]*item) ([]*item, error) {
+	// Read before the look: whatever a mark says was consumed, the look then sees.
+	if s := p.session.Load(); s != nil {
+		p.marks = *s.marks.Load()
+	}
+	if err := p.prepare(ctx, lanes); err != nil {
+		p.rollback(ctx)
+		return nil, err
+	}
+	if len(p.runs) == 0 {
+		return p.commit(ctx)
+	}
+	ctx, span := p.telemetry.begin(ctx, p.runs)
+	err := p.call(ctx)
+	var woken []*item
+	if err == nil {
+		if woken, err = p.commit(ctx); !errors.Is(err, park.ErrRefused) {
+			err = failure.Blameless(err)
+		}
+	}
+	span.end(ctx, err)
+	if err != nil {
+		p.blame(ctx, err)
+	}
+	return woken, nil
+}
+
+// prepare locks, looks, and plans what happens to each item.
+func (p *pass) prepare(ctx context.Context, lanes [][]*item) error {
+	answer, err := p.look(ctx, lanes)
+	if err != nil {
+		return err
+	}
+	if err := p.survey(ctx, lanes, answer); err != nil {
+		return err
+	}
+	for i, items := range lanes {
+		if !answer.Locked[i] {
+			continue
+		}
+		for _, it := range items {
+			if len(p.runs) > 0 && it.handler != p.runs[0].handler {
+				break
+			}
+			if it.crowded && p.surveys[it] == nil {
+				break
+			}
+			if err := p.plan(ctx, it); err != nil {
+				return err
+			}
+			// What was found about the rest of a crowded lane may no longer hold.
+			if it.crowded {
+				break
+			}
+		}
+	}
+	return nil
+}
+
+func (p *pass) look(ctx context.Context, lanes [][]*item) (answer park.Answer, err error) {
+	q := park.Question{IdleLimit: p.config.HandlerTimeout + 2*grace}
+	p.statuses = map[string]park.Status{}
+	ask := func(id string) {
+		if _, asked := p.statuses[id]; !asked {
+			p.statuses[id], q.IDs = park.Unknown, append(q.IDs, id)
+		}
+	}
+	for _, items := range lanes {
+		q.Lanes, q.Probe = append(q.Lanes, items[0].Lane), append(q.Probe, items[0].seq == 0)
+		for _, it := range items {
+			if it.set != p.set {
+				p.direct(p.set, it)
+			}
+			ask(it.ID)
+			for _, entry := range it.route.After {
+				if p.set.Handles(entry) {
+					ask(entry.ID)
+				}
+			}
+		}
+	}
+	if p.tx, answer, err = p.store.Begin(ctx, p.conn.Conn(), q); err != nil {
+		return answer, err
+	}
+	if answer.Generation != p.set.Generation {
+		return answer, errStaleSet
+	}
+	for i, id := range q.IDs {
+		p.statuses[id] = answer.Statuses[i]
+	}
+	return answer, nil
+}
+
+// survey finds the parked neighbours of each lane's first item, where there are any.
+func (p *pass) survey(ctx context.Context, lanes [][]*item, answer park.Answer) error {
+	var surveys []*park.Survey
+	for i, items := range lanes {
+		for _, it := range items {
+			it.crowded = answer.Crowded[i] || it.seq != 0 || p.statuses[it.ID] == park.Parked
+			for _, entry := range it.route.After {
+				it.crowded = it.crowded || p.statuses[entry.ID] == park.Parked
+			}
+		}
+		it := items[0]
+		if p.statuses[it.ID].Final() {
+			// A duplicate changes nothing, so the items behind it can be planned too.
+			it.crowded = false
+		}
+		if !it.crowded || !answer.Locked[i] {
+			continue
+		}
+		s := &park.Survey{Event: &it.Event, RowFloor: it.floors.row, OffsetFloor: -1}
+		if offset, ok := it.floors.offsets[it.partition()]; ok {
+			s.OffsetFloor = offset
+		}
+		for _, entry := range p.unfinished(it) {
+			s.Predecessors = append(s.Predecessors, entry.ID)
+		}
+		if p.surveys == nil {
+			p.surveys = map[*item]*park.Survey{}
+		}
+		p.surveys[it], surveys = s, append(surveys, s)
+	}
+	if len(surveys) == 0 {
+		return nil
+	}
+	return p.tx.Survey(ctx, surveys)
+}
+
+// commit makes the planned outcomes real.
+func (p *pass) commit(ctx context.Context) ([]*item, error) {
+	stored, err := p.tx.Commit(ctx, p.config.HandlerTimeout)
+	if err != nil {
+		p.rollback(ctx)
+		return nil, err
+	}
+	for _, s := range p.settled {
+		s.item.outcome, s.item.err, s.item.failure = s.outcome, s.hold.Err, nil
+		p.telemetry.settled(ctx, s)
+	}
+	if s := p.session.Load(); s != nil {
+		s.follow(p.settled)
+	}
+	woken := make([]*item, len(stored))
+	for i, w := range stored {
+		woken[i] = p.storedItem(p.set, w.Stored)
+		at := slices.IndexFunc(p.runs, func(it *item) bool { return it.ID == w.By })
+		if at >= 0 && p.runs[at].Lane == w.Lane && p.runs[at].Position.Outbox == woken[i].Position.Outbox {
+			woken[i].floors, p.runs[at].floors = p.runs[at].floors, floors{}
+		}
+	}
+	return woken, nil
+}
+
+// rollback undoes the pass, and forgets a connection that turns out to be lost.
+func (p *pass) rollback(ctx context.Context) {
+	if p.conn != nil && p.tx.Rollback(ctx) != nil {
+		p.conn = nil
+	}
+}

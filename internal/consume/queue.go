@@ -1,0 +1,188 @@
+package consume
+
+import (
+	"container/list"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kazmaps/eventkit/internal/failure"
+)
+
+const (
+	// maxLanes bounds the advisory locks of one transaction. They come from one
+	// table for the whole server, sized at 64 locks a connection by default.
+	maxLanes = 50
+	// maxScan bounds the search for more lanes of one batch handler.
+	maxScan = 1024
+)
+
+// lockBackoff spaces the tries at a lane that another replica has locked.
+var lockBackoff = failure.Retry{Initial: 2 * time.Millisecond, Max: 250 * time.Millisecond}
+
+// lane is the items of one aggregate. At any time it is in queue.ready, with one
+// worker, or paused.
+type lane struct {
+	id    int64
+	items []*item
+	// narrow: it has parked events, so a pass settles only its first item.
+	narrow bool
+	// refusals counts the passes in a row that settled nothing.
+	refusals int
+}
+
+// share is what one worker takes from one lane.
+type share struct {
+	lane  *lane
+	items []*item
+}
+
+// queue hands out lanes in the order in which they became ready.
+type queue struct {
+	mu     sync.Mutex
+	signal sync.Cond
+	lanes  map[int64]*lane
+	ready  list.List
+	stored map[int64]int // sequence number to size, of the parked events that are here
+	closed bool
+}
+
+func newQueue() *queue {
+	q := &queue{lanes: map[int64]*lane{}, stored: map[int64]int{}}
+	q.signal.L = &q.mu
+	return q
+}
+
+// push adds items to their lanes.
+func (q *queue) push(items ...*item) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, it := range items {
+		if it.seq != 0 {
+			if _, here := q.stored[it.seq]; here {
+				continue
+			}
+			q.stored[it.seq] = len(it.Record.Value)
+		}
+		l := q.lanes[it.Lane]
+		if l == nil {
+			l = &lane{id: it.Lane}
+			q.lanes[l.id] = l
+			q.offer(l)
+		}
+		l.insert(it)
+	}
+}
+
+// insert keeps the order of arrival, with two exceptions that save events from
+// being parked: parked events go before new ones, and an event goes before the
+// later ones of its outbox.
+func (l *lane) insert(it *item) {
+	at := len(l.items)
+	if it.seq != 0 {
+		if first := slices.IndexFunc(l.items, func(o *item) bool { return o.seq == 0 }); first >= 0 {
+			at = first
+		}
+	}
+	for place := it.Place(); at > 0 && place.Below(l.items[at-1].Place()); {
+		at--
+	}
+	l.items = slices.Insert(l.items, at, it)
+}
+
+func (q *queue) offer(l *lane) {
+	q.ready.PushBack(l)
+	q.signal.Signal()
+}
+
+// take waits for work, and returns nil once the queue is closed.
+func (q *queue) take() []share {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.ready.Len() == 0 && !q.closed {
+		q.signal.Wait()
+	}
+	if q.closed {
+		return nil
+	}
+	first := q.ready.Remove(q.ready.Front()).(*lane)
+	head := first.items[0]
+	if !head.batchable() {
+		return []share{first.cut(nil, 1)}
+	}
+	shares := []share{first.cut(head.handler, head.handler.BatchSize)}
+	room := head.handler.BatchSize - len(shares[0].items)
+	for at, scanned := q.ready.Front(), 0; at != nil && room > 0 && len(shares) < maxLanes && scanned < maxScan; scanned++ {
+		l, next := at.Value.(*lane), at.Next()
+		if l.items[0].handler == head.handler && l.items[0].batchable() {
+			q.ready.Remove(at)
+			s := l.cut(head.handler, room)
+			shares, room = append(shares, s), room-len(s.items)
+		}
+		at = next
+	}
+	return shares
+}
+
+// cut removes the lane's first item, and up to limit in all for the same batch handler.
+func (l *lane) cut(h *Handler, limit int) share {
+	n := 1
+	for !l.narrow && n < min(limit, len(l.items)) && l.items[n].handler == h && l.items[n].batchable() {
+		n++
+	}
+	s := share{l, slices.Clone(l.items[:n])}
+	clear(l.items[:n])
+	l.items = l.items[n:]
+	return s
+}
+
+// giveBack ends a worker's hold on its lanes. Unsettled items return to the front.
+func (q *queue) giveBack(shares []share) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, s := range shares {
+		l, taken := s.lane, len(s.items)
+		l.narrow = slices.ContainsFunc(s.items, func(it *item) bool { return it.crowded })
+		left := slices.DeleteFunc(s.items, func(it *item) bool {
+			if it.outcome != unsettled && it.seq != 0 {
+				delete(q.stored, it.seq)
+			}
+			return it.outcome != unsettled
+		})
+		if len(left) > 0 {
+			l.items = append(left, l.items...)
+		}
+		switch {
+		case len(l.items) == 0:
+			delete(q.lanes, l.id)
+		case len(left) < taken:
+			l.refusals = 0
+			q.offer(l)
+		default:
+			l.refusals++
+			time.AfterFunc(lockBackoff.Delay(l.refusals), func() {
+				q.mu.Lock()
+				defer q.mu.Unlock()
+				q.offer(l)
+			})
+		}
+	}
+}
+
+// backlog returns the sequence numbers and total size of the parked events that are here.
+func (q *queue) backlog() (seqs []int64, bytes int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, size := range q.stored {
+		bytes += size
+	}
+	return slices.Collect(maps.Keys(q.stored)), bytes
+}
+
+func (q *queue) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	q.signal.Broadcast()
+}

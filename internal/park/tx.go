@@ -1,0 +1,166 @@
+package park
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/internal/order"
+	"github.com/kazmaps/eventkit/internal/schema"
+)
+
+const (
+	lookSQL       = `SELECT * FROM {{schema}}.inbox_look($1, $2, $3, $4, $5)`
+	neighboursSQL = `SELECT * FROM {{schema}}.inbox_neighbours($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`
+	cycleSQL      = `SELECT {{schema}}.inbox_cycle($1, $2, $3, $4, $5)`
+)
+
+// txStatements are the per-event statements with the schema filled in.
+type txStatements struct {
+	look, neighbours, cycle               string
+	claim, claimAll, finish, forget, wake string
+	absent, hold, replayFailed            string
+}
+
+func newTxStatements(n schema.Name) txStatements {
+	return txStatements{
+		look: n.SQL(lookSQL), neighbours: n.SQL(neighboursSQL), cycle: n.SQL(cycleSQL),
+		claim: n.SQL(claimSQL), claimAll: n.SQL(claimAllSQL), finish: n.SQL(finishSQL), forget: n.SQL(forgetSQL),
+		wake: n.SQL(wakeSQL), absent: n.SQL(absentSQL), hold: n.SQL(holdSQL), replayFailed: n.SQL(replayFailedSQL),
+	}
+}
+
+// Tx is a transaction that holds the locks of some lanes. It costs two round
+// trips: Begin locks and looks, and Commit sends every write.
+type Tx struct {
+	store  *Store
+	conn   *pgx.Conn
+	inner  pgx.Tx
+	writes pgx.Batch
+	claims []string
+	woken  []Woken
+}
+
+// Question is what Begin is to lock and look up.
+type Question struct {
+	Lanes []int64
+	Probe []bool // for each lane, whether to find out if it is crowded
+	IDs   []string
+	// IdleLimit is how long the server lets the transaction sit idle, which frees
+	// the locks of a replica that is frozen.
+	IdleLimit time.Duration
+}
+
+// Answer is parallel to a Question. It says nothing of use about a lane that is not Locked.
+type Answer struct {
+	Generation int64
+	Locked     []bool
+	Crowded    []bool // the lane has parked events
+	Statuses   []Status
+}
+
+// Begin opens a transaction on conn. If it fails, the caller still calls Rollback.
+func (s *Store) Begin(ctx context.Context, conn *pgx.Conn, q Question) (*Tx, Answer, error) {
+	var (
+		a        Answer
+		statuses []string
+		batch    pgx.Batch
+	)
+	batch.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	batch.Queue(s.sql.look, s.group, q.Lanes, q.Probe, q.IDs, strconv.FormatInt(q.IdleLimit.Milliseconds(), 10)).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&a.Generation, &a.Locked, &a.Crowded, &statuses) })
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	results := conn.SendBatch(ctx, &batch)
+	tx, err := &Tx{store: s, conn: conn, inner: results.Tx()}, results.Close()
+	a.Statuses = make([]Status, len(statuses))
+	for i, status := range statuses {
+		a.Statuses[i] = Status(status)
+	}
+	return tx, a, err
+}
+
+// Inner returns the transaction for a handler's statements.
+func (t *Tx) Inner() pgx.Tx { return t.inner }
+
+func (t *Tx) send(ctx context.Context, batch *pgx.Batch, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return t.conn.SendBatch(ctx, batch).Close()
+}
+
+// Neighbour is a parked event without its record.
+type Neighbour struct {
+	order.Parked
+	Seq, Lane       int64
+	Major, Attempts int
+	State           State
+	Due, Tried      bool
+	WaitsFor        string
+	ReplayID        int64
+}
+
+// Survey asks for the parked events that decide whether Event may run, itself among them.
+type Survey struct {
+	Event        *Event
+	Predecessors []string // unfinished
+	// Nothing of the lane is parked at or below these, in the event's outbox and
+	// partition. They spare a walk over the dead index entries of a long chain.
+	RowFloor, OffsetFloor int64
+
+	Found []Neighbour
+}
+
+// Survey answers all the surveys in one round trip.
+func (t *Tx) Survey(ctx context.Context, surveys []*Survey) error {
+	var batch pgx.Batch
+	for _, s := range surveys {
+		e := s.Event
+		batch.Queue(t.store.sql.neighbours, t.store.group, e.ID, e.Lane, e.Position.Outbox, e.Position.Row, s.RowFloor,
+			e.Record.Topic, e.Record.Partition, e.Record.Offset, s.OffsetFloor, append([]string{}, s.Predecessors...),
+		).Query(func(rows pgx.Rows) (err error) {
+			s.Found, err = pgx.CollectRows(rows, scanNeighbour)
+			return err
+		})
+	}
+	return t.send(ctx, &batch, Timeout)
+}
+
+func scanNeighbour(row pgx.CollectableRow) (Neighbour, error) {
+	var n Neighbour
+	err := row.Scan(&n.Seq, &n.ID, &n.Lane, &n.Major, &n.Position.Outbox, &n.Position.Row, &n.Topic, &n.Partition, &n.Offset,
+		&n.State, &n.Due, &n.WaitsFor, &n.Tried, &n.Attempts, &n.ReplayID)
+	n.Failed = n.Tried || n.State == Dead
+	return n, err
+}
+
+// ClosesCycle reports whether blocker waits, through any chain, for e.
+func (t *Tx) ClosesCycle(ctx context.Context, e *Event, blocker Neighbour) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	outbox := ""
+	if blocker.Lane == e.Lane && blocker.Below(e.Place()) {
+		outbox = e.Position.Outbox
+	}
+	var cyclic bool
+	err := t.conn.QueryRow(ctx, t.store.sql.cycle, t.store.group, e.ID, blocker.ID, e.Lane, outbox).Scan(&cyclic)
+	return cyclic, err
+}
+
+// Rollback undoes the transaction, if it is still open. An error means that the
+// connection is lost.
+func (t *Tx) Rollback(ctx context.Context) error {
+	switch {
+	case t.conn.IsClosed():
+		return errors.New("the connection to Postgres was lost")
+	case t.conn.PgConn().TxStatus() == 'I':
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	_, err := t.conn.Exec(ctx, "ROLLBACK")
+	return err
+}
