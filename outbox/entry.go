@@ -1,0 +1,85 @@
+package outbox
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/event"
+)
+
+// entry is a valid event, ready to be stored.
+type entry struct {
+	// records has one for each schema, the highest version first.
+	records []envelope.Record
+	// keyLife is how long to remember the event; zero if it has no idempotency key.
+	keyLife time.Duration
+	// span is the create span, which whoever has the entry must end.
+	span trace.Span
+}
+
+func (e entry) header(name string) string { return e.records[0].Headers[name] }
+func (e entry) eventType() string         { return e.header(envelope.HeaderEventType) }
+func (e entry) aggregate() string         { return e.header(envelope.HeaderAggregateID) }
+
+func (o *Outbox) encode(ctx context.Context, e event.Any) (entry, error) {
+	described, spec, err := event.Describe(e)
+	if err != nil {
+		return entry{}, fmt.Errorf("outbox: %w", err)
+	}
+	var out entry
+	if described.IdempotencyKey != "" {
+		out.keyLife = spec.Retention
+	}
+	ctx, out.span = o.telemetry.tracer.Start(ctx, "create "+spec.Topic, producerSpan...)
+	out.records, err = event.Encode(ctx, o.config.Service, e)
+	if err == nil {
+		err = o.checkSize(out)
+	}
+	if err != nil {
+		endSpan(out.span, errorInvalid, err)
+		return entry{}, fmt.Errorf("outbox: %w", err)
+	}
+	o.telemetry.describe(out.span, "create", spec.Topic, out.records[0].Headers)
+	return out, nil
+}
+
+func (o *Outbox) checkSize(e entry) error {
+	for _, r := range e.records {
+		size := len(r.Key) + len(r.Value)
+		for name, value := range r.Headers {
+			size += len(name) + len(value)
+		}
+		if size > o.config.MaxEventBytes {
+			part, partSize := largestPart(r)
+			return fmt.Errorf("%s: the event is %d bytes, want at most %d (Config.MaxEventBytes): %s is %d bytes",
+				e.eventType(), size, o.config.MaxEventBytes, part, partSize)
+		}
+	}
+	return nil
+}
+
+// largestPart names the payload field or header that takes most room.
+func largestPart(r envelope.Record) (part string, size int) {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(r.Value, &fields) != nil {
+		part, size = "the payload", len(r.Value)
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if len(fields[name]) > size {
+			part, size = "field "+name, len(fields[name])
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Headers)) {
+		if len(r.Headers[name]) > size {
+			part, size = "header "+name, len(r.Headers[name])
+		}
+	}
+	return part, size
+}

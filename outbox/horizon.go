@@ -1,0 +1,34 @@
+package outbox
+
+import "slices"
+
+// horizon finds the id up to which no row can still appear. An id is drawn before its
+// transaction commits, but only by a transaction that already holds RowExclusiveLock on
+// the table. So an id is settled once all who held that lock when it was last have ended.
+type horizon struct {
+	settled int64
+
+	// candidate is settled once none of awaited is a writer.
+	candidate int64
+	awaited   []string
+	// A writer changes its name when it is prepared for two-phase commit, so the wait
+	// has a second round, for those that were prepared by the end of the first.
+	secondRound bool
+}
+
+// observe takes the last id drawn, and the table's writers as listed after that.
+func (h *horizon) observe(lastID int64, running, prepared []string) {
+	writers := slices.Concat(running, prepared)
+	if len(writers) == 0 {
+		*h = horizon{settled: lastID}
+		return
+	}
+	if slices.ContainsFunc(h.awaited, func(w string) bool { return slices.Contains(writers, w) }) {
+		return
+	}
+	if len(h.awaited) > 0 && len(prepared) > 0 && !h.secondRound {
+		h.awaited, h.secondRound = prepared, true
+		return
+	}
+	*h = horizon{settled: max(h.settled, h.candidate), candidate: lastID, awaited: writers}
+}

@@ -1,0 +1,75 @@
+package outbox
+
+import (
+	"slices"
+	"time"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/order"
+	"github.com/kazmaps/eventkit/internal/outboxops"
+)
+
+const (
+	// addOne is outbox_add for the usual case of one record and no idempotency key, at about
+	// half the cost. The row's id is drawn from the upsert's result, and so under its lock.
+	addOne = `
+WITH locked AS (
+    INSERT INTO {{schema}}.outbox_aggregates AS a (service, aggregate_id, position, latest)
+    VALUES ($1, $2, {{schema}}.outbox_position(0), $3)
+    ON CONFLICT (service, aggregate_id) DO UPDATE
+    SET position = greatest(a.position + 1, excluded.position), added_at = excluded.added_at,
+        previous = a.latest, latest = {{schema}}.outbox_remember(a.latest, excluded.latest)
+    RETURNING service, aggregate_id, position, previous
+)
+INSERT INTO {{schema}}.outbox (service, aggregate_id, position, after, topic, event_id, event_type, correlation_id, headers, value)
+SELECT service, aggregate_id, position, previous, $4, $5, $6, $7, $8, $9 FROM locked`
+
+	addMany = `SELECT {{schema}}.outbox_add($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`
+)
+
+// afterEntry is how later events of the aggregate will name e, after a separator.
+func (e entry) afterEntry() string {
+	return "&" + order.FormatAfter([]order.Entry{{Type: e.eventType(), ID: e.header(envelope.HeaderEventID), Topic: e.records[0].Topic}})
+}
+
+// insertion returns the one statement that stores entries.
+func (o *Outbox) insertion(entries []entry) (sql string, args []any) {
+	if e := entries[0]; len(entries) == 1 && len(e.records) == 1 && e.keyLife == 0 {
+		r := e.records[0]
+		return o.addOne, []any{
+			o.config.Service, e.aggregate(), e.afterEntry(), r.Topic, e.header(envelope.HeaderEventID), e.eventType(),
+			e.header(envelope.HeaderCorrelationID), outboxops.EncodeHeaders(r.Headers), r.Value,
+		}
+	}
+
+	// All callers lock aggregates in this order, so two single calls cannot deadlock.
+	aggregates := make([]string, len(entries))
+	for i, e := range entries {
+		aggregates[i] = e.aggregate()
+	}
+	slices.Sort(aggregates)
+	aggregates = slices.Compact(aggregates)
+
+	var (
+		slots, keySeconds                              []int64
+		afterEntries, topics, ids, types, correlations []string
+		headers, values                                [][]byte
+	)
+	for _, e := range entries {
+		slot, _ := slices.BinarySearch(aggregates, e.aggregate())
+		afterEntry := e.afterEntry()
+		for _, r := range e.records {
+			slots = append(slots, int64(slot)+1)
+			afterEntries = append(afterEntries, afterEntry)
+			keySeconds = append(keySeconds, int64(e.keyLife/time.Second)+min(int64(e.keyLife%time.Second), 1))
+			topics = append(topics, r.Topic)
+			ids = append(ids, e.header(envelope.HeaderEventID))
+			types = append(types, e.eventType())
+			correlations = append(correlations, e.header(envelope.HeaderCorrelationID))
+			headers = append(headers, outboxops.EncodeHeaders(r.Headers))
+			values = append(values, r.Value)
+			afterEntry = "" // marks the other schemas of one event
+		}
+	}
+	return o.addMany, []any{o.config.Service, aggregates, slots, afterEntries, keySeconds, topics, ids, types, correlations, headers, values}
+}

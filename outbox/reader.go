@@ -1,0 +1,140 @@
+package outbox
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const (
+	// idlePoll, with a survey and a renewal each second, makes under 9 statements a second.
+	idlePoll   = 150 * time.Millisecond
+	activePoll = 5 * time.Millisecond
+	commitPoll = time.Millisecond
+
+	idleSurvey   = time.Second
+	activeSurvey = 100 * time.Millisecond
+
+	selectSurvey = `SELECT last_id, running, prepared, {{schema}}.outbox_next_due_ms($1) FROM {{schema}}.outbox_writers()`
+)
+
+// reader is the only goroutine that reads rows, blocks aggregates and unblocks them.
+// Doing those in turn is what keeps a read from skipping one row and taking its successor.
+type reader struct {
+	*term
+	horizon horizon
+	lanes   lanes
+	retries retries
+
+	surveyedAt, foundAt time.Time
+	// addedAt is the time of the last Add in this process whose commit has not been seen.
+	addedAt time.Time
+}
+
+func newReader(t *term) *reader {
+	return &reader{term: t, lanes: lanes{busy: map[string]bool{}}}
+}
+
+// progress is what a round of reading came to.
+type progress struct {
+	found bool // it loaded rows
+	more  bool // there may be more, and room for them
+	full  bool // it waits for room
+}
+
+func (r *reader) run(ctx, work context.Context) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for ctx.Err() == nil {
+		began := time.Now()
+		p, err := r.round(work)
+		if !r.settle(ctx, r.reading, err) {
+			continue
+		}
+		now := time.Now()
+		if p.found {
+			r.foundAt, r.addedAt = now, time.Time{}
+		}
+		if p.more {
+			continue
+		}
+		var room signal
+		if p.full {
+			room = r.window.hasRoom
+		}
+		// Polls that have become slow take at most half of the time.
+		least := min(now.Sub(began), idlePoll)
+		wakeAt := now.Add(max(least, min(pollDelay(now.Sub(r.foundAt), now.Sub(r.addedAt)), r.retries.wait(now))))
+		for added := r.added; ; added = nil {
+			timer.Reset(time.Until(wakeAt))
+			select {
+			case <-added:
+				r.addedAt = time.Now()
+				if soon := r.addedAt.Add(max(least, commitPoll)); soon.Before(wakeAt) {
+					wakeAt = soon
+				}
+				continue
+			case <-timer.C:
+			case <-room:
+			case <-r.window.hasOutcomes:
+			case <-ctx.Done():
+			}
+			break
+		}
+	}
+}
+
+// pollDelay grows with the time since rows were last found, and with the time since an
+// Add in this process, whose commit comes a little after it or never.
+func pollDelay(sinceFound, sinceAdd time.Duration) time.Duration {
+	return min(idlePoll, max(activePoll, sinceFound/4), max(commitPoll, sinceAdd/2))
+}
+
+func (r *reader) round(ctx context.Context) (progress, error) {
+	if err := r.recordOutcomes(ctx); err != nil {
+		return progress{}, err
+	}
+	if err := r.survey(ctx); err != nil {
+		return progress{}, err
+	}
+	room := r.lanes.balance(r.window)
+	if room.retries {
+		if err := r.loadRetries(ctx); err != nil {
+			return progress{}, err
+		}
+	}
+	return r.readLanes(ctx, room)
+}
+
+// survey moves the horizon on, and learns of retries that an operator has asked for.
+func (r *reader) survey(ctx context.Context) error {
+	interval := idleSurvey
+	if r.foundAt.After(r.surveyedAt) {
+		interval = activeSurvey
+	}
+	if time.Since(r.surveyedAt) < interval {
+		return nil
+	}
+	var (
+		lastID            int64
+		running, prepared []string
+		dueMillis         *int64
+	)
+	if err := r.query(ctx, selectSurvey, []any{r.config.Service}, func(rows pgx.Rows) error {
+		return rows.Scan(&lastID, &running, &prepared, &dueMillis)
+	}); err != nil {
+		return err
+	}
+	if lastID < max(r.horizon.settled, r.horizon.candidate) {
+		return errTermEnded // someone set the sequence back
+	}
+	r.surveyedAt = time.Now()
+	r.horizon.observe(lastID, running, prepared)
+	r.retries.dueAt = time.Time{}
+	if dueMillis != nil {
+		r.retries.expect(r.surveyedAt.Add(time.Duration(min(*dueMillis, math.MaxInt32)) * time.Millisecond))
+	}
+	return nil
+}

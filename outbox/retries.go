@@ -1,0 +1,166 @@
+package outbox
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/outboxops"
+)
+
+const (
+	maxRetryRows = 500
+	// retryCost holds retries that keep failing to 500 a second, however many are due.
+	retryCost     = 2 * time.Millisecond
+	maxErrorBytes = 4096
+	// rejectionReminder is the least time between two log lines about rejected rows.
+	rejectionReminder = 30 * time.Second
+
+	blockRows   = `SELECT {{schema}}.outbox_block($1, $2, $3, $4, $5, $6, $7, $8)`
+	unblockRows = `SELECT {{schema}}.outbox_unblock($1, $2, $3, $4)`
+	selectDue   = `
+SELECT id, coalesce(position, 0), aggregate_id, coalesce(topic, ''), coalesce(after, ''), headers, value, attempts, rejected, failed_ms_ago
+FROM {{schema}}.outbox_due($1, $2, $3, $4)`
+)
+
+// rowBackoff stays short because a row may have failed in an outage, after which
+// work must resume within seconds.
+var rowBackoff = failure.Retry{Initial: 50 * time.Millisecond, Max: 5 * time.Second}
+
+// retries says when to look for blocked rows that are due.
+type retries struct {
+	dueAt     time.Time // zero if nothing is blocked
+	notBefore time.Time
+	loggedAt  time.Time
+}
+
+func (r *retries) expect(at time.Time) {
+	if r.dueAt.IsZero() || at.Before(r.dueAt) {
+		r.dueAt = at
+	}
+}
+
+func (r *retries) wait(now time.Time) time.Duration {
+	if r.dueAt.IsZero() {
+		return idlePoll
+	}
+	return max(r.dueAt.Sub(now), r.notBefore.Sub(now), 0)
+}
+
+// recordOutcomes must succeed before the next read. After an error Postgres may have
+// made the change or not, and both statements can be repeated.
+func (r *reader) recordOutcomes(ctx context.Context) error {
+	failed, mended := r.window.outcomes()
+	if err := r.block(ctx, failed); err != nil {
+		return err
+	}
+	if err := r.unblock(ctx, mended); err != nil {
+		return err
+	}
+	for _, row := range failed {
+		delete(r.lanes.busy, row.aggregate)
+	}
+	for _, row := range mended {
+		r.lanes.rewind(row.id)
+		// More may be due, and the broker is taking them.
+		r.retries.notBefore = time.Time{}
+	}
+	r.window.recorded(len(failed), len(mended))
+	r.logRejections(ctx, failed)
+	return nil
+}
+
+func (r *reader) block(ctx context.Context, rows []*row) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	var (
+		aggregates, ids = identify(rows)
+		attempts        []int
+		rejected        []bool
+		causes          [][]byte
+		delays          []int64
+	)
+	for _, row := range rows {
+		delay := rowBackoff.Delay(row.attempts)
+		r.retries.expect(time.Now().Add(delay + activePoll))
+		attempts, rejected, delays = append(attempts, row.attempts), append(rejected, row.rejected), append(delays, delay.Milliseconds())
+		causes = append(causes, append([]byte{}, errorText(row.cause)...))
+	}
+	return r.exec(ctx, blockRows, r.config.Service, r.id, aggregates, ids, attempts, rejected, causes, delays)
+}
+
+func (t *term) unblock(ctx context.Context, rows []*row) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	aggregates, ids := identify(rows)
+	return t.exec(ctx, unblockRows, t.config.Service, t.id, aggregates, ids)
+}
+
+func identify(rows []*row) (aggregates []string, ids []int64) {
+	for _, r := range rows {
+		aggregates, ids = append(aggregates, r.aggregate), append(ids, r.id)
+	}
+	return aggregates, ids
+}
+
+func errorText(err error) string { return failure.Clip(err.Error(), maxErrorBytes) }
+
+// loadRetries loads blocked rows that are due. Their successors stay in Postgres until
+// they are through, so a retry costs the same however many wait behind it.
+func (r *reader) loadRetries(ctx context.Context) error {
+	if r.retries.wait(time.Now()) > 0 {
+		return nil
+	}
+	var due []*row
+	if err := r.query(ctx, selectDue, []any{r.config.Service, r.id, maxRetryRows, readLimit.bytes}, func(rows pgx.Rows) error {
+		var millis int64
+		next := &row{blocked: true}
+		err := rows.Scan(append(next.fields(), &next.attempts, &next.rejected, &millis)...)
+		next.failedAt = time.Now().Add(-time.Duration(millis) * time.Millisecond)
+		due = append(due, next)
+		return err
+	}); err != nil {
+		return err
+	}
+	var fresh []*row
+	for _, row := range due {
+		switch {
+		case r.window.holds(row.aggregate): // its last retry is still under way
+		case row.topic == "":
+			r.window.discarded(row)
+			r.publishing.Observe(ctx, nil) // it may have been the only sign of an outage
+		default:
+			fresh = append(fresh, row)
+		}
+	}
+	r.window.load(fresh)
+	if len(due) == 0 {
+		r.retries.dueAt = time.Time{} // until the next survey or failure
+	}
+	pause := time.Duration(len(fresh)) * retryCost
+	if len(fresh) < len(due) {
+		pause = max(pause, idlePoll)
+	}
+	r.retries.notBefore = time.Now().Add(pause)
+	return nil
+}
+
+func (r *reader) logRejections(ctx context.Context, failed []*row) {
+	for _, row := range failed {
+		if !row.rejected || time.Since(r.retries.loggedAt) < rejectionReminder {
+			continue
+		}
+		r.retries.loggedAt = time.Now()
+		headers := map[string]string{}
+		_ = outboxops.DecodeHeaders(row.headers, headers) // if they are damaged, the cause says so
+		r.config.Logger.ErrorContext(ctx, `an event is rejected and holds back its aggregate; "eventctl outbox list" shows all such`,
+			"event_id", headers[envelope.HeaderEventID], "correlation_id", headers[envelope.HeaderCorrelationID],
+			"event_type", headers[envelope.HeaderEventType], "topic", row.topic, "row", row.id,
+			"attempts", row.attempts, "error", errorText(row.cause))
+	}
+}

@@ -1,0 +1,194 @@
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/order"
+	"github.com/kazmaps/eventkit/internal/outage"
+	"github.com/kazmaps/eventkit/internal/outboxops"
+	"github.com/kazmaps/eventkit/internal/transport"
+)
+
+const (
+	outagePause = 250 * time.Millisecond
+	// patientAttempts is how often a row may fail in the window while others get through.
+	patientAttempts = 3
+)
+
+// verdict is what to do with a row that was not acknowledged.
+type verdict int
+
+const (
+	// sendAgain keeps the row in the window: the broker is down.
+	sendAgain verdict = iota
+	// setAside blocks the row's aggregate, without blaming the row.
+	setAside
+	// reject blocks the row's aggregate, and tells operators.
+	reject
+)
+
+// judge decides on a failure. classifies says that the publisher marks its rejections, and
+// othersPassed that the broker has taken some record since this row last failed. An error
+// of any other publisher may be the row's fault, so the row must get out of the way at once.
+func judge(r *row, err error, classifies, othersPassed bool) verdict {
+	switch {
+	case transport.Rejected(err):
+		return reject
+	case classifies && (r.blocked || othersPassed && r.attempts >= patientAttempts):
+		return setAside
+	case classifies:
+		return sendAgain
+	case r.rejected || othersPassed && r.attempts > 0:
+		return reject
+	default:
+		return setAside
+	}
+}
+
+// send is the loop of one sender.
+func (t *term) send(ctx, work context.Context) {
+	for ctx.Err() == nil {
+		rows := t.window.take(t.sender.batchRows)
+		if len(rows) == 0 {
+			select {
+			case <-ctx.Done():
+			case <-t.window.hasReady:
+			}
+			continue
+		}
+		results := t.publish(work, rows)
+		acknowledged := make([]*row, 0, len(rows))
+		for i, r := range rows {
+			if results[i] == nil {
+				acknowledged = append(acknowledged, r)
+			}
+		}
+		lastSuccess := t.window.acknowledge(acknowledged)
+		if len(acknowledged) > 0 {
+			t.publishing.Observe(ctx, nil)
+		}
+		if len(acknowledged) < len(rows) && ctx.Err() == nil {
+			t.handleFailures(ctx, rows, results, lastSuccess)
+		}
+	}
+}
+
+func (t *term) handleFailures(ctx context.Context, rows []*row, results []error, lastSuccess time.Time) {
+	var (
+		again    []*row
+		answered bool // the broker took or rejected something
+		down     error
+	)
+	for i, r := range rows {
+		err := results[i]
+		answered = answered || err == nil || transport.Rejected(err)
+		if err == nil {
+			continue
+		}
+		v := judge(r, err, t.sender.batch != nil, lastSuccess.After(r.failedAt))
+		r.attempts, r.failedAt, r.cause, r.rejected = r.attempts+1, time.Now(), err, v == reject
+		if v != reject {
+			down = err
+		}
+		if v == sendAgain {
+			again = append(again, r)
+		} else {
+			t.window.fail(r)
+		}
+	}
+	switch {
+	case answered:
+		t.publishing.Observe(ctx, nil)
+	case down != nil:
+		t.publishing.Observe(ctx, down)
+	}
+	if !answered && len(again) > 0 {
+		outage.Sleep(ctx, outagePause)
+	}
+	t.window.putBack(again)
+}
+
+// damagedError is a row that cannot be made into a message.
+type damagedError struct{ error }
+
+func (damagedError) Rejected() bool { return true }
+
+// publish sends rows in one call, and returns the result of each.
+func (t *term) publish(ctx context.Context, rows []*row) []error {
+	var (
+		began       = time.Now()
+		publishedAt = began.UTC().Format(time.RFC3339Nano)
+		results     = make([]error, len(rows))
+		topics      = make([]string, 0, len(rows))
+		messages    = make([]*message.Message, 0, len(rows))
+		bytes       int
+	)
+	for i, r := range rows {
+		msg, err := r.message(t.identity, publishedAt)
+		if err != nil {
+			results[i] = damagedError{err}
+			continue
+		}
+		topics, messages, bytes = append(topics, r.topic), append(messages, msg), bytes+r.size()
+	}
+	if len(messages) == 0 {
+		return results
+	}
+	spans := t.telemetry.startSends(ctx, topics, messages)
+	sent := t.sender.call(ctx, topics, messages, bytes)
+	t.telemetry.endSends(ctx, spans, topics, sent, time.Since(began))
+	for i := range results {
+		if results[i] == nil {
+			results[i], sent = sent[0], sent[1:]
+		}
+	}
+	return results
+}
+
+func (r *row) message(identity, publishedAt string) (*message.Message, error) {
+	headers := make(message.Metadata, 14)
+	if err := outboxops.DecodeHeaders(r.headers, headers); err != nil {
+		return nil, err
+	}
+	// Publishers write this header from the UUID, and the stock one refuses to find it set.
+	delete(headers, envelope.HeaderWatermillID)
+	id := headers[envelope.HeaderEventID]
+	headers[envelope.HeaderPublishedAt] = publishedAt
+	headers[envelope.HeaderPosition] = order.Position{Outbox: identity, Row: r.position}.String()
+	if after := afterHeader(r.after, id); after != "" {
+		headers[envelope.HeaderAfter] = after
+	}
+	return &message.Message{UUID: id, Metadata: headers, Payload: r.value}, nil
+}
+
+// afterHeader sorts the entries of a row's after column. It leaves out the event itself,
+// which is there if it was added twice.
+func afterHeader(column, eventID string) string {
+	if column == "" {
+		return ""
+	}
+	own := url.QueryEscape(eventID)
+	entries := make([]string, 0, 8)
+	for entry := range strings.SplitSeq(column[1:], "&") {
+		_, rest, _ := strings.Cut(entry, "=")
+		if id, _, _ := strings.Cut(rest, "@"); id != own {
+			entries = append(entries, entry)
+		}
+	}
+	slices.SortFunc(entries, func(a, b string) int { return cmp.Compare(entryType(a), entryType(b)) })
+	return strings.Join(entries, "&")
+}
+
+func entryType(entry string) string {
+	escaped, _, _ := strings.Cut(entry, "=")
+	eventType, _ := url.QueryUnescape(escaped) // Add escaped it
+	return eventType
+}

@@ -1,0 +1,153 @@
+package outbox
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	wsql "github.com/ThreeDotsLabs/watermill-sql/v3/pkg/sql"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/transport"
+)
+
+// AddSQL is [Outbox.Add] for a database/sql transaction, with any Postgres driver.
+func (o *Outbox) AddSQL(ctx context.Context, tx *sql.Tx, events ...event.Any) error {
+	if tx == nil {
+		return errNilTx
+	}
+	return o.add(ctx, events, func(entries []entry) error {
+		query := o.portableInsertion(entries)
+		_, err := tx.ExecContext(ctx, query.Query, query.Args...)
+		return err
+	})
+}
+
+type entryKey struct{}
+
+// Message validates e as Add does, and returns it as a message for a watermill-sql Publisher
+// with [Outbox.SchemaAdapter]. It has the correlation id, cause and trace of ctx. Metadata
+// may be added to it and becomes headers; a new context must derive from its own.
+func (o *Outbox) Message(ctx context.Context, e event.Any) (*message.Message, error) {
+	encoded, err := o.encode(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	encoded.span.End()
+	msg := transport.Message(encoded.records[0])
+	msg.Payload = bytes.Clone(msg.Payload)
+	msg.SetContext(context.WithValue(ctx, entryKey{}, encoded))
+	return msg, nil
+}
+
+// SchemaAdapter lets watermill-sql's Publisher add to this outbox, with the validation
+// and order of [Outbox.Add]. It takes the messages of [Outbox.Message], each published to
+// the topic of its event. It is for publishing only, and Migrate creates its tables.
+func (o *Outbox) SchemaAdapter() wsql.SchemaAdapter { return adapter{o} }
+
+type adapter struct{ box *Outbox }
+
+var errPublishOnly = errors.New("outbox: the schema adapter is for publishing only: Relay reads the outbox")
+
+func (a adapter) InsertQuery(topic string, messages message.Messages) (wsql.Query, error) {
+	if len(messages) == 0 {
+		return wsql.Query{Query: "SELECT"}, nil
+	}
+	entries := make([]entry, len(messages))
+	for i, msg := range messages {
+		var err error
+		if entries[i], err = a.entryOf(topic, msg); err != nil {
+			return wsql.Query{}, fmt.Errorf("outbox: %w", err)
+		}
+	}
+	a.box.added.raise()
+	return a.box.portableInsertion(entries), nil
+}
+
+// entryOf refuses a message that no longer says what was validated.
+func (a adapter) entryOf(topic string, msg *message.Message) (entry, error) {
+	if msg == nil {
+		return entry{}, errors.New("the message is nil")
+	}
+	e, ok := msg.Context().Value(entryKey{}).(entry)
+	switch {
+	case !ok:
+		return e, fmt.Errorf("message %.64q did not come from Outbox.Message, or its context was replaced", msg.UUID)
+	case e.header(envelope.HeaderSource) != a.box.config.Service:
+		return e, fmt.Errorf("%s: the message is from the outbox of service %q", e.eventType(), e.header(envelope.HeaderSource))
+	case !slices.ContainsFunc(e.records, func(r envelope.Record) bool { return r.Topic == topic }):
+		return e, fmt.Errorf("%s: its topic is %q, not %q", e.eventType(), e.records[0].Topic, topic)
+	case msg.UUID != e.header(envelope.HeaderEventID) || !bytes.Equal(msg.Payload, e.records[0].Value):
+		return e, fmt.Errorf("%s: the message's UUID or Payload was changed after it was validated", e.eventType())
+	}
+	extra := map[string]string{}
+	for name, value := range msg.Metadata {
+		switch own, isOwn := e.records[0].Headers[name]; {
+		case isOwn && own == value:
+		case isReserved(name):
+			return e, fmt.Errorf("%s: the message's metadata sets %.64q, which is eventkit's to write", e.eventType(), name)
+		default:
+			extra[name] = value
+		}
+	}
+	e.records = slices.Clone(e.records)
+	for i := range e.records {
+		e.records[i].Headers = maps.Clone(e.records[i].Headers)
+		maps.Copy(e.records[i].Headers, extra)
+	}
+	return e, a.box.checkSize(e)
+}
+
+func isReserved(header string) bool {
+	return strings.HasPrefix(header, "_eventkit") || slices.ContainsFunc([]string{
+		envelope.HeaderEventID, envelope.HeaderEventType, envelope.HeaderSchemaVersion, envelope.HeaderSchemaVersions,
+		envelope.HeaderSource, envelope.HeaderAggregateID, envelope.HeaderCorrelationID, envelope.HeaderCausationID,
+		envelope.HeaderIdempotencyKey, envelope.HeaderOccurredAt, envelope.HeaderPublishedAt, envelope.HeaderTraceParent,
+		envelope.HeaderTraceState, envelope.HeaderPosition, envelope.HeaderAfter, envelope.HeaderWatermillID,
+	}, func(own string) bool { return strings.EqualFold(own, header) })
+}
+
+// SelectQuery cannot return an error, so it returns a statement that raises one.
+func (adapter) SelectQuery(string, string, wsql.OffsetsAdapter) wsql.Query {
+	return wsql.Query{Query: "DO $$ BEGIN RAISE '" + errPublishOnly.Error() + "'; END $$"}
+}
+
+func (adapter) UnmarshalMessage(wsql.Scanner) (wsql.Row, error) { return wsql.Row{}, errPublishOnly }
+func (adapter) SchemaInitializingQueries(string) []wsql.Query   { return nil }
+func (adapter) SubscribeIsolationLevel() sql.IsolationLevel     { return sql.LevelReadCommitted }
+
+// portableInsertion writes arrays as literals, since database/sql has no array type.
+func (o *Outbox) portableInsertion(entries []entry) wsql.Query {
+	query, args := o.insertion(entries)
+	for i, arg := range args {
+		switch values := arg.(type) {
+		case []string:
+			args[i] = arrayLiteral(values, arrayEscaper.Replace)
+		case []int64:
+			args[i] = arrayLiteral(values, func(n int64) string { return strconv.FormatInt(n, 10) })
+		case [][]byte:
+			args[i] = arrayLiteral(values, func(b []byte) string { return `\\x` + hex.EncodeToString(b) })
+		}
+	}
+	return wsql.Query{Query: query, Args: args}
+}
+
+var arrayEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+// arrayLiteral needs at least one value.
+func arrayLiteral[T any](values []T, format func(T) string) string {
+	elements := make([]string, len(values))
+	for i, v := range values {
+		elements[i] = format(v)
+	}
+	return `{"` + strings.Join(elements, `","`) + `"}`
+}

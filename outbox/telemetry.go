@@ -1,0 +1,181 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/outboxops"
+	"github.com/kazmaps/eventkit/internal/transport"
+)
+
+const (
+	scope = "github.com/kazmaps/eventkit"
+
+	keyOperationName = attribute.Key("messaging.operation.name")
+	keyOperationType = attribute.Key("messaging.operation.type")
+	keyDestination   = attribute.Key("messaging.destination.name")
+	keyMessageID     = attribute.Key("messaging.message.id")
+	keyConversation  = attribute.Key("messaging.message.conversation_id")
+	keyErrorType     = attribute.Key("error.type")
+	keyService       = attribute.Key("eventkit.service")
+	keyEventType     = attribute.Key("eventkit.event.type")
+)
+
+// The error.type of a create span.
+const (
+	errorInvalid  = "invalid"
+	errorDatabase = "database"
+)
+
+var (
+	systemKafka  = attribute.String("messaging.system", "kafka")
+	producerSpan = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer)}
+)
+
+type telemetry struct {
+	service   attribute.KeyValue
+	ofService metric.MeasurementOption
+	tracer    trace.Tracer
+	meter     metric.Meter
+
+	duration                metric.Float64Histogram
+	published               metric.Int64Counter
+	depth, rejected, active metric.Int64ObservableGauge
+	oldestAge               metric.Float64ObservableGauge
+}
+
+func newTelemetry(config Config) (*telemetry, error) {
+	m := config.MeterProvider.Meter(scope)
+	t := &telemetry{service: keyService.String(config.Service), tracer: config.TracerProvider.Tracer(scope), meter: m}
+	t.ofService = metric.WithAttributes(t.service)
+	var errs [6]error
+	t.duration, errs[0] = m.Float64Histogram("eventkit.outbox.publish.duration", metric.WithUnit("s"),
+		metric.WithDescription("Duration of one call to the publisher."),
+		metric.WithExplicitBucketBoundaries(.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10))
+	t.published, errs[1] = m.Int64Counter("eventkit.outbox.published", metric.WithUnit("{record}"),
+		metric.WithDescription("Records given to the publisher; those that failed have an error.type."))
+	t.depth, errs[2] = m.Int64ObservableGauge("eventkit.outbox.depth", metric.WithUnit("{record}"),
+		metric.WithDescription("Records that are committed and not yet acknowledged by the broker."))
+	t.oldestAge, errs[3] = m.Float64ObservableGauge("eventkit.outbox.oldest_age", metric.WithUnit("s"),
+		metric.WithDescription("Age of the oldest pending record; 0 when there is none."))
+	t.rejected, errs[4] = m.Int64ObservableGauge("eventkit.outbox.rejected", metric.WithUnit("{record}"),
+		metric.WithDescription("Records that the broker rejects, each holding back its aggregate."))
+	t.active, errs[5] = m.Int64ObservableGauge("eventkit.outbox.relay.active", metric.WithUnit("{relay}"),
+		metric.WithDescription("1 in the process whose relay holds the lease, 0 on standby."))
+	return t, errors.Join(errs[:]...)
+}
+
+// observe reports the gauges until the result is called. Relays on standby report them
+// too, so that they do not vanish when the active one is stuck.
+func (t *telemetry) observe(r *relay) (stop func(), err error) {
+	registration, err := t.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		var active int64
+		if r.term.Load() != nil {
+			active = 1
+		}
+		o.ObserveInt64(t.active, active, t.ofService)
+
+		ctx, cancel := context.WithTimeout(ctx, statementTimeout)
+		defer cancel()
+		all, err := outboxops.New(r.pool, r.schema).Status(ctx)
+		if err != nil {
+			// An error would cost the process its other metrics, and the relay logs the outage.
+			r.config.Logger.DebugContext(ctx, "the outbox's gauges are left out", "error", err)
+			return nil
+		}
+		var own outboxops.Status
+		for _, status := range all {
+			if status.Service == r.config.Service {
+				own = status
+			}
+		}
+		o.ObserveInt64(t.depth, own.Depth, t.ofService)
+		o.ObserveInt64(t.rejected, own.Rejected, t.ofService)
+		o.ObserveFloat64(t.oldestAge, own.OldestAge.Seconds(), t.ofService)
+		return nil
+	}, t.active, t.depth, t.rejected, t.oldestAge)
+	if err != nil {
+		return nil, err
+	}
+	return func() { _ = registration.Unregister() }, nil
+}
+
+// describe gives a create or send span its attributes.
+func (t *telemetry) describe(span trace.Span, operation, topic string, headers map[string]string) {
+	if span.IsRecording() {
+		span.SetAttributes(systemKafka, t.service, keyOperationName.String(operation), keyOperationType.String(operation),
+			keyDestination.String(topic), keyEventType.String(headers[envelope.HeaderEventType]),
+			keyMessageID.String(headers[envelope.HeaderEventID]), keyConversation.String(headers[envelope.HeaderCorrelationID]))
+	}
+}
+
+// startSends starts a span in each message's own trace, and leaves its traceparent alone.
+func (t *telemetry) startSends(ctx context.Context, topics []string, messages []*message.Message) []trace.Span {
+	var spans []trace.Span
+	for i, msg := range messages {
+		parent := propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier(msg.Metadata))
+		spanCtx, span := t.tracer.Start(parent, "send "+topics[i], trace.WithSpanKind(trace.SpanKindClient))
+		msg.SetContext(spanCtx)
+		if i == 0 && span.SpanContext().SpanID() == trace.SpanContextFromContext(parent).SpanID() {
+			return nil // only a tracer with no SDK behind it makes no id, and it will for none of the rest
+		}
+		t.describe(span, "send", topics[i], msg.Metadata)
+		spans = append(spans, span)
+	}
+	return spans
+}
+
+func (t *telemetry) endSends(ctx context.Context, spans []trace.Span, topics []string, results []error, took time.Duration) {
+	for i, span := range spans {
+		endSpan(span, publishErrorType(results[i]), results[i])
+	}
+	if t.duration.Enabled(ctx) {
+		t.duration.Record(ctx, took.Seconds(), t.ofService)
+	}
+	if !t.published.Enabled(ctx) {
+		return
+	}
+	type outcome struct{ topic, errorType string }
+	counts := map[outcome]int64{}
+	for i, err := range results {
+		counts[outcome{topics[i], publishErrorType(err)}]++
+	}
+	for o, n := range counts {
+		attributes := []attribute.KeyValue{t.service, keyDestination.String(o.topic)}
+		if o.errorType != "" {
+			attributes = append(attributes, keyErrorType.String(o.errorType))
+		}
+		t.published.Add(ctx, n, metric.WithAttributes(attributes...))
+	}
+}
+
+func endSpan(span trace.Span, errorType string, err error) {
+	if err != nil {
+		span.SetAttributes(keyErrorType.String(errorType))
+		span.SetStatus(codes.Error, failure.Printable(errorText(err)))
+	}
+	span.End()
+}
+
+func publishErrorType(err error) string {
+	switch {
+	case err == nil:
+		return ""
+	case transport.Rejected(err):
+		return "rejected"
+	case errors.Is(err, context.DeadlineExceeded):
+		return "timeout"
+	default:
+		return "unavailable"
+	}
+}
