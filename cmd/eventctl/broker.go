@@ -1,0 +1,119 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kazmaps/eventkit/internal/cluster"
+)
+
+type brokerFlags struct {
+	addresses                     string
+	tls                           bool
+	ca, cert, key                 string
+	mechanism, username, password string
+}
+
+func (f *brokerFlags) register(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	flags.StringVar(&f.addresses, "brokers", "", "Kafka `host:port`,... (KAFKA_BROKERS)")
+	flags.BoolVar(&f.tls, "tls", false, "reach Kafka over TLS (KAFKA_TLS)")
+	flags.StringVar(&f.ca, "tls-ca", "", "PEM `file` of authorities to trust; implies --tls (KAFKA_TLS_CA)")
+	flags.StringVar(&f.cert, "tls-cert", "", "PEM `file` of a client certificate (KAFKA_TLS_CERT)")
+	flags.StringVar(&f.key, "tls-key", "", "PEM `file` of its key (KAFKA_TLS_KEY)")
+	flags.StringVar(&f.mechanism, "sasl-mechanism", "", "`name`: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 (KAFKA_SASL_MECHANISM)")
+	flags.StringVar(&f.username, "sasl-username", "", "Kafka `login` (KAFKA_SASL_USERNAME)")
+	flags.StringVar(&f.password, "sasl-password", "", "its `password`; ps shows flags, so prefer KAFKA_SASL_PASSWORD")
+}
+
+// brokerAddresses is empty when no broker was named.
+func (a *app) brokerAddresses() []string {
+	list := cmp.Or(a.broker.addresses, a.getenv("KAFKA_BROKERS"))
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+// brokerConfig says how to reach Kafka, by the flags and then the environment.
+func (a *app) brokerConfig() (cluster.Config, error) {
+	f := a.broker
+	config := cluster.Config{Brokers: a.brokerAddresses(), ClientID: "eventctl", SASL: cluster.SASL{
+		Mechanism: strings.ToUpper(cmp.Or(f.mechanism, a.getenv("KAFKA_SASL_MECHANISM"))),
+		Username:  cmp.Or(f.username, a.getenv("KAFKA_SASL_USERNAME")),
+		Password:  cmp.Or(f.password, a.getenv("KAFKA_SASL_PASSWORD")),
+	}}
+	if len(config.Brokers) == 0 {
+		return config, usagef("no Kafka: give --brokers or set KAFKA_BROKERS")
+	}
+	var err error
+	config.TLS, err = a.brokerTLS()
+	return config, err
+}
+
+func (a *app) brokerTLS() (*tls.Config, error) {
+	f := a.broker
+	ca, cert, key := cmp.Or(f.ca, a.getenv("KAFKA_TLS_CA")), cmp.Or(f.cert, a.getenv("KAFKA_TLS_CERT")), cmp.Or(f.key, a.getenv("KAFKA_TLS_KEY"))
+	wanted, err := strconv.ParseBool(cmp.Or(a.getenv("KAFKA_TLS"), "false"))
+	if err != nil {
+		return nil, usagef("KAFKA_TLS is %q, want true or false", a.getenv("KAFKA_TLS"))
+	}
+	if !f.tls && !wanted && ca+cert+key == "" {
+		return nil, nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if ca != "" {
+		pem, err := os.ReadFile(ca) //nolint:gosec // the operator names the file
+		if err != nil {
+			return nil, usagef("--tls-ca: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, usagef("--tls-ca: %s has no PEM certificate", ca)
+		}
+	}
+	if cert+key != "" {
+		pair, err := tls.LoadX509KeyPair(cert, key)
+		if err != nil {
+			return nil, usagef("--tls-cert and --tls-key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+// cluster connects to Kafka.
+func (a *app) cluster(ctx context.Context) (*cluster.Client, error) {
+	config, err := a.brokerConfig()
+	if err != nil {
+		return nil, err
+	}
+	return a.connectCluster(ctx, config)
+}
+
+// connectCluster is cluster for a command that adds to the configuration.
+func (a *app) connectCluster(ctx context.Context, config cluster.Config) (*cluster.Client, error) {
+	client, err := cluster.Connect(ctx, config)
+	if err != nil {
+		return nil, brokerError(err)
+	}
+	a.closers = append(a.closers, client.Close)
+	return client, nil
+}
+
+var fieldsAsFlags = strings.NewReplacer("Config.Brokers", "--brokers", "Config.SASL.Mechanism", "--sasl-mechanism",
+	"Config.SASL.Username", "--sasl-username", "Config.SASL.Password", "--sasl-password", "Config.SASL", "--sasl-username",
+	"Config.TLS", "--tls", "Config.ReplicationFactor", "the replication factor")
+
+// brokerError rewords a failure to connect, which names Go fields, for the command line.
+func brokerError(err error) error {
+	text := fieldsAsFlags.Replace(err.Error())
+	if strings.HasPrefix(err.Error(), "Config.") {
+		return usagef("%s", text)
+	}
+	return fmt.Errorf("cannot connect to Kafka: %s", text)
+}

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/kazmaps/eventkit/internal/schema"
+)
+
+const connectTimeout = 10 * time.Second
+
+// strayAt matches a URL whose password has a raw / ? or #. Its parts would pass for
+// a port and a database, and be named in errors.
+var strayAt = regexp.MustCompile(`^\w+://[^/?#@]*:[^/?#@]*(/[^?]*|[?#][^=]*)@`)
+
+func (a *app) schema() (schema.Name, error) {
+	name, err := schema.Parse(cmp.Or(a.schemaName, a.getenv("EVENTKIT_SCHEMA")))
+	if err != nil {
+		return name, usageError{err}
+	}
+	return name, nil
+}
+
+// postgres connects to the database, migrated or not.
+func (a *app) postgres(ctx context.Context) (*pgxpool.Pool, error) {
+	url := cmp.Or(a.databaseURL, a.getenv("DATABASE_URL"))
+	if url == "" {
+		return nil, usagef("no database: give --database-url or set DATABASE_URL")
+	}
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil || strayAt.MatchString(url) {
+		// pgx's own message quotes the URL.
+		return nil, usagef("the database URL is not valid: want postgres://user@host:5432/database, " +
+			"with special characters percent-encoded and its files readable")
+	}
+	conn := config.ConnConfig
+	conn.DefaultQueryExecMode = pgx.QueryExecModeExec // works under any pooler
+	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
+	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "eventctl")
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	a.closers = append(a.closers, pool.Close)
+	ctx, cancel := context.WithTimeout(ctx, 2*conn.ConnectTimeout)
+	defer cancel()
+	if err := pool.Ping(ctx); err != nil {
+		return nil, fmt.Errorf("cannot connect to Postgres at %s: %w", net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port))), firstCause(err))
+	}
+	return pool, nil
+}
+
+// firstCause picks the telling error out of pgx's list of attempts.
+func firstCause(err error) error {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return refusal
+	}
+	if network, ok := errors.AsType[*net.OpError](err); ok {
+		return network.Err
+	}
+	return err
+}
