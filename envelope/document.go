@@ -80,7 +80,8 @@ func mayBeDocument(value []byte) bool {
 	if bytes.Contains(value, []byte(`"eventId"`)) || bytes.Contains(value, []byte(`"eventName"`)) {
 		return true
 	}
-	return bytes.Contains(value, []byte(`\u006`))
+	return bytes.Contains(value, []byte(`\u00`)) &&
+		(bytes.Contains(value, []byte(`\u004`)) || bytes.Contains(value, []byte(`\u006`)) || bytes.Contains(value, []byte(`\u007`)))
 }
 
 // parseHead never quotes the value in its errors.

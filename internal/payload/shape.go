@@ -48,12 +48,6 @@ func shapeOf(t reflect.Type) (*shape, error) {
 	return s, nil
 }
 
-// Check says why values of t cannot travel as JSON, if they cannot.
-func Check(t reflect.Type) error {
-	_, err := shapeOf(t)
-	return err
-}
-
 // WritesItself reports whether t has a MarshalJSON or MarshalText method.
 func WritesItself(t reflect.Type) bool {
 	return implements[json.Marshaler](t) || implements[encoding.TextMarshaler](t)
