@@ -1,0 +1,119 @@
+package webhook
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/inbox"
+	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/payload"
+)
+
+// Endpoint is where [Forward] sends events.
+type Endpoint struct {
+	// URL is https or http. A user and password in it are sent as basic
+	// authentication. Only its host ever appears in an error. Required.
+	URL string
+	// Secrets all sign each request, so that the partner can move from one to the
+	// next at its own pace. At least one is required.
+	Secrets []string
+	// AllowPrivate permits loopback, private, link-local and other addresses that
+	// are not public. Without it they are refused, whatever name led to them.
+	AllowPrivate bool
+	// Timeout bounds one request, as the Consumer's HandlerTimeout also does.
+	// Default 15 s.
+	Timeout time.Duration
+	// TLS is for a private authority or a client certificate. Default: the system's roots.
+	TLS *tls.Config
+}
+
+// forwarding makes the check for an earlier endpoint and the registration one step.
+var forwarding sync.Mutex
+
+// Forward makes c post each event of the payloads' types to an endpoint: at least
+// once, and those of one aggregate in order. Call it before Run. Each endpoint needs
+// a Consumer with a Group of its own, so that one partner's outage holds back no other.
+//
+// Only a 2xx answer is a delivery. 410 Gone and a refused address make the event a
+// dead letter at once. Anything else, a redirect included, is retried as the
+// Consumer's Retry says, and no sooner than Retry-After asks, up to an hour.
+//
+// A request holds a database connection. One endpoint gets at most a quarter of the
+// pool, and all of them together half. Proxy settings in the environment are ignored.
+func Forward(c *inbox.Consumer, to Endpoint, payloads ...event.Payload) error {
+	if err := forward((*consume.Engine)(c), to, payloads); err != nil {
+		return fmt.Errorf("webhook: %w", err)
+	}
+	return nil
+}
+
+func forward(engine *consume.Engine, to Endpoint, payloads []event.Payload) error {
+	switch {
+	case engine == nil:
+		return errors.New("the consumer is nil")
+	case len(payloads) == 0:
+		return errors.New("no payload is named: list the events to forward")
+	}
+	s, err := newSender(to)
+	if err != nil {
+		return fmt.Errorf("Endpoint.%w", err)
+	}
+	catalog, err := event.NewCatalog(payloads...)
+	if err != nil {
+		return err
+	}
+	handlers := make([]*consume.Handler, len(payloads))
+	for i, spec := range catalog.Specs() {
+		if handlers[i], err = forwarder(s, spec, reflect.TypeOf(payloads[i])); err != nil {
+			return fmt.Errorf("%s: %w", spec.Type, err)
+		}
+	}
+
+	forwarding.Lock()
+	defer forwarding.Unlock()
+	if slices.ContainsFunc(engine.Handlers(), func(h *consume.Handler) bool { return h.Remote }) {
+		return fmt.Errorf("group %s already has an endpoint: give each a Consumer with its own Group, and list all its events in one call", engine.Config().Group)
+	}
+	return engine.Add(handlers...)
+}
+
+func forwarder(s *sender, spec event.Spec, t reflect.Type) (*consume.Handler, error) {
+	if err := fitsDocument(t); err != nil {
+		return nil, err
+	}
+	h, err := consume.Typed(spec)
+	if err != nil {
+		return nil, err
+	}
+	h.Remote = true
+	h.Decode = func(r envelope.Record) (event.Payload, error) {
+		into := reflect.New(t)
+		if err := payload.Decode(r.Value, into.Interface()); err != nil {
+			return nil, fmt.Errorf("%s: %w", spec.Type, err)
+		}
+		p, _ := reflect.TypeAssert[event.Payload](into.Elem()) // t is a Payload's type
+		return p, nil
+	}
+	h.Run = func(ctx context.Context, _ pgx.Tx, ds []consume.Delivery) error {
+		body, err := document(ds[0])
+		if err != nil {
+			return failure.Permanent(fmt.Errorf("webhook: %s has no document form: %w", spec.Type, err))
+		}
+		if err := s.post(ctx, messageID(ds[0].Envelope.ID), body); err != nil {
+			return fmt.Errorf("webhook: %w", err)
+		}
+		return nil
+	}
+	return h, nil
+}

@@ -1,0 +1,151 @@
+package webhook
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/failure"
+)
+
+const (
+	// maxReply bounds a reply's headers, and separately its body.
+	maxReply = 64 << 10
+	// replyPatience is how long a body is read for, which only keeps the connection reusable.
+	replyPatience = 250 * time.Millisecond
+	maxRetryAfter = time.Hour
+)
+
+// sender posts to one endpoint. Its errors are stored and logged, so they hold
+// nothing of the URL but the host, and no text from the endpoint, which may echo it.
+type sender struct {
+	url     *url.URL
+	keys    keyring
+	timeout time.Duration
+	// transport is used without an http.Client, so nothing can follow a redirect.
+	transport *http.Transport
+}
+
+func newSender(to Endpoint) (*sender, error) {
+	u, err := url.Parse(to.URL)
+	if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" {
+		return nil, errors.New("URL is not of the form https://host/path")
+	}
+	if to.Timeout < 0 {
+		return nil, fmt.Errorf("Timeout is %s, want a positive duration", to.Timeout) //nolint:staticcheck // it names a field
+	}
+	s := &sender{url: u, timeout: cmp.Or(to.Timeout, 15*time.Second)}
+	if s.keys, err = parseSecrets(to.Secrets); err != nil {
+		return nil, err
+	}
+	dialer := &net.Dialer{Timeout: s.timeout, Control: refusePrivate}
+	if to.AllowPrivate {
+		dialer.Control = nil
+	}
+	s.transport = &http.Transport{
+		Proxy:                  nil, // the dial rule would judge the proxy's address, not the endpoint's
+		DialContext:            dialer.DialContext,
+		TLSClientConfig:        to.TLS.Clone(),
+		TLSHandshakeTimeout:    s.timeout,
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: maxReply,
+		MaxIdleConnsPerHost:    16,
+		IdleConnTimeout:        30 * time.Second,
+	}
+	return s, nil
+}
+
+func (s *sender) post(ctx context.Context, id string, body []byte) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, s.timeout, fmt.Errorf("the endpoint did not answer within %s", s.timeout))
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url.String(), bytes.NewReader(body))
+	if err != nil {
+		return failure.Permanent(errors.New("Endpoint.URL makes no valid request"))
+	}
+	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
+	request.Header = http.Header{
+		"Content-Type":  {"application/json"},
+		"User-Agent":    {"eventkit"},
+		"Traceparent":   {envelope.Envelope{}.Inherit(ctx).TraceParent},
+		headerID:        {id},
+		headerTimestamp: {timestamp},
+		headerSignature: {s.keys.sign(id, timestamp, body)},
+		// Not sent. It lets net/http try again when a kept connection turns out to be closed.
+		"Idempotency-Key": nil,
+	}
+	if user := s.url.User; user != nil {
+		password, _ := user.Password()
+		request.SetBasicAuth(user.Username(), password)
+	}
+	reply, err := s.transport.RoundTrip(request)
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), explain(err))
+	}
+	defer reply.Body.Close()
+	defer time.AfterFunc(replyPatience, cancel).Stop()
+	_, _ = io.CopyN(io.Discard, reply.Body, maxReply) // the status alone decides
+	return judge(reply.StatusCode, reply.Header, time.Now())
+}
+
+// explain keeps of a transport's error only what is known to quote nothing.
+func explain(err error) error {
+	if network, ok := errors.AsType[*net.OpError](err); ok {
+		if errors.Is(network, errPrivate) {
+			return failure.Permanent(network)
+		}
+		return network
+	}
+	if certificate, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return certificate
+	}
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
+		return errors.New("the endpoint does not speak TLS")
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New("the endpoint closed the connection without an answer")
+	}
+	return errors.New("the endpoint gave no valid HTTP answer")
+}
+
+// judge turns an answer into a handler's result.
+func judge(status int, header http.Header, now time.Time) error {
+	if status/100 == 2 {
+		return nil
+	}
+	err := errors.New(strings.TrimSpace(fmt.Sprintf("the endpoint answered %d %s", status, http.StatusText(status))))
+	switch {
+	case status == http.StatusGone:
+		return failure.Permanent(err)
+	case status/100 == 3:
+		err = fmt.Errorf("%w, and redirects are not followed: correct Endpoint.URL", err)
+	}
+	return failure.RetryAfter(err, retryAfter(header, now))
+}
+
+// retryAfter returns the pause that an answer asks for, from 0 to maxRetryAfter.
+func retryAfter(header http.Header, now time.Time) time.Duration {
+	value := header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
+		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
+	}
+	at, err := http.ParseTime(value)
+	if err != nil {
+		return 0
+	}
+	// A date is by the endpoint's clock, so it is measured from that where possible.
+	if theirs, err := http.ParseTime(header.Get("Date")); err == nil {
+		now = theirs
+	}
+	return min(max(at.Sub(now), 0), maxRetryAfter)
+}
