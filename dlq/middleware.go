@@ -1,0 +1,170 @@
+package dlq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/deadletter"
+	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/outage"
+	"github.com/kazmaps/eventkit/internal/transport"
+)
+
+// routerCopyTimeout bounds one try at publishing a dead letter.
+const routerCopyTimeout = 10 * time.Second
+
+// routerOutageBackoff spaces the tries that spend no attempt.
+var routerOutageBackoff = failure.Retry{Initial: 20 * time.Millisecond, Max: 2 * time.Second}
+
+// MiddlewareConfig configures [Middleware]. Only Group is required.
+type MiddlewareConfig struct {
+	// Group is the consumer group. Dead letters name it, and are redriven by it.
+	Group string
+	// Retry bounds the attempts at one message.
+	Retry Retry
+	// Logger gets failures and dead letters, never payloads. Default slog.Default().
+	Logger *slog.Logger
+	// MeterProvider counts dead letters. Default OpenTelemetry's global one.
+	MeterProvider metric.MeterProvider
+}
+
+// Middleware retries the handlers of a Watermill Router, and copies a message that
+// they give up on to <topic>.dlq, for a service that keeps its Router. It replaces
+// Watermill's Retry, Recoverer and PoisonQueue. Add it first, so that it is outside
+// inbox.Middleware and any Timeout.
+//
+// An error or a panic spends an attempt. A shutdown, a rebalance, or an outage of
+// Postgres spends none and dead-letters nothing. A message is acknowledged only once
+// it is handled or its copy is published, and its partition waits until then. The
+// count of attempts is in memory, so it starts again when the message is redelivered.
+// A record that was redriven for another group is skipped.
+func Middleware(publisher message.Publisher, config MiddlewareConfig) (message.HandlerMiddleware, error) {
+	retry, err := failure.Retry(config.Retry).Resolve()
+	switch {
+	case publisher == nil:
+		return nil, errors.New("dlq: the publisher is nil")
+	case config.Group == "":
+		return nil, errors.New("dlq: MiddlewareConfig.Group is empty, want the consumer group's name")
+	case err != nil:
+		return nil, fmt.Errorf("dlq: MiddlewareConfig.%w", err)
+	}
+	if config.MeterProvider == nil {
+		config.MeterProvider = otel.GetMeterProvider()
+	}
+	dead, err := config.MeterProvider.Meter("github.com/kazmaps/eventkit").Int64Counter("eventkit.inbox.dead_letters",
+		metric.WithUnit("{event}"), metric.WithDescription("Events that became dead letters."))
+	if err != nil {
+		return nil, fmt.Errorf("dlq: MiddlewareConfig.MeterProvider: %w", err)
+	}
+	logger := cmp.Or(config.Logger, slog.Default()).With("group", config.Group)
+	r := &retrier{
+		publisher: publisher, group: config.Group, retry: retry, logger: logger, dead: dead,
+		handling: outage.New(logger, "dlq: handling messages"),
+		copying:  outage.New(logger, "dlq: copying dead letters to the broker"),
+	}
+	return func(h message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) { return r.handle(h, msg) }
+	}, nil
+}
+
+// retrier is the state of one Middleware.
+type retrier struct {
+	publisher         message.Publisher
+	group             string
+	retry             failure.Retry
+	logger            *slog.Logger
+	dead              metric.Int64Counter
+	handling, copying *outage.Tracker
+}
+
+func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*message.Message, error) {
+	ctx := msg.Context()
+	record := transport.Record(message.SubscribeTopicFromCtx(ctx), msg)
+	if record.Topic == "" {
+		return nil, errors.New("dlq: the message names no topic: Middleware works only in a Watermill Router")
+	}
+	if group := record.Header(deadletter.HeaderRedriveGroup); group != "" && group != r.group {
+		return nil, nil
+	}
+	// At zero first, so that the first dead letter shows as an increase.
+	labels := metric.WithAttributes(attribute.String("messaging.consumer.group.name", r.group),
+		attribute.String("messaging.destination.name", record.Topic), attribute.String("eventkit.event.type", "*"))
+	r.dead.Add(ctx, 0, labels)
+
+	for attempts, setbacks := 0, 0; ; {
+		produced, err := attemptMessage(h, msg)
+		var pause time.Duration
+		switch {
+		case err == nil:
+			r.handling.Observe(ctx, nil)
+			return produced, nil
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case failure.IsBlameless(err):
+			r.handling.Observe(ctx, err)
+			setbacks++
+			pause = routerOutageBackoff.Delay(setbacks)
+		default:
+			attempts++
+			e, _ := envelope.Read(record) // an unreadable record has an identity too
+			// Only the cause is logged, since an error's particulars may quote the payload.
+			logger := r.logger.With("event_id", e.ID, "correlation_id", e.CorrelationID, "event_type", e.Type,
+				"attempts", attempts, "error", failure.Cause(err.Error()))
+			var again bool
+			if pause, again = r.retry.Next(attempts, err); again {
+				logger.WarnContext(ctx, "dlq: handler failed; retrying", "in", pause)
+				break
+			}
+			letter := deadletter.Letter{Record: record, EventID: e.ID, Group: r.group, Attempts: attempts, Time: time.Now(), Reason: err.Error()}
+			if !r.bury(ctx, letter) {
+				return nil, ctx.Err()
+			}
+			r.dead.Add(ctx, 1, labels)
+			logger.ErrorContext(ctx, "dlq: event is a dead letter")
+			return nil, nil
+		}
+		if !outage.Sleep(ctx, pause) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func attemptMessage(h message.HandlerFunc, msg *message.Message) (produced []*message.Message, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			produced, err = nil, fmt.Errorf("the handler panicked: %v\n\n%s", cause, debug.Stack())
+		}
+	}()
+	if produced, err = transport.Attempt(msg.Context(), h, msg); err != nil {
+		// Take its text now, where an Error method that panics is contained.
+		err = fmt.Errorf("%w", err)
+	}
+	return produced, err
+}
+
+// bury publishes the letter, trying until it is there. It reports false if ctx ends first.
+func (r *retrier) bury(ctx context.Context, letter deadletter.Letter) bool {
+	for tries := 1; ; tries++ {
+		tryCtx, cancel := context.WithTimeout(ctx, routerCopyTimeout)
+		err := deadletter.Copy(tryCtx, r.publisher, letter)
+		cancel()
+		r.copying.Observe(ctx, err)
+		if err == nil {
+			return true
+		}
+		if !outage.Sleep(ctx, routerOutageBackoff.Delay(tries)) {
+			return false
+		}
+	}
+}
