@@ -1,0 +1,126 @@
+package eventtest
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/outboxops"
+	"github.com/kazmaps/eventkit/internal/schema"
+)
+
+// patience bounds each call. It is meant for busy machines.
+const patience = 2 * time.Minute
+
+// A transaction that has added events holds a lock on their table, which names the schema.
+const writtenOutboxes = `SELECT DISTINCT n.nspname::text
+	FROM pg_locks l JOIN pg_class c ON c.oid = l.relation JOIN pg_namespace n ON n.oid = c.relnamespace
+	WHERE l.pid = pg_backend_pid() AND l.mode = 'RowExclusiveLock' AND c.relname = 'outbox'
+	  AND EXISTS (SELECT FROM pg_class r WHERE r.relnamespace = n.oid AND r.relname = 'outbox_relays')
+	ORDER BY 1`
+
+// Added returns the events of type T that tx has added so far, in order, as a
+// consumer would read them. Call it before tx ends; for code that commits by itself,
+// see [Published].
+func Added[T event.Payload](t testing.TB, tx pgx.Tx) []event.Event[T] {
+	t.Helper()
+	return decodeAll[T](t, addedRecords(t, tx))
+}
+
+// AssertAdded fails the test unless tx has added events with exactly these payloads,
+// in this order. They are compared as they travel, so after masking. An event that
+// goes out in several versions is listed once in each, the highest first.
+func AssertAdded(t testing.TB, tx pgx.Tx, want ...event.Payload) {
+	t.Helper()
+	records := addedRecords(t, tx)
+	got, wanted := make([]string, len(records)), make([]string, len(want))
+	for i, r := range records {
+		got[i] = describe(r)
+	}
+	for i, p := range want {
+		// Under the added event's envelope, equal payloads make equal documents.
+		e := envelope.Envelope{ID: "none", CorrelationID: "none", OccurredAt: time.Now()}
+		if i < len(records) {
+			e, _ = envelope.Read(records[i]) // Add has validated it
+			e.Type, e.SchemaVersion, e.AggregateID = "", "", ""
+		}
+		wanted[i] = describe(encode(t, event.Event[event.Payload]{Envelope: e, Payload: p})[0])
+	}
+	if !slices.Equal(got, wanted) {
+		t.Errorf("eventtest: the transaction added%s\nwant%s", list(got), list(wanted))
+	}
+}
+
+func describe(r envelope.Record) string {
+	return fmt.Sprintf("%s v%s %s", r.Header(envelope.HeaderEventType), r.Header(envelope.HeaderSchemaVersion), r.Value)
+}
+
+func list(lines []string) string {
+	if len(lines) == 0 {
+		return " nothing"
+	}
+	return "\n\t" + strings.Join(lines, "\n\t")
+}
+
+func addedRecords(t testing.TB, tx pgx.Tx) []envelope.Record {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	rows, err := tx.Query(ctx, writtenOutboxes)
+	must(t, err)
+	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	must(t, err)
+	var records []envelope.Record
+	for _, name := range names {
+		parsed, err := schema.Parse(name)
+		must(t, err)
+		added, err := outboxops.New(tx, parsed).Added(ctx)
+		must(t, err)
+		records = append(records, added...)
+	}
+	return records
+}
+
+// decodeAll decodes the records of T's type and major version.
+func decodeAll[T event.Payload](t testing.TB, records []envelope.Record) []event.Event[T] {
+	t.Helper()
+	spec, err := event.SpecOf[T]()
+	must(t, err)
+	wanted, _ := envelope.Major(spec.Version) // SpecOf has checked it
+	var events []event.Event[T]
+	for _, r := range records {
+		e, err := event.Decode[T](r)
+		if major, _ := envelope.Major(e.SchemaVersion); r.Topic == spec.Topic && e.Type == spec.Type && major == wanted {
+			must(t, err)
+			events = append(events, e)
+		}
+	}
+	return events
+}
+
+// encode returns the records that e's publisher would send.
+func encode(t testing.TB, e event.Any) []envelope.Record {
+	t.Helper()
+	_, spec, err := event.Describe(e)
+	must(t, err)
+	records, err := event.Encode(context.Background(), spec.Publisher, e)
+	must(t, err)
+	for _, r := range records {
+		r.Headers[envelope.HeaderPublishedAt] = time.Now().UTC().Format(time.RFC3339Nano)
+	}
+	return records
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("eventtest: %v", err)
+	}
+}

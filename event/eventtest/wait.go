@@ -1,0 +1,126 @@
+package eventtest
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kazmaps/eventkit/inbox"
+	"github.com/kazmaps/eventkit/internal/outage"
+	"github.com/kazmaps/eventkit/internal/outboxops"
+	"github.com/kazmaps/eventkit/internal/park"
+)
+
+const lookInterval = 5 * time.Millisecond
+
+// DeadLetter is an event that a group has given up on.
+type DeadLetter struct {
+	Group, EventID, EventType string
+	// Error is the text of its last failure.
+	Error string
+}
+
+// Wait returns once all is quiet: every event that was committed or sent before the
+// call has taken effect, and so has every event that their handlers added. Retries
+// come without their pauses. The test fails if there is a dead letter, or if all is
+// not quiet within two minutes.
+//
+// It knows the outboxes and consumers that were given to [Broker.Outbox] and [Broker.Run].
+func (b *Broker) Wait() {
+	b.t.Helper()
+	var lines []string
+	for _, d := range b.DeadLetters() {
+		lines = append(lines, fmt.Sprintf("%s %s in group %s: %s", d.EventType, d.EventID, d.Group, d.Error))
+	}
+	if len(lines) > 0 {
+		b.t.Fatalf("eventtest: dead letters:%s", list(lines))
+	}
+}
+
+// DeadLetters is [Broker.Wait] for a test that expects dead letters, and returns them.
+// Events that wait behind one count as quiet.
+func (b *Broker) DeadLetters() []DeadLetter {
+	b.t.Helper()
+	for deadline := time.Now().Add(patience); ; outage.Sleep(context.Background(), lookInterval) {
+		must(b.t, b.takeFailure())
+		dead, busy, err := b.look(context.Background())
+		must(b.t, err)
+		if busy == "" {
+			return dead
+		}
+		if time.Now().After(deadline) {
+			b.t.Fatalf("eventtest: not quiet after %s: %s", patience, busy)
+		}
+	}
+}
+
+// look says what is still under way, or returns the dead letters if nothing is.
+//
+// Work moves from a topic to the parked table to an outbox to a topic, may skip a
+// place, and always reaches the next before it leaves the last. Looking in that order
+// therefore misses only what has been published meanwhile, which the count shows.
+func (b *Broker) look(ctx context.Context) (dead []DeadLetter, busy string, err error) {
+	b.mu.Lock()
+	consumers, outboxes, published, busy := b.consumers, b.outboxes, b.published, b.unread()
+	b.mu.Unlock()
+	if busy != "" {
+		return nil, busy, nil
+	}
+	for i, c := range consumers {
+		if slices.ContainsFunc(consumers[:i], func(earlier *inbox.Consumer) bool { return sameGroup(earlier, c) }) {
+			continue
+		}
+		letters, busy, err := parked(ctx, c)
+		if err != nil || busy != "" {
+			return nil, busy, err
+		}
+		dead = append(dead, letters...)
+	}
+	for _, box := range outboxes {
+		rows, err := box.store.List(ctx, outboxops.Filter{Service: box.service, Limit: 1})
+		if err != nil {
+			return nil, "", err
+		}
+		if len(rows) > 0 {
+			return nil, fmt.Sprintf("%s %s is in the outbox of %s", rows[0].EventType, rows[0].EventID, box.service), nil
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.published != published {
+		return nil, "events are still being published", nil
+	}
+	return dead, "", nil
+}
+
+// unread names a topic that a group has not read to its end. It needs mu to be held.
+func (b *Broker) unread() string {
+	for _, c := range b.consumers {
+		group := engineOf(c).Config().Group
+		for _, h := range engineOf(c).Handlers() {
+			if b.cursor(group, h.Topic).committed < int64(len(b.log[h.Topic])) {
+				return fmt.Sprintf("group %s has not finished with topic %s", group, h.Topic)
+			}
+		}
+	}
+	return ""
+}
+
+func sameGroup(a, b *inbox.Consumer) bool {
+	return engineOf(a).Config().Group == engineOf(b).Config().Group
+}
+
+func parked(ctx context.Context, c *inbox.Consumer) (dead []DeadLetter, busy string, err error) {
+	store, group := storeOf(c), engineOf(c).Config().Group
+	leftovers, err := store.Leftovers(ctx)
+	for _, l := range leftovers {
+		switch {
+		case l.Active:
+			return nil, fmt.Sprintf("%s %s is %s in group %s; last error: %q", l.Type, l.ID, l.State, group, l.LastError), store.Hurry(ctx)
+		case l.State == park.Dead:
+			dead = append(dead, DeadLetter{Group: group, EventID: l.ID, EventType: l.Type, Error: string(l.LastError)})
+		}
+	}
+	return dead, "", err
+}

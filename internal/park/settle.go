@@ -1,0 +1,44 @@
+package park
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// These statements serve eventtest, which cannot wait out real delays.
+const (
+	hurrySQL = `UPDATE {{schema}}.parked SET due_at = now() WHERE ctid = ANY (ARRAY(
+		SELECT ctid FROM {{schema}}.parked WHERE group_name = $1 AND due_at > now() FOR UPDATE SKIP LOCKED))`
+	leftoversSQL = `SELECT event_id, event_type, state, coalesce(errors[cardinality(errors)], ''),
+			due_at IS NOT NULL OR awaited_topic IS NOT NULL OR copy_at IS NOT NULL
+		FROM {{schema}}.parked WHERE group_name = $1 ORDER BY seq`
+	eraseSQL = `WITH unparked AS (DELETE FROM {{schema}}.parked WHERE group_name = $1 AND event_id = $2)
+		DELETE FROM {{schema}}.inbox WHERE group_name = $1 AND event_id = $2`
+)
+
+// Hurry makes every retry due now.
+func (s *Store) Hurry(ctx context.Context) error {
+	_, err := s.exec(ctx, hurrySQL)
+	return err
+}
+
+// Leftover is a parked event in brief.
+type Leftover struct {
+	ID, Type  string
+	State     State
+	LastError []byte
+	// Active means that a running consumer will do more with it unasked.
+	Active bool
+}
+
+// Leftovers lists all the group's parked events, from one snapshot.
+func (s *Store) Leftovers(ctx context.Context) ([]Leftover, error) {
+	return collect(ctx, s, pgx.RowToStructByPos[Leftover], leftoversSQL)
+}
+
+// Erase makes the group forget that it ever saw an event.
+func (s *Store) Erase(ctx context.Context, id string) error {
+	_, err := s.exec(ctx, eraseSQL, id)
+	return err
+}
