@@ -1,0 +1,94 @@
+// The media service keeps photos. An upload is queued for its own workers, and
+// is published once it is both processed and approved, in whichever order.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/dlq"
+	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/examples/kazmaps/internal/service"
+	"github.com/kazmaps/eventkit/inbox"
+	"github.com/kazmaps/eventkit/outbox"
+)
+
+const tables = `
+CREATE TABLE IF NOT EXISTS photos (
+	id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, place_id bigint NOT NULL, user_id bigint, type text NOT NULL, tags text[],
+	url text, -- of the derivatives; NULL until they are made
+	status text NOT NULL DEFAULT 'pending') -- then approved and published, or rejected; or deleted`
+
+func main() {
+	service.Main("media", tables, func(s *service.Service) {
+		service.Query(s, "GET /photos/{id}", `SELECT to_json(photos) FROM photos WHERE id = $1`)
+		service.Command(s, "POST /photos", upload)
+		service.Command(s, "PUT /photos/{id}/tags", tag)
+		service.Command(s, "DELETE /photos/{id}", remove)
+
+		w := worker{s.Outbox}
+		inbox.Handle(s.Consumer, w.process)
+		inbox.Handle(s.Consumer, w.approved)
+		inbox.Handle(s.Consumer, w.rejected)
+	})
+}
+
+func upload(ctx context.Context, tx pgx.Tx, _ int64, p event.MediaProcessing) (event.Any, error) {
+	err := tx.QueryRow(ctx, `INSERT INTO photos (place_id, user_id, type) VALUES ($1, $2, $3) RETURNING id`, p.PlaceID, p.UserID, p.Type).Scan(&p.PhotoID)
+	return event.New(p), err
+}
+
+func tag(ctx context.Context, tx pgx.Tx, id int64, body struct{ Tags []string }) (event.Any, error) {
+	p := event.PhotoTagged{PhotoID: id, Tags: body.Tags}
+	err := tx.QueryRow(ctx, `UPDATE photos SET tags = $2 WHERE id = $1 AND status <> 'deleted' RETURNING place_id`, id, p.Tags).Scan(&p.PlaceID)
+	return event.New(p), err
+}
+
+func remove(ctx context.Context, tx pgx.Tx, id int64, _ struct{}) (event.Any, error) {
+	p := event.PhotoDeleted{PhotoID: id}
+	err := tx.QueryRow(ctx, `UPDATE photos SET status = 'deleted' WHERE id = $1 AND status <> 'deleted' RETURNING place_id, type`, id).Scan(&p.PlaceID, &p.Type)
+	return event.New(p), err
+}
+
+type worker struct{ box *outbox.Outbox }
+
+// process stands in for resizing.
+func (w worker) process(ctx context.Context, tx pgx.Tx, e event.Event[event.MediaProcessing]) error {
+	id := e.Payload.PhotoID
+	return w.update(ctx, tx, `UPDATE photos SET url = $2 WHERE id = $1`, id, fmt.Sprintf("https://cdn.example.com/photos/%d.webp", id))
+}
+
+func (w worker) approved(ctx context.Context, tx pgx.Tx, e event.Event[event.ModerationApproved]) error {
+	return w.update(ctx, tx, `UPDATE photos SET status = CASE status WHEN 'pending' THEN $2 ELSE status END WHERE id = $1`, e.Payload.PhotoID, "approved")
+}
+
+func (w worker) rejected(ctx context.Context, tx pgx.Tx, e event.Event[event.ModerationRejected]) error {
+	return w.update(ctx, tx, `UPDATE photos SET status = CASE status WHEN 'deleted' THEN status ELSE $2 END WHERE id = $1`, e.Payload.PhotoID, "rejected")
+}
+
+// update changes a photo, and publishes it if that made it ready. Processing and
+// moderation are different aggregates and may run at once; the photo's row lock
+// makes exactly one of them the last.
+func (w worker) update(ctx context.Context, tx pgx.Tx, sql string, id int64, value string) error {
+	changed, err := tx.Exec(ctx, sql, id, value)
+	if err != nil {
+		return err
+	}
+	if changed.RowsAffected() == 0 {
+		return dlq.Permanent(fmt.Errorf("there is no photo %d", id))
+	}
+	p := event.PhotoUploaded{PhotoID: id}
+	err = tx.QueryRow(ctx, `
+		UPDATE photos SET status = 'published' WHERE id = $1 AND status = 'approved' AND url IS NOT NULL
+		RETURNING place_id, user_id, type, url`, id).Scan(&p.PlaceID, &p.UserID, &p.Type, &p.URL)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return w.box.Add(ctx, tx, event.New(p))
+}
