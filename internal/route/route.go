@@ -85,9 +85,6 @@ func (s *Set) match(r envelope.Record, rt *Route) error {
 	major, versionErr := envelope.Major(env.SchemaVersion)
 	rt.Major = major
 	typed := s.byType[env.Type]
-	if env.Type == AnyType {
-		typed = nil
-	}
 	here := slices.ContainsFunc(typed, func(h Handler) bool { return h.Topic == r.Topic })
 	switch {
 	case !here && s.Has(Raw(r.Topic)):

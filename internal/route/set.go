@@ -42,19 +42,23 @@ type Set struct {
 	Generation int64
 
 	handlers []Handler
-	byType   map[string][]Handler
+	keys     map[Key]bool
+	byType   map[string][]Handler // without the raw ones
 	topics   []string
 }
 
 // NewSet indexes a group's handlers, which may repeat.
 func NewSet(group string, generation int64, handlers []Handler) *Set {
-	s := &Set{Group: group, Generation: generation, byType: map[string][]Handler{}}
+	s := &Set{Group: group, Generation: generation, keys: map[Key]bool{}, byType: map[string][]Handler{}}
 	for _, h := range handlers {
 		if s.Has(h.Key) {
 			continue
 		}
 		s.handlers = append(s.handlers, h)
-		s.byType[h.Type] = append(s.byType[h.Type], h)
+		s.keys[h.Key] = true
+		if h.Type != AnyType {
+			s.byType[h.Type] = append(s.byType[h.Type], h)
+		}
 		s.topics = append(s.topics, h.Topic)
 	}
 	slices.Sort(s.topics)
@@ -69,9 +73,7 @@ func (s *Set) Handlers() []Handler { return s.handlers }
 func (s *Set) Topics() []string { return s.topics }
 
 // Has reports whether the handler is registered.
-func (s *Set) Has(key Key) bool {
-	return slices.ContainsFunc(s.byType[key.Type], func(h Handler) bool { return h.Key == key })
-}
+func (s *Set) Has(key Key) bool { return s.keys[key] }
 
 // Handles reports whether the group handles the event that an After entry names.
 func (s *Set) Handles(entry order.Entry) bool {
@@ -96,7 +98,7 @@ func (s *Set) Sources(entry order.Entry) []string {
 func (s *Set) TopicOf(eventType string, major int) string {
 	topic := ""
 	for _, h := range s.byType[eventType] {
-		if h.Type != AnyType && (topic == "" || h.Major == major) {
+		if topic == "" || h.Major == major {
 			topic = h.Topic
 		}
 	}

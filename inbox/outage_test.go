@@ -1,0 +1,173 @@
+package inbox_test
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/kazmaps/eventkit/dlq"
+	"github.com/kazmaps/eventkit/inbox"
+	"github.com/kazmaps/eventkit/internal/faultproxy"
+	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/testenv"
+)
+
+// With one attempt, any that is spent in error makes a dead letter.
+var oneAttempt = dlq.Retry{Attempts: 1, Initial: time.Millisecond}
+
+func TestADatabaseOutageSpendsNoAttempt(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]func(*faultproxy.Proxy){"refused": (*faultproxy.Proxy).Refuse, "silent": (*faultproxy.Proxy).Silence} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, openedTopic)
+			proxy, url := faultproxy.Postgres(t, r.url)
+			c := r.consumerOn(testenv.Pool(t, url), inbox.Config{Retry: oneAttempt, HandlerTimeout: 3 * time.Second})
+			var (
+				once   sync.Once
+				failed atomic.Bool
+			)
+			inbox.Handle(c, recording[opened](func(ctx context.Context, tx pgx.Tx, _ string) error {
+				once.Do(func() { fault(proxy) })
+				_, err := tx.Exec(ctx, "SELECT 1")
+				if err != nil {
+					failed.Store(true)
+					return fmt.Errorf("an error that hides its cause: %s", err.Error())
+				}
+				return nil
+			}))
+			r.run(c)
+			r.add(opening("a1"), opening("a2"), opening("b1"))
+			testenv.Eventually(t, "a handler to meet the outage", failed.Load)
+			ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+			defer cancel()
+			if c.Health(ctx) == nil {
+				t.Error("the consumer is healthy without its database")
+			}
+			proxy.Restore()
+			proxy.Cut()
+			r.await(effectsSQL, "a1 a2 b1")
+			r.expect(parkedSQL, "")
+		})
+	}
+}
+
+func TestACommitWhoseReplyIsLostTakesEffectOnce(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	proxy, url := faultproxy.Postgres(t, r.url)
+	c := r.consumerOn(testenv.Pool(t, url), inbox.Config{Retry: oneAttempt})
+	cuts := make(chan (<-chan struct{}), 1)
+	var once sync.Once
+	inbox.Handle(c, recording[opened](func(context.Context, pgx.Tx, string) error {
+		once.Do(func() { cuts <- proxy.CutAfterCommit() })
+		return nil
+	}))
+	r.run(c)
+	r.add(opening("a1"), opening("a2"))
+	r.consumed(openedTopic)
+	<-<-cuts
+	r.expect(effectsSQL, "a1 a2")
+	r.expect(parkedSQL, "")
+}
+
+func TestLostDeadlocksSpendNoAttemptButAreShown(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	c := r.consumer(inbox.Config{Retry: oneAttempt})
+	var mended atomic.Bool
+	inbox.Handle(c, recording[opened](func(context.Context, pgx.Tx, string) error {
+		if mended.Load() {
+			return nil
+		}
+		return dlq.Permanent(&pgconn.PgError{Code: "40P01"})
+	}))
+	r.run(c)
+	r.add(opening("a1"))
+	r.await(`SELECT state || '/' || attempts FROM parked WHERE cardinality(errors) = 20`, "retrying/0")
+	mended.Store(true)
+	r.await(effectsSQL, "a1")
+}
+
+func TestAShutdownCancelsHandlersAndDeadLettersNothing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	c := r.consumer(inbox.Config{Retry: oneAttempt, HandlerTimeout: time.Hour})
+	var running atomic.Int64
+	inbox.Handle(c, recording[opened](func(ctx context.Context, _ pgx.Tx, label string) error {
+		running.Add(1)
+		defer running.Add(-1)
+		<-ctx.Done()
+		if label == "a1" {
+			return nil
+		}
+		return dlq.Permanent(ctx.Err())
+	}))
+	stop := r.run(c)
+	r.add(opening("a1"), opening("b1"))
+	testenv.Eventually(t, "both handlers", func() bool { return running.Load() == 2 })
+	stop()
+	if running.Load() != 0 || c.Health(t.Context()) == nil {
+		t.Errorf("after Run, %d handlers run and health is %v", running.Load(), c.Health(t.Context()))
+	}
+	r.expect(effectsSQL, "")
+	r.expect(parkedSQL, "")
+	r.expect(`SELECT host FROM replicas`, "")
+
+	next := r.consumer(inbox.Config{})
+	inbox.Handle(next, recording[opened](nil))
+	r.run(next)
+	r.await(effectsSQL, "a1 b1")
+}
+
+func TestARebalanceCancelsHandlersAndSpendsNoAttempt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.createTopics(2, openedTopic)
+	var running, cancelled atomic.Int64
+	replica := func() *inbox.Consumer {
+		c := r.consumer(inbox.Config{Retry: oneAttempt, HandlerTimeout: time.Hour})
+		inbox.Handle(c, recording[opened](func(ctx context.Context, _ pgx.Tx, _ string) error {
+			if running.Add(1) > 1 {
+				return nil
+			}
+			<-ctx.Done()
+			cancelled.Add(1)
+			return ctx.Err()
+		}))
+		return c
+	}
+	r.run(replica())
+	r.add(opening("a1"), opening("a2"))
+	testenv.Eventually(t, "the first handler", func() bool { return running.Load() == 1 })
+	r.run(replica())
+	r.await(effectsSQL, "a1 a2")
+	r.expect(parkedSQL, "")
+	if cancelled.Load() != 1 {
+		t.Errorf("%d handlers were cancelled, want 1", cancelled.Load())
+	}
+}
+
+func TestALockedAggregateStopsNoOtherAndSpendsNoAttempt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	frozen, err := r.pool.Begin(t.Context())
+	testenv.Check(t, err)
+	defer func() { _ = frozen.Rollback(t.Context()) }()
+	_, err = frozen.Exec(t.Context(), `SELECT pg_advisory_xact_lock(inbox_lock_key($1))`, park.Lane("lights", "a"))
+	testenv.Check(t, err)
+	c := r.consumer(inbox.Config{Retry: oneAttempt, Concurrency: 1})
+	inbox.Handle(c, recording[opened](nil))
+	r.run(c)
+	r.add(opening("a1"), opening("a2"))
+	r.add(opening("b1"))
+	r.await(effectsSQL, "b1")
+	testenv.Check(t, frozen.Rollback(t.Context()))
+	r.await(effectsSQL, "a1 a2 b1")
+}
