@@ -41,6 +41,9 @@ linters:
       - path: _test\.go
         linters: [gosec]
         text: "G(101|115|204|304|404):"
+      - path: ^internal/chaos/
+        linters: [gosec]
+        text: "G404:"
 
 formatters:
   enable:

@@ -38,12 +38,12 @@ func unprivileged(cmd *exec.Cmd, dir string) error {
 	if err != nil {
 		return fmt.Errorf("%s cannot run as root: %w", cmd.Path, err)
 	}
-	uid, uidErr := strconv.ParseUint(nobody.Uid, 10, 32)
-	gid, gidErr := strconv.ParseUint(nobody.Gid, 10, 32)
+	uid, uidErr := strconv.Atoi(nobody.Uid)
+	gid, gidErr := strconv.Atoi(nobody.Gid)
 	if uidErr != nil || gidErr != nil {
 		return fmt.Errorf("%s cannot run as root, and the user nobody has ids %s:%s", cmd.Path, nobody.Uid, nobody.Gid)
 	}
-	attributes(cmd).Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
+	attributes(cmd).Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)} //nolint:gosec // ids have 32 bits, and -2 is meant to wrap
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
@@ -56,6 +56,6 @@ func unprivileged(cmd *exec.Cmd, dir string) error {
 		case path == dataDir:
 			return fs.SkipDir // the server made it, so it is the server's already
 		}
-		return root.Lchown(path, int(uid), int(gid))
+		return root.Lchown(path, uid, gid)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -64,6 +65,7 @@ func unpackPostgres(dir string) (string, error) {
 		CachePath(cache).RuntimePath(home).Encoding("fetch-only").Logger(io.Discard).
 		Port(uint32(port)), //nolint:gosec // a port fits
 	).Start()
+	http.DefaultClient.CloseIdleConnections() // the download's would look like a test's leak
 	bin := filepath.Join(home, "bin")
 	if _, missing := os.Stat(filepath.Join(bin, "postgres")); missing != nil {
 		return "", fmt.Errorf("no server is installed, and downloading one failed: %w", err)

@@ -1,8 +1,10 @@
 package servers_test
 
 import (
+	"context"
 	"errors"
-	"os"
+	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -12,7 +14,23 @@ import (
 	"github.com/kazmaps/eventkit/internal/launch"
 )
 
-func TestMain(m *testing.M) { os.Exit(servers.Main(m)) }
+// exampleTest stands in for a test, which an Example does not have.
+type exampleTest struct {
+	testing.TB
+	cleanups []func()
+}
+
+func (*exampleTest) Helper()                  {}
+func (*exampleTest) Context() context.Context { return context.Background() }
+func (t *exampleTest) Cleanup(f func())       { t.cleanups = append(t.cleanups, f) }
+
+func (*exampleTest) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
+
+func (t *exampleTest) end() {
+	for _, cleanup := range slices.Backward(t.cleanups) {
+		cleanup()
+	}
+}
 
 func TestEachPoolHasADatabaseOfItsOwn(t *testing.T) {
 	t.Parallel()
