@@ -58,6 +58,7 @@ func (s *session) subscribe(ctx context.Context) {
 		wg.Go(func() { s.forward(ctx, topic, messages, buffered) })
 		wg.Go(func() { s.intake(ctx, topic, buffered) })
 	}
+	s.subscriber = subscriber
 	s.receiving.Store(true)
 	<-ctx.Done()
 }

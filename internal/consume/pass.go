@@ -145,7 +145,8 @@ func (p *pass) look(ctx context.Context, lanes [][]*item) (answer park.Answer, e
 		}
 	}
 	for _, items := range lanes {
-		q.Lanes, q.Probe = append(q.Lanes, items[0].Lane), append(q.Probe, items[0].seq == 0)
+		q.Lanes = append(q.Lanes, items[0].Lane)
+		q.Probe = append(q.Probe, slices.ContainsFunc(items, func(it *item) bool { return it.seq == 0 }))
 		for _, it := range items {
 			if it.set != p.set {
 				p.direct(p.set, it)

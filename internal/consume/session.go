@@ -40,6 +40,7 @@ type session struct {
 
 	pollNow, copyNow bell
 	receiving        atomic.Bool
+	subscriber       message.Subscriber // set before receiving
 	database, kafka  *outage.Tracker
 
 	cancel context.CancelFunc
@@ -207,6 +208,11 @@ func (e *Engine) Health(ctx context.Context) error {
 	defer cancel()
 	if _, err := e.store.Generation(ctx); err != nil {
 		return fmt.Errorf("using Postgres: %w", err)
+	}
+	if checker, ok := s.subscriber.(interface{ Health(context.Context) error }); ok {
+		if err := checker.Health(ctx); err != nil {
+			return err
+		}
 	}
 	if s.progress != nil {
 		if _, err := s.progress.CommittedOffsets(ctx, e.config.Group, e.topics()); err != nil {

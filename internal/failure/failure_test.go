@@ -71,6 +71,8 @@ func TestCauseGroupsLikeFailures(t *testing.T) {
 	for text, want := range map[string]string{
 		`user 1234 has no device "abc"`:            "user … has no device …",
 		"ERROR: division by zero (SQLSTATE 22012)": "ERROR: division by zero (SQLSTATE 22012)",
+		`relation "t1" does not exist`:             `relation "t1" does not exist`,
+		`"version 2" gave status 503`:              `… gave status 503`,
 		"panic\n\ngoroutine 7":                     "panic",
 		"bad \x00\xff\x1b":                         "bad \uFFFD\uFFFD\uFFFD",
 	} {

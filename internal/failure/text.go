@@ -10,14 +10,18 @@ import (
 const maxCause = 160
 
 // particulars are what differs between two failures of one kind: quoted text, and
-// words that hold a digit. An SQLSTATE is matched first so that it can be kept.
-var particulars = regexp.MustCompile(`SQLSTATE \w{5}|"[^"]*"|[\w.:/+=-]*\d[\w/+=-]*`)
+// words that hold a digit. An SQLSTATE, a status and the name of a database object
+// or a field are matched first, so that they can be kept.
+var (
+	kept        = regexp.MustCompile(`SQLSTATE \w{5}|\b(?:status|version) \d{1,3}\b|\b(?:relation|table|column|constraint|schema|field) "[\w.]{1,63}"`)
+	particulars = regexp.MustCompile(kept.String() + `|"[^"]*"|[\w.:/+=-]*\d[\w/+=-]*`)
+)
 
 // Cause reduces an error's text to one printable line that like failures share.
 func Cause(text string) string {
 	line, _, _ := strings.Cut(Clip(text, 8*maxCause), "\n")
 	line = particulars.ReplaceAllStringFunc(Printable(line), func(match string) string {
-		if strings.HasPrefix(match, "SQLSTATE ") {
+		if kept.FindString(match) == match {
 			return match
 		}
 		return "…"

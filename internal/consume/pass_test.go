@@ -1,0 +1,85 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	metricnoop "go.opentelemetry.io/otel/metric/noop"
+	tracenoop "go.opentelemetry.io/otel/trace/noop"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/schema"
+	"github.com/kazmaps/eventkit/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// newEngine has a batch handler for topic "t" that fails for the event "bad".
+func newEngine(t *testing.T) *Engine {
+	t.Helper()
+	pool, name := testenv.Schema(t)
+	parsed, err := schema.Parse(name)
+	testenv.Check(t, err)
+	testenv.Check(t, schema.Migrate(t.Context(), pool, parsed))
+	e, err := New(pool, Config{
+		Service: "s", Group: "g", Schema: parsed, Retry: failure.Retry{Attempts: 1}, HandlerTimeout: testenv.Patience,
+		Logger: testenv.Logger(t), TracerProvider: tracenoop.NewTracerProvider(), MeterProvider: metricnoop.NewMeterProvider(),
+	})
+	testenv.Check(t, err)
+	testenv.Check(t, e.Add(&Handler{
+		Handler: route.Handler{Key: route.Raw("t")}, BatchSize: 10,
+		Run: func(_ context.Context, _ pgx.Tx, ds []Delivery) error {
+			if ds[0].Envelope.ID == "bad" {
+				return errors.New("bad")
+			}
+			return nil
+		},
+	}))
+	return e
+}
+
+func record(id string, offset int64) envelope.Record {
+	return envelope.Record{Topic: "t", Offset: offset, Key: []byte("k"), Headers: map[string]string{"Event-Id": id}}
+}
+
+func TestAStaleItemDoesNotHideAFailureFromTheRestOfItsBatch(t *testing.T) {
+	t.Parallel()
+	e := newEngine(t)
+	for offset, id := range []string{"done", "bad"} {
+		_, err := e.Receive(t.Context(), record(id, int64(offset)))
+		testenv.Check(t, err)
+	}
+	set := e.set.Load()
+	// Another replica finished "done" after this one had read it from the parked table.
+	gone := e.storedItem(set, park.Stored{Seq: 99, ID: "done", Lane: park.Lane("g", "k"), Record: record("done", 0)})
+	next := e.newItem(set, record("next", 2))
+	for _, items := range [][]*item{{gone, next}, {next}} {
+		_, err := e.advance(t.Context(), [][]*item{items})
+		testenv.Check(t, err)
+	}
+	if gone.outcome != stale || next.outcome != Waiting {
+		t.Errorf("the outcomes are %q and %q, want stale and waiting", gone.outcome, next.outcome)
+	}
+}
+
+func TestLinesAboutSingleEventsAreThrottled(t *testing.T) {
+	var th throttle
+	now, written := time.Now(), 0
+	for range 1000 {
+		if ok, _ := th.admit("failed", now); ok {
+			written++
+		}
+	}
+	if ok, _ := th.admit("dead", now); !ok {
+		t.Error("one kind of line crowds out another")
+	}
+	if ok, suppressed := th.admit("failed", now.Add(logWindow)); written != logBurst || !ok || suppressed != 1000-logBurst {
+		t.Errorf("%d lines were written; the next window's first: %t, counting %d left out", written, ok, suppressed)
+	}
+}
