@@ -45,44 +45,44 @@ type progress struct {
 }
 
 func (r *reader) run(ctx, work context.Context) {
-	timer := time.NewTimer(0)
-	defer timer.Stop()
 	for ctx.Err() == nil {
 		began := time.Now()
 		p, err := r.round(work)
 		if !r.settle(ctx, r.reading, err) {
 			continue
 		}
-		now := time.Now()
 		if p.found {
-			r.foundAt, r.addedAt = now, time.Time{}
+			r.foundAt, r.addedAt = time.Now(), time.Time{}
 		}
-		if p.more {
+		if !p.more {
+			// Polls that have become slow take at most half of the time.
+			r.pause(ctx, min(time.Since(began), idlePoll), p.full)
+		}
+	}
+}
+
+// pause waits until the next poll, which comes no sooner than least, or until there is other work.
+func (r *reader) pause(ctx context.Context, least time.Duration, full bool) {
+	now := time.Now()
+	delay := max(least, min(pollDelay(now.Sub(r.foundAt), now.Sub(r.addedAt)), r.retries.wait(now)))
+	timer := time.NewTimer(delay)
+	defer timer.Stop()
+	var room signal
+	if full {
+		room = r.window.hasRoom
+	}
+	for added := r.added; ; added = nil {
+		select {
+		case <-added:
+			r.addedAt = time.Now()
+			timer.Reset(min(delay-r.addedAt.Sub(now), max(least, commitPoll)))
 			continue
+		case <-timer.C:
+		case <-room:
+		case <-r.window.hasOutcomes:
+		case <-ctx.Done():
 		}
-		var room signal
-		if p.full {
-			room = r.window.hasRoom
-		}
-		// Polls that have become slow take at most half of the time.
-		least := min(now.Sub(began), idlePoll)
-		wakeAt := now.Add(max(least, min(pollDelay(now.Sub(r.foundAt), now.Sub(r.addedAt)), r.retries.wait(now))))
-		for added := r.added; ; added = nil {
-			timer.Reset(time.Until(wakeAt))
-			select {
-			case <-added:
-				r.addedAt = time.Now()
-				if soon := r.addedAt.Add(max(least, commitPoll)); soon.Before(wakeAt) {
-					wakeAt = soon
-				}
-				continue
-			case <-timer.C:
-			case <-room:
-			case <-r.window.hasOutcomes:
-			case <-ctx.Done():
-			}
-			break
-		}
+		return
 	}
 }
 
@@ -100,10 +100,11 @@ func (r *reader) round(ctx context.Context) (progress, error) {
 		return progress{}, err
 	}
 	room := r.lanes.balance(r.window)
-	if room.retries {
-		if err := r.loadRetries(ctx); err != nil {
-			return progress{}, err
-		}
+	if !room.retries {
+		r.retries.notBefore = time.Now().Add(idlePoll)
+	}
+	if err := r.loadRetries(ctx); err != nil {
+		return progress{}, err
 	}
 	return r.readLanes(ctx, room)
 }

@@ -30,6 +30,24 @@ func TestABacklogLargerThanTheWindowGoesOutOnceInOrder(t *testing.T) {
 	})
 }
 
+// keepBusy relays events of one order, from number n on, for a whole interval between two
+// renewals of the lease: time for the relay to move its mark as far as it dares. It returns
+// the next number.
+func (f *fixture) keepBusy(b *broker, order string, n int) int {
+	f.t.Helper()
+	const expiry = "SELECT coalesce(max(expires_at)::text, '') FROM outbox_relays"
+	for range 2 {
+		lease := value[string](f, expiry)
+		testenv.Eventually(f.t, "a renewal", func() bool {
+			f.add(place(order, n))
+			n++
+			b.await(f.t, n)
+			return value[string](f, expiry) != lease
+		})
+	}
+	return n
+}
+
 func TestALateCommitIsNotLostAndStallsNothing(t *testing.T) {
 	t.Parallel()
 	f, b := setup(t), &broker{}
@@ -39,17 +57,7 @@ func TestALateCommitIsNotLostAndStallsNothing(t *testing.T) {
 	late := f.begin(place("late", 0))
 	relay(t, f.Outbox, batching{b})
 
-	// The lease's renewals show that time enough for several surveys has passed.
-	n := 0
-	for range 2 {
-		lease := value[string](f, "SELECT coalesce(max(expires_at)::text, '') FROM outbox_relays")
-		testenv.Eventually(t, "a renewal", func() bool {
-			f.add(place("prompt", n))
-			n++
-			b.await(t, n)
-			return value[string](f, "SELECT expires_at::text FROM outbox_relays") != lease
-		})
-	}
+	n := f.keepBusy(b, "prompt", 0)
 	check(t, late.Commit(t.Context()))
 	f.add(place("late", 1))
 	f.awaitDepth(0)

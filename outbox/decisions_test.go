@@ -1,0 +1,155 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"pgregory.net/rapid"
+)
+
+func TestTheHorizonNeverPassesAnOpenWriterAndFollowsOnceItEnds(t *testing.T) {
+	t.Parallel()
+	type writer struct {
+		name     string
+		firstID  int64
+		prepared bool
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		var (
+			h      horizon
+			lastID int64
+			open   []writer
+		)
+		observe := func(*rapid.T) {
+			var running, prepared []string
+			for _, w := range open {
+				if w.prepared {
+					prepared = append(prepared, "-1/"+w.name)
+				} else {
+					running = append(running, w.name)
+				}
+			}
+			h.observe(lastID, running, prepared)
+			if len(open) > 0 && h.settled >= open[0].firstID {
+				t.Fatalf("settled %d while %+v is open", h.settled, open[0])
+			}
+		}
+		begin := func(*rapid.T) {
+			lastID++
+			open = append(open, writer{name: fmt.Sprint(lastID), firstID: lastID})
+		}
+		pick := func(t *rapid.T) int {
+			if len(open) == 0 {
+				t.Skip("no writer")
+			}
+			return rapid.IntRange(0, len(open)-1).Draw(t, "writer")
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"observe": observe,
+			"begin":   begin,
+			"prepare": func(t *rapid.T) { open[pick(t)].prepared = true },
+			"end": func(t *rapid.T) {
+				i := pick(t)
+				open = slices.Delete(open, i, i+1)
+			},
+		})
+
+		// It catches up even if the table is never without a prepared writer.
+		goal := lastID
+		for range 5 {
+			begin(t)
+			open = open[len(open)-1:]
+			open[0].prepared = true
+			observe(t)
+		}
+		if h.settled < goal {
+			t.Fatalf("settled %d, want %d", h.settled, goal)
+		}
+	})
+}
+
+func TestJudge(t *testing.T) {
+	t.Parallel()
+	unclear := errors.New("unclear")
+	for name, c := range map[string]struct {
+		row                      row
+		err                      error
+		classifies, othersPassed bool
+		want                     verdict
+	}{
+		"a marked rejection":                {err: damagedError{unclear}, want: reject},
+		"an outage":                         {row: row{attempts: 9}, err: unclear, classifies: true, want: sendAgain},
+		"a blip":                            {row: row{attempts: 1}, err: unclear, classifies: true, othersPassed: true, want: sendAgain},
+		"one partition is down":             {row: row{attempts: 3}, err: unclear, classifies: true, othersPassed: true, want: setAside},
+		"a retry during an outage":          {row: row{blocked: true, rejected: true}, err: unclear, classifies: true, want: setAside},
+		"unmarked, the first time":          {err: unclear, othersPassed: true, want: setAside},
+		"unmarked, while nothing passes":    {row: row{attempts: 9}, err: unclear, want: setAside},
+		"unmarked, again while others pass": {row: row{attempts: 1}, err: unclear, othersPassed: true, want: reject},
+		"unmarked, rejected before":         {row: row{attempts: 2, rejected: true}, err: unclear, want: reject},
+	} {
+		if got := judge(&c.row, c.err, c.classifies, c.othersPassed); got != c.want {
+			t.Errorf("%s: got verdict %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestPollingIsQuickAfterAnAddAndSparseWhenIdle(t *testing.T) {
+	t.Parallel()
+	const ms, long = time.Millisecond, time.Hour
+	for _, c := range []struct{ sinceFound, sinceAdd, want time.Duration }{
+		{long, 0, ms}, {long, 20 * ms, 10 * ms}, {0, long, 5 * ms}, {100 * ms, long, 25 * ms}, {long, long, idlePoll},
+	} {
+		if got := pollDelay(c.sinceFound, c.sinceAdd); got != c.want {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+	if idle := 1/pollDelay(long, long).Seconds() + 1/idleSurvey.Seconds() + 1/renewInterval.Seconds(); idle > 10 {
+		t.Errorf("an idle relay makes %.1f statements a second", idle)
+	}
+}
+
+func TestAnAddCutsTheReadersPauseShort(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		box := &Outbox{added: newSignal()}
+		r := newReader(&term{relay: &relay{Outbox: box}, window: newWindow()})
+		for _, c := range []struct{ addAfter, want time.Duration }{{time.Hour, idlePoll}, {20 * time.Millisecond, 21 * time.Millisecond}} {
+			began, add := time.Now(), time.AfterFunc(c.addAfter, box.added.raise)
+			r.pause(t.Context(), 0, false)
+			add.Stop()
+			if took := time.Since(began); took != c.want {
+				t.Errorf("paused for %s of simulated time, want %s", took, c.want)
+			}
+		}
+	})
+}
+
+type hung chan struct{}
+
+func (h hung) Publish(string, ...*message.Message) error { <-h; return nil }
+func (hung) Close() error                                { return nil }
+
+func TestCallsThatNeverReturnAreBounded(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		publisher := make(hung)
+		c := newCaller(publisher, time.Second)
+		call := func() error { return c.call(t.Context(), []string{"t"}, []*message.Message{{}}, maxAbandoned/2)[0] }
+		for i, want := range []error{context.DeadlineExceeded, context.DeadlineExceeded, errClogged} {
+			if err := call(); !errors.Is(err, want) {
+				t.Errorf("call %d: got %v, want %v", i, err, want)
+			}
+		}
+		close(publisher)
+		synctest.Wait()
+		if err := call(); err != nil {
+			t.Errorf("once the calls have returned: %v", err)
+		}
+	})
+}

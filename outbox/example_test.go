@@ -1,0 +1,92 @@
+package outbox_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"log"
+	"os"
+
+	wsql "github.com/ThreeDotsLabs/watermill-sql/v3/pkg/sql"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/kafka"
+	"github.com/kazmaps/eventkit/outbox"
+	"github.com/kazmaps/eventkit/topics"
+)
+
+func Example() {
+	run := func(ctx context.Context) error {
+		pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
+		if err != nil {
+			return err
+		}
+		defer pool.Close()
+		broker, err := kafka.Connect(ctx, kafka.Config{Brokers: []string{"localhost:9092"}})
+		if err != nil {
+			return err
+		}
+		defer broker.Close()
+
+		box, err := outbox.New(pool, outbox.Config{Service: "review"})
+		if err != nil {
+			return err
+		}
+		if err := box.Migrate(ctx); err != nil {
+			return err
+		}
+		group, ctx := errgroup.WithContext(ctx)
+		group.Go(func() error { return box.Relay(ctx, broker) })
+		group.Go(func() error {
+			return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+				// The business write goes here.
+				return box.Add(ctx, tx, event.New(event.ReviewCreated{ReviewID: 1001, PlaceID: 7, UserID: 1234, Rating: 5}))
+			})
+		})
+		return group.Wait()
+	}
+	if err := run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// Events are validated before any SQL runs, so this example needs no database.
+func ExampleOutbox_Message() {
+	ctx := context.Background()
+	pool, err := pgxpool.New(ctx, "postgres://localhost/review") // connects when first used
+	if err != nil {
+		log.Fatal(err)
+	}
+	box, err := outbox.New(pool, outbox.Config{Service: "review"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+
+	for _, rating := range []int{5, 9} {
+		msg, err := box.Message(ctx, event.New(event.ReviewCreated{ReviewID: 1001, PlaceID: 7, UserID: 1234, Rating: rating}))
+		if err != nil {
+			fmt.Println(err)
+			continue
+		}
+		fmt.Println(msg.Metadata.Get("Aggregate-Id"), string(msg.Payload))
+	}
+	// Output:
+	// review:1001 {"review_id":1001,"place_id":7,"user_id":1234,"rating":5}
+	// outbox: review.created: rating is 9, want 1 to 5
+}
+
+func ExampleOutbox_SchemaAdapter() {
+	publish := func(box *outbox.Outbox, tx *sql.Tx, msg *message.Message) error {
+		publisher, err := wsql.NewPublisher(tx, wsql.PublisherConfig{SchemaAdapter: box.SchemaAdapter()}, nil)
+		if err != nil {
+			return err
+		}
+		return publisher.Publish(topics.ReviewCreated, msg) // msg is from box.Message
+	}
+	_ = publish
+}
