@@ -1,0 +1,46 @@
+package dlq
+
+import (
+	"context"
+	"errors"
+
+	"github.com/kazmaps/eventkit/internal/ops"
+)
+
+// Action says in which group something is to be done, by whom, and why.
+type Action struct {
+	// Group is required. Other groups are never affected.
+	Group string
+	// Actor names the person. The audit adds the database role, which cannot be forged.
+	Actor string
+	// Reason is required, and at most 2,000 bytes long.
+	Reason string
+}
+
+// Replay makes dead letters due again, under the same ids and with a full set of
+// attempts; a retrying event only loses its pause. It returns before a consumer has
+// run them: [Queue.Audit] has the outcome. However many callers replay an event, it
+// takes effect once.
+//
+// An id that cannot be replayed does not stop the others. The error then joins one
+// for each such id, matching [ErrNotFound] or [ErrNotDead].
+func (q *Queue) Replay(ctx context.Context, a Action, ids ...string) error {
+	return q.apply(ctx, ops.Replay, a, ids)
+}
+
+// Discard ends parked events, in any state, without running them, and lets their
+// successors go on. The group drops any later copy. If the event's handler is running,
+// Discard waits for it. A record that may not be in Kafka, such as a dead letter whose
+// copy is still to be sent, is kept in the table discarded_records.
+//
+// An id that is not parked does not stop the others. The error then joins one for
+// each such id, matching [ErrNotFound].
+func (q *Queue) Discard(ctx context.Context, a Action, ids ...string) error {
+	return q.apply(ctx, ops.Discard, a, ids)
+}
+
+func (q *Queue) apply(ctx context.Context, verb ops.Verb, a Action, ids []string) error {
+	results, err := q.store.Apply(ctx, verb, ops.Action(a), ids)
+	errs := each(results, func(r ops.Result) error { return wrapped(r.Refused) })
+	return errors.Join(append(errs, wrapped(err))...)
+}
