@@ -22,6 +22,9 @@ const (
 	watchInterval = 2 * time.Second
 	// partingTimeout bounds the last commit, and again the leaving of the group.
 	partingTimeout = 3 * time.Second
+	// quietFailures is how often, some six seconds' worth, a coordinator may be
+	// busy before that counts as an outage.
+	quietFailures = 10
 )
 
 // member takes part in a consumer group, one generation after another.
@@ -66,7 +69,7 @@ func (m *member) run(ctx context.Context) {
 		}
 		failures++
 		// A coordinator that moves, or starts for a cluster's first group, is no outage.
-		if !coordinatorMoving(err) || failures > 7 {
+		if !coordinatorMoving(err) || failures > quietFailures {
 			m.membership.Observe(ctx, err)
 		}
 		outage.Sleep(ctx, cluster.Backoff(failures))

@@ -107,8 +107,10 @@ func (p *producer) resolve() {
 			err = errors.Join(err, p.newIdentity())
 		}
 		if err != nil {
-			failures++
-			p.outage.Observe(p.ctx, err)
+			// A broker that is drawing its next block of producer ids is no outage.
+			if failures++; !coordinatorMoving(err) || failures > quietFailures {
+				p.outage.Observe(p.ctx, err)
+			}
 			delay = cluster.Backoff(failures)
 		} else {
 			failures = 0

@@ -1,0 +1,135 @@
+package kafka_test
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kfake"
+
+	"github.com/kazmaps/eventkit/internal/launch"
+	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/kafka"
+)
+
+const password = "hunter2-secret"
+
+func TestBadConfigNamesTheField(t *testing.T) {
+	t.Parallel()
+	cluster, _ := fake(t, kafka.Config{})
+	good := cluster.ListenAddrs()
+	for _, c := range []struct {
+		field  string
+		config kafka.Config
+	}{
+		{"Config.Brokers", kafka.Config{}},
+		{"Config.Brokers[1]", kafka.Config{Brokers: []string{good[0], "127.0.0.1"}}},
+		{"Config.Brokers[0]", kafka.Config{Brokers: []string{good[0] + "," + good[0]}}},
+		{"Config.Brokers[0]", kafka.Config{Brokers: []string{"kafka://me:" + password + "@" + good[0]}}},
+		{"Config.ClientID", kafka.Config{Brokers: good, ClientID: strings.Repeat("x", 256)}},
+		{"Config.Partitioner", kafka.Config{Brokers: good, Partitioner: "crc"}},
+		{"Config.ReplicationFactor", kafka.Config{Brokers: good, ReplicationFactor: -1}},
+		{"Config.PublishTimeout", kafka.Config{Brokers: good, PublishTimeout: 30}},
+		{"Config.SessionTimeout", kafka.Config{Brokers: good, SessionTimeout: -time.Second}},
+		{"Config.SASL.Mechanism", kafka.Config{Brokers: good, SASL: kafka.SASL{Username: "me", Password: password}}},
+		{"Config.SASL.Username", kafka.Config{Brokers: good, SASL: kafka.SASL{Mechanism: kafka.Plain, Password: password}}},
+		{"Config.SASL.Password", kafka.Config{Brokers: good, SASL: kafka.SASL{Mechanism: kafka.Plain, Username: "me"}}},
+	} {
+		_, err := kafka.Connect(t.Context(), c.config)
+		if err == nil || !strings.Contains(err.Error(), c.field+" ") || strings.Contains(err.Error(), password) {
+			t.Errorf("got %v, want an error about %s without the password", err, c.field)
+		}
+	}
+}
+
+func TestPrintedLoginHidesThePassword(t *testing.T) {
+	t.Parallel()
+	config := kafka.Config{SASL: kafka.SASL{Mechanism: kafka.Plain, Username: "review", Password: password}}
+	encoded, err := json.Marshal(config.SASL)
+	check(t, err)
+	for _, text := range []string{fmt.Sprintf("%v", config), fmt.Sprintf("%+v", config), fmt.Sprintf("%#v", config), string(encoded)} {
+		if strings.Contains(text, password) || !strings.Contains(text, "review") {
+			t.Errorf("printed as %s", text)
+		}
+	}
+}
+
+func TestConnectSkipsDeadBrokersAndNamesTheLast(t *testing.T) {
+	t.Parallel()
+	proxy, _ := behindProxy(t, kafka.Config{})
+	alive, _ := fake(t, kafka.Config{})
+	proxy.Refuse()
+	connect(t, kafka.Config{Brokers: append([]string{proxy.Addr()}, alive.ListenAddrs()...)})
+	if _, err := kafka.Connect(t.Context(), kafka.Config{Brokers: []string{proxy.Addr()}}); err == nil || !strings.Contains(err.Error(), proxy.Addr()) {
+		t.Errorf("got %v, want an error with the address", err)
+	}
+	proxy.Restore()
+	proxy.Silence()
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if _, err := kafka.Connect(ctx, kafka.Config{Brokers: []string{proxy.Addr()}}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v, want the context's error", err)
+	}
+}
+
+func TestTLSAndEachMechanismOnApacheKafka(t *testing.T) {
+	t.Parallel()
+	server, err := launch.StartKafka(t.Context(), launch.KafkaConfig{User: "review", Password: password, HeapMB: 384})
+	testenv.Check(t, err)
+	t.Cleanup(server.Close)
+	for _, mechanism := range []kafka.Mechanism{kafka.Plain, kafka.SCRAMSHA256, kafka.SCRAMSHA512} {
+		config := kafka.Config{Brokers: server.SecureBrokers, TLS: server.TLS, SASL: kafka.SASL{Mechanism: mechanism, Username: "review", Password: password}}
+		broker := connect(t, config)
+		topic := newTopic(t, broker, 1)
+		check(t, broker.Publish(topic, keyed("k", string(mechanism))))
+		expect(t, read(t, broker, topic), string(mechanism))
+		check(t, broker.Close())
+
+		config.SASL.Password += "-wrong"
+		if _, err := kafka.Connect(t.Context(), config); err == nil || !strings.Contains(err.Error(), "Config.SASL") || strings.Contains(err.Error(), password) {
+			t.Errorf("%s with a wrong password: got %v, want an error about Config.SASL without it", mechanism, err)
+		}
+	}
+	login := kafka.SASL{Mechanism: kafka.Plain, Username: "review", Password: password}
+	_, err = kafka.Connect(t.Context(), kafka.Config{Brokers: server.SecureBrokers, TLS: &tls.Config{MinVersion: tls.VersionTLS12}, SASL: login})
+	if err == nil || !strings.Contains(err.Error(), "certificate") {
+		t.Errorf("an untrusted certificate: got %v", err)
+	}
+	if _, err = kafka.Connect(t.Context(), kafka.Config{Brokers: server.SecureBrokers, SASL: login}); err == nil || !strings.Contains(err.Error(), "TLS") {
+		t.Errorf("no TLS: got %v, want a hint", err)
+	}
+}
+
+func TestRefusedSessionTimeoutIsReported(t *testing.T) {
+	t.Parallel()
+	_, broker := fake(t, kafka.Config{SessionTimeout: time.Second}, kfake.SeedTopics(1, "t"))
+	subscriber := join(t, broker, "g")
+	subscribe(t.Context(), t, subscriber, "t")
+	testenv.Eventually(t, "a report", func() bool {
+		return strings.Contains(fmt.Sprint(health(t.Context(), subscriber)), "Config.SessionTimeout")
+	})
+}
+
+func TestClosedBrokerRefusesWork(t *testing.T) {
+	t.Parallel()
+	_, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	subscriber := join(t, broker, "g")
+	messages := subscribe(t.Context(), t, subscriber, "t")
+	check(t, broker.Close())
+	if _, open := <-messages; open {
+		t.Error("the subscription is open")
+	}
+	_, subscribing := subscriber.Subscribe(t.Context(), "t")
+	_, joining := broker.Subscriber("g")
+	_, asking := broker.EndOffsets(t.Context(), []string{"t"})
+	for _, err := range []error{subscribing, joining, asking, broker.Publish("t", keyed("k", "1"))} {
+		if err == nil || !strings.Contains(err.Error(), "closed") {
+			t.Errorf("got %v, want closed", err)
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package kafka_test
+
+import (
+	"runtime"
+	"strconv"
+	"testing"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/kafka"
+)
+
+func liveBytes() int64 {
+	runtime.GC()
+	runtime.GC() // empties the pools
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc + stats.StackInuse)
+}
+
+// It is not parallel, since it measures the process.
+func TestBacklogIsHeldInBoundedMemoryAndStarvesNoOtherTopic(t *testing.T) {
+	const records, size, limit = 6000, 16 << 10, 45 << 20 // a backlog of 94 MiB
+	broker := connect(t, kafka.Config{Brokers: testenv.RealKafka(t)})
+	backlog, live, group := newTopic(t, broker, 24), newTopic(t, broker, 1), testenv.Name(t, "group")
+	payload := noise(size)
+	for from := 0; from < records; from += 500 {
+		messages := numbered(from, from+500, 500)
+		for _, msg := range messages {
+			msg.Payload = payload
+		}
+		check(t, broker.Publish(backlog, messages...))
+	}
+	before := liveBytes()
+
+	// The reader takes whatever comes of the backlog and acknowledges none of it.
+	subscriber, ctx := join(t, broker, group), transport.WithPipelining(t.Context())
+	stuck, flowing := subscribe(ctx, t, subscriber, backlog), subscribe(ctx, t, subscriber, live)
+	held := make(chan *message.Message, records)
+	go func() {
+		for msg := range stuck {
+			held <- msg
+		}
+	}()
+	testenv.Eventually(t, "a full window and full buffers", func() bool { return liveBytes()-before > 22<<20 })
+	for i := range 4 {
+		check(t, broker.Publish(live, keyed("k", strconv.Itoa(i))))
+		expect(t, flowing, strconv.Itoa(i)).Ack()
+		awaitCommit(t, broker, group, live, int64(i+1))
+		if grown := liveBytes() - before; grown > limit {
+			t.Fatalf("memory grew by %d MiB with %d messages out", grown>>20, len(held))
+		}
+	}
+	seen := map[string]bool{}
+	for len(seen) < records { // what was dropped to make room comes after all
+		msg := next(t, held)
+		seen[msg.UUID] = true
+		msg.Ack()
+	}
+}

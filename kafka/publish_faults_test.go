@@ -1,0 +1,206 @@
+package kafka_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/kafka"
+)
+
+func firstBatch(request kmsg.Request) (produce *kmsg.ProduceRequest, batch kmsg.RecordBatch) {
+	produce, _ = request.(*kmsg.ProduceRequest)
+	_ = batch.ReadFrom(produce.Topics[0].Partitions[0].Records)
+	return produce, batch
+}
+
+func TestBatchIsOneIdempotentRequestForAllReplicas(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(6, "t"))
+	safe := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Observe: true, Count: -1, When: func(r kmsg.Request) bool {
+		produce, batch := firstBatch(r)
+		return produce.Acks == -1 && batch.ProducerID >= 0
+	}})
+	check(t, broker.Publish("t", numbered(0, 1000, 1000)...))
+	if safe.Hits() != 1 || stored(t, broker, "t") != 1000 {
+		t.Errorf("%d such requests stored %d records", safe.Hits(), stored(t, broker, "t"))
+	}
+}
+
+func TestPassingFaultsNeitherLoseNorRepeatNorReorder(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.NumBrokers(3), kfake.SeedTopics(3, "t"))
+	cluster.Fault(kfake.Fault{Keys: requests(kmsg.InitProducerID), Err: kerr.CoordinatorLoadInProgress, Count: 2})
+	sent := 0
+	for _, code := range []*kerr.Error{
+		kerr.RequestTimedOut, kerr.NotEnoughReplicasAfterAppend, // both after writing
+		kerr.NotEnoughReplicas, kerr.NotLeaderForPartition, kerr.KafkaStorageError, kerr.UnknownTopicOrPartition,
+		kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerEpoch, kerr.UnknownServerError,
+	} {
+		fault := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Err: code, Count: 2})
+		onlyRejected(t, publishBatch(t, broker, "t", numbered(sent, sent+30, 10)))
+		awaitHits(t, fault, 2)
+		cluster.ShufflePartitionLeaders()
+		sent += 30
+	}
+	if n := stored(t, broker, "t"); n != int64(sent) {
+		t.Fatalf("stored %d records, want %d", n, sent)
+	}
+	inOrder(t, take(t, read(t, broker, "t"), sent))
+}
+
+func TestLostAcknowledgementRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	proxy, broker := behindProxy(t, kafka.Config{}, kfake.SeedTopics(1, "marker"))
+	check(t, broker.Publish("marker", numbered(0, 5, 1)...))
+	cut := proxy.CutAtReply("\x00\x06marker\x00\x00\x00\x01") // how a produce reply names the topic
+	check(t, broker.Publish("marker", numbered(5, 10, 1)...))
+	next(t, cut)
+	if n := stored(t, broker, "marker"); n != 10 {
+		t.Errorf("stored %d records, want 10", n)
+	}
+}
+
+// The broker has the abandoned batch. Under the same sequence number, it would
+// acknowledge the next one as a repeat and drop it.
+func TestRecordAfterAnAbandonedOneIsNotMistakenForIt(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	fault := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Err: kerr.RequestTimedOut, Count: -1})
+	ctx, cancel := context.WithCancel(t.Context())
+	result := make(chan error)
+	go func() { result <- broker.PublishBatch(ctx, []string{"t"}, numbered(0, 1, 1))[0] }()
+	awaitHits(t, fault, 1)
+	cancel()
+	if err := next(t, result); !errors.Is(err, context.Canceled) || transport.Rejected(err) {
+		t.Errorf("got %v, want the context's error", err)
+	}
+	before := fault.Hits()
+	go func() { result <- broker.Publish("t", keyed("key-0", "1")) }()
+	awaitHits(t, fault, before+2) // so that the old batch has failed for the last time
+	fault.Remove()
+	check(t, next(t, result))
+	if n := stored(t, broker, "t"); n != 2 {
+		t.Errorf("stored %d records, want 2", n)
+	}
+}
+
+func TestUnnamedInvalidRecordIsFoundByHalving(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Err: kerr.InvalidRecord, Count: -1, When: func(r kmsg.Request) bool {
+		_, batch := firstBatch(r)
+		return bytes.Contains(batch.Records, []byte("poison"))
+	}})
+	all := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Observe: true, Count: -1})
+	messages := numbered(0, 1000, 1)
+	messages[700].Payload = []byte("poison")
+	onlyRejected(t, publishBatch(t, broker, "t", messages), 700)
+	inOrder(t, take(t, read(t, broker, "t"), 999))
+	if all.Hits() > 30 {
+		t.Errorf("took %d requests", all.Hits())
+	}
+}
+
+func TestForbiddenTopicFailsAlone(t *testing.T) {
+	t.Parallel()
+	for _, key := range []kmsg.Key{kmsg.Metadata, kmsg.Produce} {
+		cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "open", "secret"))
+		fault := cluster.Fault(kfake.Fault{Keys: requests(key), Topic: "secret", Err: kerr.TopicAuthorizationFailed, Count: -1})
+		names := []string{"open", "secret", "open"}
+		onlyRejected(t, broker.PublishBatch(t.Context(), names, numbered(0, 3, 1)), 1)
+		fault.Remove()
+		onlyRejected(t, broker.PublishBatch(t.Context(), names, numbered(0, 3, 1)))
+	}
+}
+
+func TestTroubledPartitionHoldsBackNoOther(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "well", "ill"))
+	fault := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Topic: "ill", Err: kerr.NotEnoughReplicas, Count: -1})
+	result := make(chan error)
+	go func() { result <- broker.Publish("ill", keyed("k", "0")) }()
+	awaitHits(t, fault, 2)
+	check(t, broker.Publish("well", keyed("k", "0")))
+	fault.Remove()
+	check(t, next(t, result))
+}
+
+func TestRefusedClockSendsWithoutTimestamps(t *testing.T) {
+	t.Parallel()
+	var log journal
+	cluster, broker := fake(t, kafka.Config{Logger: log.logger()}, kfake.SeedTopics(1, "t"))
+	cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Err: kerr.InvalidTimestamp, Count: -1, When: func(r kmsg.Request) bool {
+		_, batch := firstBatch(r)
+		return batch.FirstTimestamp != -1
+	}})
+	check(t, broker.Publish("t", numbered(0, 3, 1)...))
+	if stored(t, broker, "t") != 3 || !strings.Contains(log.String(), "clock") {
+		t.Errorf("stored %d records and logged %q", stored(t, broker, "t"), &log)
+	}
+}
+
+func TestRecreatedTopicIsWrittenAndReadAfresh(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(4, "t"))
+	in := collect(read(t, broker, "t"))
+	check(t, broker.Publish("t", numbered(0, 40, 20)...))
+	in.await(t, 40)
+	check(t, cluster.DeleteTopic("t"))
+	onlyRejected(t, publishBatch(t, broker, "t", numbered(0, 1, 1)), 0)
+	check(t, cluster.CreateTopic("t", 2, nil))
+	check(t, broker.Publish("t", numbered(40, 140, 20)...))
+	in.await(t, 140)
+}
+
+func TestOutageIsNoRejectionAndEndsWithTheTimeout(t *testing.T) {
+	t.Parallel()
+	proxy, broker := behindProxy(t, kafka.Config{PublishTimeout: 300 * time.Millisecond}, kfake.SeedTopics(1, "t"))
+	proxy.Refuse()
+	err := broker.Publish("t", keyed("k", "0"))
+	if !errors.Is(err, context.DeadlineExceeded) || transport.Rejected(err) {
+		t.Errorf("got %v, want a timeout", err)
+	}
+	proxy.Restore()
+	testenv.Eventually(t, "publishing", func() bool { return broker.Publish("t", keyed("k", "1")) == nil })
+	expect(t, read(t, broker, "t"), "1") // and not the one that was given up
+}
+
+func TestSilentConnectionsAreReplaced(t *testing.T) {
+	t.Parallel()
+	proxy, broker := behindProxy(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	in := collect(read(t, broker, "t"))
+	check(t, broker.Publish("t", keyed("k", "0")))
+	in.await(t, 1)
+	proxy.SilenceOpen()
+	check(t, broker.Publish("t", keyed("k", "1")))
+	in.await(t, 2)
+}
+
+func TestCloseEndsWaitingCalls(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	fault := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Err: kerr.NotEnoughReplicas, Count: -1})
+	results := make([]error, 4)
+	var callers sync.WaitGroup
+	for i := range results {
+		callers.Go(func() { results[i] = broker.Publish("t", keyed("k", "0")) })
+	}
+	awaitHits(t, fault, 1)
+	check(t, broker.Close())
+	callers.Wait()
+	if slices.ContainsFunc(results, func(err error) bool { return err == nil || !strings.Contains(err.Error(), "closed") }) {
+		t.Errorf("got %v", results)
+	}
+}

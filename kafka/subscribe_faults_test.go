@@ -1,0 +1,117 @@
+package kafka_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kazmaps/eventkit/event/eventtest/servers"
+	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/kafka"
+)
+
+func at(topic string, offset int64) kadm.Offsets {
+	return kadm.Offsets{topic: {0: {Topic: topic, At: offset, LeaderEpoch: -1}}}
+}
+
+func TestOffsetOutsideTheLogGoesToTheOldest(t *testing.T) {
+	t.Parallel()
+	broker, topic, group := scenario(t, "a", "a", "a", "a")
+	admin := kadm.NewClient(peer(t, servers.Kafka(t)))
+	deleted, err := admin.DeleteRecords(t.Context(), at(topic, 2))
+	check(t, err)
+	check(t, deleted.Error())
+	for _, offset := range []int64{1, 99} {
+		group += "x"
+		check(t, admin.CommitAllOffsets(t.Context(), group, at(topic, offset)))
+		messages := subscribe(t.Context(), t, join(t, broker, group), topic)
+		expect(t, messages, "2").Ack()
+		expect(t, messages, "3").Ack()
+		awaitCommit(t, broker, group, topic, 4)
+	}
+}
+
+func TestReadingFollowsLeadersAndCoordinators(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.NumBrokers(3), kfake.SeedTopics(3, "t"))
+	messages := subscribe(t.Context(), t, join(t, broker, "g"), "t")
+	for round := range 4 {
+		check(t, broker.Publish("t", numbered(round*30, round*30+30, 10)...))
+		inOrder(t, take(t, messages, 30))
+		testenv.Eventually(t, "the commits", func() bool {
+			offsets := committed(t, broker, "g", "t")
+			return offsets[0]+offsets[1]+offsets[2] == int64(round*30+30)
+		})
+		cluster.ShufflePartitionLeaders()
+		cluster.RehashCoordinators()
+	}
+}
+
+func TestGroupErrorsAreRiddenOut(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	faults := []*kfake.FaultHandle{
+		cluster.Fault(kfake.Fault{Keys: requests(kmsg.FindCoordinator), Err: kerr.CoordinatorNotAvailable}),
+		cluster.Fault(kfake.Fault{Keys: requests(kmsg.JoinGroup), Err: kerr.CoordinatorLoadInProgress}),
+		cluster.Fault(kfake.Fault{Keys: requests(kmsg.SyncGroup), Err: kerr.RebalanceInProgress}),
+		cluster.Fault(kfake.Fault{Keys: requests(kmsg.OffsetFetch), Err: kerr.NotCoordinator, TopLevel: true}),
+		cluster.Fault(kfake.Fault{Keys: requests(kmsg.Fetch), Err: kerr.KafkaStorageError}),
+		cluster.Fault(kfake.Fault{Keys: requests(kmsg.OffsetCommit), Err: kerr.CoordinatorNotAvailable}),
+		cluster.Fault(kfake.Fault{Keys: requests(kmsg.Heartbeat), Err: kerr.IllegalGeneration}),
+	}
+	check(t, broker.Publish("t", numbered(0, 5, 1)...))
+	in := collect(subscribe(t.Context(), t, join(t, broker, "g"), "t"))
+	for _, fault := range faults {
+		awaitHits(t, fault, 1)
+	}
+	check(t, broker.Publish("t", numbered(5, 10, 1)...))
+	in.await(t, 10)
+	awaitCommit(t, broker, "g", "t", 10)
+}
+
+func TestOutageRevokesInAFewLinesAndThenResumes(t *testing.T) {
+	t.Parallel()
+	var log journal
+	proxy, broker := behindProxy(t, kafka.Config{SessionTimeout: 2 * time.Second, Logger: log.logger()},
+		kfake.SeedTopics(1, "t"), kfake.GroupMinSessionTimeout(time.Second))
+	check(t, broker.Publish("t", keyed("k", "0")))
+	subscriber := join(t, broker, "g")
+	messages := subscribe(t.Context(), t, subscriber, "t")
+	held := expect(t, messages, "0")
+
+	proxy.Refuse()
+	published := make(chan error)
+	go func() { published <- broker.Publish("t", keyed("k", "1")) }()
+	next(t, held.Context().Done()) // the group may have given the partition away
+	testenv.Eventually(t, "ill health", func() bool { return health(t.Context(), subscriber) != nil })
+	proxy.Restore()
+
+	check(t, next(t, published))
+	collect(messages).await(t, 2)
+	testenv.Eventually(t, "good health", func() bool { return health(t.Context(), subscriber) == nil })
+	if lines := strings.Count(log.String(), "\n"); lines == 0 || lines > 10 {
+		t.Errorf("logged %d lines:\n%s", lines, &log)
+	}
+}
+
+func TestForbiddenTopicIsReportedAndHoldsBackNoOther(t *testing.T) {
+	t.Parallel()
+	for _, key := range []kmsg.Key{kmsg.Metadata, kmsg.Fetch} {
+		cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "open", "secret"))
+		check(t, broker.Publish("secret", keyed("k", "1")))
+		fault := cluster.Fault(kfake.Fault{Keys: requests(key), Topic: "secret", Err: kerr.TopicAuthorizationFailed, Count: -1})
+		subscriber := join(t, broker, "g")
+		in := collect(subscribe(t.Context(), t, subscriber, "open"), subscribe(t.Context(), t, subscriber, "secret"))
+		check(t, broker.Publish("open", keyed("k", "0")))
+		in.await(t, 1)
+		testenv.Eventually(t, "a report", func() bool { return strings.Contains(fmt.Sprint(health(t.Context(), subscriber)), "secret") })
+		fault.Remove()
+		in.await(t, 2)
+	}
+}
