@@ -20,6 +20,8 @@ type KafkaConfig struct {
 	Nodes int
 	// Properties add to and override each node's server.properties.
 	Properties map[string]string
+	// Env is added to each node's environment.
+	Env []string
 	// HeapMB is each node's largest heap. Default 1024.
 	HeapMB int
 	// FullSpeed keeps the JVM's optimising compiler and default collector, which
@@ -136,7 +138,9 @@ func (k *Kafka) Restart(ctx context.Context, nodes ...int) error {
 		jvm = append(jvm, quickJVM...)
 	}
 	for _, i := range nodes {
-		process, err := Start(Java(k.classPath, slices.Concat(jvm, []string{"kafka.Kafka", k.path(i, ".properties")})...), k.Log(i))
+		cmd := Java(k.classPath, slices.Concat(jvm, []string{"kafka.Kafka", k.path(i, ".properties")})...)
+		cmd.Env = append(cmd.Environ(), k.config.Env...)
+		process, err := Start(cmd, k.Log(i))
 		if err != nil {
 			return err
 		}

@@ -21,6 +21,8 @@ type PostgresConfig struct {
 	// Settings are server parameters. Durability is Postgres's default (fsync
 	// is on) unless they say otherwise.
 	Settings map[string]string
+	// Env is added to the server's environment.
+	Env []string
 }
 
 // Postgres is a private cluster whose superuser, postgres, needs no password.
@@ -32,6 +34,7 @@ type Postgres struct {
 
 	dir     string
 	args    []string
+	env     []string
 	remove  func()
 	process *Process
 }
@@ -42,7 +45,7 @@ func StartPostgres(ctx context.Context, config PostgresConfig) (_ *Postgres, err
 	if err != nil {
 		return nil, err
 	}
-	p := &Postgres{Addr: address(port), Bin: config.Bin}
+	p := &Postgres{Addr: address(port), Bin: config.Bin, env: config.Env}
 	p.URL = "postgres://postgres@" + p.Addr + "/postgres?sslmode=disable"
 	if p.dir, p.remove, err = TempDir("postgres"); err != nil {
 		return nil, err
@@ -78,6 +81,7 @@ func StartPostgres(ctx context.Context, config PostgresConfig) (_ *Postgres, err
 func (p *Postgres) Restart(ctx context.Context) error {
 	p.Stop()
 	cmd := command(filepath.Join(p.Bin, "postgres"), p.args...)
+	cmd.Env = append(cmd.Environ(), p.env...)
 	if err := unprivileged(cmd, p.dir); err != nil {
 		return err
 	}
