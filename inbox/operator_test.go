@@ -1,7 +1,25 @@
 package inbox_test
 
-func (r *rig) replay(id string) {
-	r.exec(`UPDATE parked SET state = CASE WHEN tried THEN 'retrying' ELSE 'waiting' END, attempts=0, due_at=now(), dead_at=NULL, replay_id=1 WHERE event_id=$1 AND state='dead'`, id)
+import (
+	"github.com/kazmaps/eventkit/dlq"
+	"github.com/kazmaps/eventkit/internal/testenv"
+)
+
+var byOperator = dlq.Action{Group: "lights", Reason: "the test says so"}
+
+func (r *rig) deadLetters() *dlq.Queue {
+	r.t.Helper()
+	queue, err := dlq.New(r.pool, dlq.Config{Schema: r.schema})
+	testenv.Check(r.t, err)
+	return queue
 }
 
-func (r *rig) discard(id string) { r.exec(`SELECT inbox_finish('lights', $1, 'discarded')`, id) }
+func (r *rig) replay(id string) {
+	r.t.Helper()
+	testenv.Check(r.t, r.deadLetters().Replay(r.t.Context(), byOperator, id))
+}
+
+func (r *rig) discard(id string) {
+	r.t.Helper()
+	testenv.Check(r.t, r.deadLetters().Discard(r.t.Context(), byOperator, id))
+}

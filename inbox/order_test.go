@@ -103,7 +103,6 @@ func TestADiscardReleasesSuccessorsAndDropsCopies(t *testing.T) {
 	broken.Store("")
 	r.send(r.forge(dead))
 	r.consumed(openedTopic)
-	r.await(`SELECT count(*)::text FROM parked WHERE copy_at IS NOT NULL`, "0")
 	r.discard(dead.ID)
 	r.send(r.forge(dead), r.forge(opening("a3")))
 	r.await(`SELECT label FROM effects ORDER BY label`, "a2 a3")

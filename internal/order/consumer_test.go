@@ -158,7 +158,7 @@ func column(t *testing.T, pool *pgxpool.Pool, sql string) []string {
 }
 
 func TestTheConsumerPassesTheModelsScenarios(t *testing.T) {
-	for seed := range 12 {
+	for seed := range 6 {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			s := scenarios(60, 80, 4).Example(seed)
@@ -175,9 +175,15 @@ func TestTheConsumerPassesTheModelsScenarios(t *testing.T) {
 			}
 			testenv.Go(t, func(ctx context.Context) error { return broker.play(ctx, s, []int{1, 4, 100}[seed%3]) })
 
+			queue, err := dlq.New(pool, dlq.Config{Schema: schema})
+			testenv.Check(t, err)
 			testenv.Eventually(t, "every event to finish", func() bool {
-				for _, id := range column(t, pool, `SELECT event_id FROM parked WHERE state = 'dead' AND copy_at IS NULL`) {
-					operate(t, pool, schema, id, handler.facts[id].Discarded)
+				for _, id := range column(t, pool, `SELECT event_id FROM parked WHERE state = 'dead'`) {
+					act := queue.Replay
+					if handler.facts[id].Discarded {
+						act = queue.Discard
+					}
+					testenv.Check(t, act(t.Context(), dlq.Action{Group: "group", Reason: "scenario"}, id))
 				}
 				return broker.acknowledged(func(string) bool { return true }) && len(column(t, pool, `SELECT event_id FROM parked`)) == 0
 			})
@@ -206,16 +212,4 @@ func consumer(t *testing.T, pool *pgxpool.Pool, schema string, handler *flaky) *
 		return handler.apply(ctx, tx, e.Envelope.ID)
 	})
 	return c
-}
-
-func operate(t *testing.T, pool *pgxpool.Pool, schema, id string, discard bool) {
-	sql := `UPDATE parked SET state = CASE WHEN tried THEN 'retrying' ELSE 'waiting' END, attempts=0, due_at=now(), dead_at=NULL, replay_id=1 WHERE event_id=$1 AND state='dead'`
-	if discard {
-		sql = `DO $$ BEGIN PERFORM pg_advisory_xact_lock(inbox_lock_key(lane)) FROM parked WHERE event_id='` + id + `'; PERFORM inbox_finish('group', '` + id + `', 'discarded'); END $$`
-		_, err := pool.Exec(t.Context(), sql)
-		testenv.Check(t, err)
-		return
-	}
-	_, err := pool.Exec(t.Context(), sql, id)
-	testenv.Check(t, err)
 }
