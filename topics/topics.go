@@ -25,9 +25,9 @@ const (
 	UserBanned           = "user.banned"
 	UserUnbanned         = "user.unbanned"
 	UserLevelChanged     = "user.level_changed"
-	UserPushTokenCreated = "user.push_token.created" //nolint:gosec // a topic, not a credential
-	UserPushTokenUpdated = "user.push_token.updated" //nolint:gosec // a topic, not a credential
-	UserPushTokenDeleted = "user.push_token.deleted" //nolint:gosec // a topic, not a credential
+	UserPushTokenCreated = "user.push_token.created"
+	UserPushTokenUpdated = "user.push_token.updated"
+	UserPushTokenDeleted = "user.push_token.deleted"
 	ReviewCreated        = "review.created"
 	ReviewUpdated        = "review.updated"
 	ReviewDeleted        = "review.deleted"

@@ -35,7 +35,6 @@ func Encode(value any) ([]byte, error) {
 	case tooDeep(data):
 		return nil, problemf("is nested more than %d levels deep", MaxDepth)
 	case s.ownWriter:
-		// A MarshalJSON promoted from an embedded struct drops the other fields.
 		if err := Decode(data, reflect.New(s.typ).Interface()); err != nil {
 			return nil, problemf("cannot be read back from what its MarshalJSON wrote: %v", err)
 		}
@@ -54,10 +53,7 @@ func (s *shape) encode(b []byte, v reflect.Value, steps int) ([]byte, error) {
 	}
 	switch k := s.kind; {
 	case s.ownWriter:
-		if err := checkText(v, steps); err != nil {
-			return nil, err
-		}
-		return appendJSON(b, pointerTo(v).Interface())
+		return s.encodeOwn(b, v, steps)
 	case s.isBytes:
 		return append(base64.StdEncoding.AppendEncode(append(b, '"'), v.Bytes()), '"'), nil
 	case k == reflect.Pointer && v.IsNil():
@@ -73,6 +69,17 @@ func (s *shape) encode(b []byte, v reflect.Value, steps int) ([]byte, error) {
 	default:
 		return encodeScalar(b, v)
 	}
+}
+
+func (s *shape) encodeOwn(b []byte, v reflect.Value, steps int) ([]byte, error) {
+	if err := checkText(v, steps); err != nil {
+		return nil, err
+	}
+	out, err := appendJSON(b, pointerTo(v).Interface())
+	if err != nil {
+		return nil, err
+	}
+	return out, s.checkNoneDropped(v, out[len(b):])
 }
 
 func encodeScalar(b []byte, v reflect.Value) ([]byte, error) {

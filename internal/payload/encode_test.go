@@ -114,6 +114,10 @@ func TestWhatWouldBeAlteredIsRefused(t *testing.T) {
 			selfWritten
 			Extra int
 		}{}, "cannot be read back from what its MarshalJSON wrote: Extra is missing"},
+		{struct {
+			selfWritten
+			Optional *int
+		}{Optional: new(1)}, "Optional would be dropped by the MarshalJSON of an embedded type"},
 		{order{Name: strings.Repeat("x", 8<<20)}, "want at most 8388608"},
 		{*cycle, "nested more than 64"},
 		{deep, "nested more than 64"},

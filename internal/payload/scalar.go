@@ -129,7 +129,9 @@ func decodeTime(raw []byte, v reflect.Value) error {
 	}
 	s := strings.Replace(strings.ToUpper(strings.TrimSpace(string(text))), " ", "T", 1)
 	for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00"} {
-		if t, err := time.Parse(layout, s); err == nil {
+		t, err := time.Parse(layout, s)
+		// Parse takes an offset of a whole day, which could not be written again.
+		if _, offset := t.Zone(); err == nil && max(offset, -offset) < 24*60*60 {
 			v.Set(reflect.ValueOf(t))
 			return nil
 		}

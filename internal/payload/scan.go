@@ -6,6 +6,7 @@ import (
 	"errors"
 	"iter"
 	"strconv"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -28,11 +29,30 @@ func wellFormed(data []byte) ([]byte, error) {
 	case len(value) > 1 && (value[0] == 0 || value[1] == 0 || value[0] >= 0xfe && value[1] >= 0xfe):
 		return nil, problemf("is not JSON in UTF-8 (is it UTF-16, or binary?)")
 	}
-	var offset int64
-	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(struct{}))); ok {
-		offset = syntax.Offset
+	return nil, syntaxProblem(data)
+}
+
+// syntaxProblem names the usual causes. encoding/json's message would quote the data.
+func syntaxProblem(data []byte) error {
+	syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(struct{})))
+	if !ok || syntax.Offset == 0 {
+		return problemf("is not valid JSON")
 	}
-	return nil, problemf("is not valid JSON (at byte %d of %d)", offset, len(data))
+	before, c := bytes.TrimSpace(data[:syntax.Offset-1]), data[syntax.Offset-1]
+	cause := "an unexpected character"
+	switch {
+	case strings.HasPrefix(syntax.Error(), "unexpected end"):
+		cause = "it is cut short"
+	case strings.HasSuffix(syntax.Error(), "in string literal"):
+		cause = "an unescaped control character"
+	case (c == '}' || c == ']') && bytes.HasSuffix(before, []byte(",")):
+		cause = "a trailing comma"
+	case c == '/' || c == '#':
+		cause = "a comment"
+	case json.Valid(before):
+		cause = "more follows the value"
+	}
+	return problemf("is not valid JSON (at byte %d of %d): %s", syntax.Offset, len(data), cause)
 }
 
 func tooDeep(data []byte) bool {

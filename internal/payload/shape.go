@@ -31,6 +31,7 @@ type shape struct {
 	isTime, isBytes bool
 	// ownWriter and ownReader mark what is left to encoding/json.
 	ownWriter, ownReader bool
+	besideWriter         []int
 }
 
 var shapes sync.Map // reflect.Type to *shape
@@ -72,7 +73,7 @@ func (b builder) build(t reflect.Type) (*shape, error) {
 	opaque := t.Kind() == reflect.Interface || t == reflect.TypeFor[json.Number]()
 	s := &shape{
 		typ: t, kind: t.Kind(), isTime: t == reflect.TypeFor[time.Time](),
-		ownWriter: opaque || WritesItself(t), ownReader: opaque || ReadsItself(t),
+		ownWriter: opaque || WritesItself(t), ownReader: opaque || ReadsItself(t), besideWriter: besideWriter(t),
 	}
 	b[t] = s
 	if s.ownWriter && s.ownReader {
