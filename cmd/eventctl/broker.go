@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"log/slog"
 	"os"
 	"strconv"
 	"strings"
@@ -13,6 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/cluster"
+	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/kafka"
 )
 
 type brokerFlags struct {
@@ -103,6 +106,35 @@ func (a *app) connectCluster(ctx context.Context, config cluster.Config) (*clust
 	}
 	a.closers = append(a.closers, client.Close)
 	return client, nil
+}
+
+// optionalBroker is nil when no broker was named.
+func (a *app) optionalBroker(ctx context.Context) (ops.Broker, error) {
+	if len(a.brokerAddresses()) == 0 {
+		return nil, nil
+	}
+	client, err := a.cluster(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return client, nil
+}
+
+// publisher connects to Kafka for sending.
+func (a *app) publisher(ctx context.Context, partitioner kafka.Partitioner) (*kafka.Broker, error) {
+	c, err := a.brokerConfig()
+	if err != nil {
+		return nil, err
+	}
+	broker, err := kafka.Connect(ctx, kafka.Config{
+		Brokers: c.Brokers, ClientID: c.ClientID, TLS: c.TLS, Partitioner: partitioner, Logger: slog.New(slog.DiscardHandler),
+		SASL: kafka.SASL{Mechanism: kafka.Mechanism(c.SASL.Mechanism), Username: c.SASL.Username, Password: c.SASL.Password},
+	})
+	if err != nil {
+		return nil, brokerError(err)
+	}
+	a.closers = append(a.closers, func() { _ = broker.Close() })
+	return broker, nil
 }
 
 var fieldsAsFlags = strings.NewReplacer("Config.Brokers", "--brokers", "Config.SASL.Mechanism", "--sasl-mechanism",

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/kazmaps/eventkit/internal/ops"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
@@ -58,6 +59,20 @@ func (a *app) postgres(ctx context.Context) (*pgxpool.Pool, error) {
 		return nil, fmt.Errorf("cannot connect to Postgres at %s: %w", net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port))), firstCause(err))
 	}
 	return pool, nil
+}
+
+// store connects to the database, and checks that it is migrated.
+func (a *app) store(ctx context.Context) (*ops.Store, error) {
+	name, err := a.schema()
+	if err != nil {
+		return nil, err
+	}
+	pool, err := a.postgres(ctx)
+	if err != nil {
+		return nil, err
+	}
+	store := ops.New(pool, name)
+	return store, store.Check(ctx)
 }
 
 // firstCause picks the telling error out of pgx's list of attempts.

@@ -21,6 +21,17 @@ type column struct {
 	right bool // numbers
 	cut   bool // may be shortened to fit; ids never are, since people copy them
 	spare bool // may be left out to fit, the last such column first
+	below bool // moves to lines under its row, with the others of its kind, if the table does not fit
+	omit  bool // is left out
+}
+
+func number(title string) column { return column{title: title, right: true} }
+
+// section is table, followed by an empty line.
+func (o *output) section(columns []column, rows [][]string) {
+	if o.table(columns, rows); len(rows) > 0 {
+		o.line("")
+	}
 }
 
 // table prints aligned rows for people, and nothing under --json or without rows.
@@ -36,14 +47,23 @@ func (o *output) table(columns []column, rows [][]string) {
 			cell := cmp.Or(display.Line(row[i]), "-")
 			cells[r+1], widths[i] = append(cells[r+1], cell), max(widths[i], textWidth(cell))
 		}
+		if c.omit {
+			widths[i] = 0
+		}
 	}
 	if o.width > 0 {
 		fit(columns, widths, o.width)
 	}
-	for _, row := range cells {
-		var line strings.Builder
+	for r, row := range cells {
+		var (
+			line  strings.Builder
+			notes []string
+		)
 		for i, cell := range row {
 			if widths[i] == 0 {
+				if columns[i].below && r > 0 && rows[r-1][i] != "" {
+					notes = append(notes, strings.ToLower(columns[i].title)+": "+cell)
+				}
 				continue
 			}
 			cell = clip(cell, widths[i])
@@ -55,6 +75,18 @@ func (o *output) table(columns []column, rows [][]string) {
 			}
 		}
 		o.raw(strings.TrimRight(line.String(), " ") + "\n")
+		o.notes(notes)
+	}
+}
+
+// notes prints indented text in as few lines as hold it.
+func (o *output) notes(notes []string) {
+	for len(notes) > 0 {
+		line := gap + gap + notes[0]
+		for notes = notes[1:]; len(notes) > 0 && textWidth(line+gap+notes[0]) <= o.width; notes = notes[1:] {
+			line += gap + notes[0]
+		}
+		o.raw(clip(line, o.width) + "\n")
 	}
 }
 
@@ -71,6 +103,13 @@ func fit(columns []column, widths []int, limit int) {
 			}
 		}
 		return total - limit
+	}
+	if excess(2*narrowestCut) > 0 {
+		for i, c := range columns {
+			if c.below {
+				widths[i] = 0
+			}
+		}
 	}
 	for i := len(columns) - 1; i >= 0 && excess(2*narrowestCut) > 0; i-- {
 		if columns[i].spare {

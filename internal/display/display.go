@@ -8,6 +8,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/kazmaps/eventkit/internal/failure"
 )
 
 // Hidden reports whether r steers a terminal or the direction of text instead of being seen.
@@ -40,6 +42,16 @@ func Lines(text string) string {
 		lines[i] = Line(line)
 	}
 	return strings.Join(lines, "\n")
+}
+
+// Brief returns the start of a text's first line, for a listing.
+func Brief(text string) string {
+	const most = 200
+	line, _, _ := strings.Cut(text, "\n")
+	if line = failure.Clip(line, most); line != text {
+		line += "…"
+	}
+	return line
 }
 
 // Age gives a duration in its two largest units: 45s, 3m20s, 2h5m, 12d3h.

@@ -89,14 +89,18 @@ func distinct(ids []string) []string {
 	return kept
 }
 
-// ApplyAll does verb to each of the group's events that f selects, up to lastSeq, and
-// passes on the results as they commit. An event that another operator or a consumer
-// moves out of the selection meanwhile is left alone; none is acted on twice.
-func (s *Store) ApplyAll(ctx context.Context, verb Verb, a Action, f Filter, lastSeq int64, each func(Result)) error {
+// ApplyAll does verb to each of the group's events that f selects now, and passes on
+// the results as they commit. An event that another operator or a consumer moves out
+// of the selection meanwhile is left alone; none is acted on twice.
+func (s *Store) ApplyAll(ctx context.Context, verb Verb, a Action, f Filter, each func(Result)) error {
 	if err := a.Validate(); err != nil {
 		return err
 	}
 	if err := s.checkGroup(ctx, a.Group); err != nil {
+		return err
+	}
+	f, err := s.Freeze(ctx, f)
+	if err != nil {
 		return err
 	}
 	f.Group = a.Group
@@ -104,7 +108,6 @@ func (s *Store) ApplyAll(ctx context.Context, verb Verb, a Action, f Filter, las
 	if err != nil {
 		return err
 	}
-	where.add("seq <= ?", lastSeq)
 	return s.actOnAll(ctx, verb, a, where, each)
 }
 

@@ -105,7 +105,7 @@ const (
 		SELECT group_name, event_type, ` + causeKey + `, events, oldest, newest, {{schema}}.listable(cause,
 			(SELECT record_value FROM {{schema}}.parked p WHERE p.event_id = sample AND p.group_name = top.group_name))
 		FROM top ORDER BY events DESC, group_name, event_type, cause`
-	countSQL = `SELECT count(*), coalesce(max(seq), 0) FROM {{schema}}.parked WHERE %s`
+	countSQL = `SELECT count(*) FROM {{schema}}.parked WHERE %s`
 )
 
 // List returns a page of the events that f selects, in the order they were parked.
@@ -180,14 +180,25 @@ func (s *Store) Causes(ctx context.Context, f Filter, limit int) ([]Cause, error
 	return query(ctx, s, pgx.RowToStructByPos[Cause], fmt.Sprintf(causesSQL, where, limit), where.args...)
 }
 
-// Tally is how many events a Filter selects, and the Seq of the last.
-type Tally struct{ Events, LastSeq int64 }
-
 // Count counts the events that f selects.
-func (s *Store) Count(ctx context.Context, f Filter) (Tally, error) {
+func (s *Store) Count(ctx context.Context, f Filter) (int64, error) {
 	where, err := f.where()
 	if err != nil {
-		return Tally{}, err
+		return 0, err
 	}
-	return one(query(ctx, s, pgx.RowToStructByPos[Tally], fmt.Sprintf(countSQL, where), where.args...))
+	return s.count(ctx, where)
+}
+
+func (s *Store) count(ctx context.Context, where *conditions) (int64, error) {
+	return one(query(ctx, s, pgx.RowTo[int64], fmt.Sprintf(countSQL, where), where.args...))
+}
+
+// Freeze returns f without the events that die or are parked from now on, so that a
+// bulk action takes no more than the operator has seen.
+func (s *Store) Freeze(ctx context.Context, f Filter) (Filter, error) {
+	now, err := s.Now(ctx)
+	if f.Until.IsZero() || f.Until.After(now) {
+		f.Until = now
+	}
+	return f, err
 }

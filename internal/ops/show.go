@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/display"
 	"github.com/kazmaps/eventkit/internal/park"
 )
 
@@ -132,10 +133,30 @@ func (l Letter) Standing() string {
 	case l.State != park.Waiting:
 		return l.Error
 	case l.WaitsFor != "":
-		return fmt.Sprintf("waits for %s", l.WaitsFor)
+		return "waits for " + l.WaitsFor
 	case l.DueAt.IsZero():
 		return "waits for a copy in a newer version"
 	default:
 		return "waits for a replica to run it"
+	}
+}
+
+// Source says where the record came from.
+func (l Letter) Source() string {
+	if l.Offset < 0 {
+		return l.Topic + ", not from a partition"
+	}
+	return fmt.Sprintf("%s, partition %d, offset %d", l.Topic, l.Partition, l.Offset)
+}
+
+// BehindSummary is a heading for Behind.
+func (d Detail) BehindSummary() string {
+	switch {
+	case len(d.Behind) < MaxBehind:
+		return display.Count(len(d.Behind), "event") + " behind it"
+	case d.Blocked >= MaxBehind:
+		return fmt.Sprintf("The first %d behind it, of %s waiting in its aggregate", MaxBehind, display.Number(d.Blocked))
+	default:
+		return fmt.Sprintf("The first %d events behind it", MaxBehind)
 	}
 }

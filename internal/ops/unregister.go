@@ -166,9 +166,8 @@ func strandedBy(group string, sel Selection, gone []string) (doomed, rerouted, a
 	return orphans.with(routed+" = ?", false), orphans.with(routed+" AND handler <> '' AND state <> ?", string(park.Dead)), awaiting
 }
 
-func (s *Store) tally(ctx context.Context, where *conditions, into *int64) error {
-	t, err := one(query(ctx, s, pgx.RowToStructByPos[Tally], fmt.Sprintf(countSQL, where), where.args...))
-	*into = t.Events
+func (s *Store) tally(ctx context.Context, where *conditions, into *int64) (err error) {
+	*into, err = s.count(ctx, where)
 	return err
 }
 

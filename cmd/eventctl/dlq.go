@@ -1,0 +1,107 @@
+package main
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/park"
+)
+
+func (a *app) dlqCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "dlq", Short: "List, show, replay and discard dead letters"}
+	cmd.AddCommand(a.dlqListCommand(), a.dlqShowCommand(), a.replayCommand(), a.discardCommand(), a.redriveCommand(), a.auditCommand())
+	return cmd
+}
+
+// letterFilter is the flags that select parked events, but for the group.
+type letterFilter struct {
+	period
+	eventType, aggregate, state string
+}
+
+var letterFilterFlags = []string{"type", "aggregate", "state", "since", "until"}
+
+func (f *letterFilter) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.eventType, "type", "", "only this event type")
+	cmd.Flags().StringVar(&f.aggregate, "aggregate", "", "only this aggregate id")
+	cmd.Flags().StringVar(&f.state, "state", string(park.Dead), "dead, retrying, waiting or all")
+	f.period.register(cmd)
+}
+
+// openFiltered connects to the database, and returns the flags as a Filter.
+func (a *app) openFiltered(cmd *cobra.Command, group string, f *letterFilter) (*ops.Store, ops.Filter, error) {
+	filter := ops.Filter{Group: group, Type: f.eventType, AggregateID: f.aggregate, State: park.State(f.state)}
+	if !slices.Contains([]park.State{park.Dead, park.Retrying, park.Waiting, ops.AnyState}, filter.State) {
+		return nil, filter, usagef("--state is %q, want dead, retrying, waiting or all", f.state)
+	}
+	store, err := a.store(cmd.Context())
+	if err != nil {
+		return nil, filter, err
+	}
+	filter.Since, filter.Until, err = f.resolve(cmd, store)
+	return store, filter, err
+}
+
+func (a *app) dlqListCommand() *cobra.Command {
+	var (
+		group string
+		flags letterFilter
+		limit limitFlag
+	)
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List dead letters, or other parked events, oldest first",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			store, filter, err := a.openFiltered(cmd, group, &flags)
+			if err != nil {
+				return err
+			}
+			total, err := a.listLetters(cmd, store, filter, limit)
+			switch {
+			case err != nil || total > 0:
+			case filter.State == park.Dead:
+				a.out.line("No dead letters.")
+			default:
+				a.out.line("No such parked events.")
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&group, "group", "", "only this consumer group")
+	flags.register(cmd)
+	limit.register(cmd)
+	return cmd
+}
+
+func (a *app) listLetters(cmd *cobra.Command, store *ops.Store, filter ops.Filter, limit limitFlag) (int, error) {
+	return paged(a.out, limit, func(last ops.Letter, size int) ([]ops.Letter, error) {
+		filter.AfterSeq, filter.Limit = last.Seq, size
+		return store.List(cmd.Context(), filter)
+	}, func(letters []ops.Letter) {
+		for _, l := range letters {
+			a.out.object(l)
+		}
+		a.printLetters(letters, filter.Group == "", filter.State != park.Dead)
+	})
+}
+
+func (a *app) printLetters(letters []ops.Letter, withGroup, withState bool) {
+	columns := []column{
+		{title: "EVENT"}, {title: "GROUP", cut: true, omit: !withGroup}, {title: "TYPE", cut: true}, {title: "STATE", omit: !withState},
+		{title: "AGE", right: true, spare: true}, {title: "AGGREGATE", cut: true, spare: true}, {title: "BLOCKS", right: true, spare: true},
+		{title: "TRIES", right: true, spare: true}, {title: "WHY", cut: true, below: true},
+	}
+	rows := make([][]string, len(letters))
+	for i, l := range letters {
+		rows[i] = []string{
+			l.ID, l.Group, l.Type, string(l.State), display.Age(l.Age), l.AggregateID, display.Number(l.Blocked),
+			strconv.Itoa(l.Attempts), display.Brief(l.Standing()),
+		}
+	}
+	a.out.table(columns, rows)
+}

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"os/user"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/ops"
+)
+
+// moment is a flag for a time: how long ago, or when.
+type moment struct {
+	text string
+	ago  time.Duration
+	at   time.Time
+}
+
+func (m *moment) String() string { return m.text }
+func (m *moment) Type() string   { return "time" }
+
+func (m *moment) Set(text string) error {
+	*m = moment{text: text}
+	for _, layout := range [...]string{time.RFC3339, time.DateOnly} {
+		if at, err := time.Parse(layout, text); err == nil {
+			m.at = at
+			return nil
+		}
+	}
+	ago, err := time.ParseDuration(text)
+	if digits, ok := strings.CutSuffix(text, "d"); ok {
+		var days int64
+		days, err = strconv.ParseInt(digits, 10, 16)
+		ago = time.Duration(days) * 24 * time.Hour
+	}
+	if m.ago = ago; err != nil || ago < 0 {
+		return errors.New("want an age such as 90m, 24h or 7d, or a time such as 2026-01-31T09:00:00Z")
+	}
+	return nil
+}
+
+// time is zero if the flag was not given.
+func (m *moment) time(now time.Time) time.Time {
+	if m.text == "" || !m.at.IsZero() {
+		return m.at
+	}
+	return now.Add(-m.ago)
+}
+
+// period is the flags --since and --until.
+type period struct{ since, until moment }
+
+func (p *period) register(cmd *cobra.Command) {
+	cmd.Flags().Var(&p.since, "since", "only from this time on: 24h, 7d or 2026-01-31T09:00:00Z")
+	cmd.Flags().Var(&p.until, "until", "only before this time")
+}
+
+// resolve counts ages back from the database's clock.
+func (p *period) resolve(cmd *cobra.Command, store *ops.Store) (since, until time.Time, err error) {
+	now, err := store.Now(cmd.Context())
+	return p.since.time(now), p.until.time(now), err
+}
+
+// actionFlags are the flags of what is audited.
+type actionFlags struct {
+	ops.Action
+	dryRun bool
+}
+
+func (f *actionFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.Reason, "reason", "", "why, for the audit (required)")
+	registerActor(cmd, &f.Actor)
+}
+
+func (f *actionFlags) registerGroup(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.Group, "group", "", "the consumer group (required)")
+}
+
+func (f *actionFlags) registerDryRun(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "say what would be done, and do nothing")
+}
+
+func registerActor(cmd *cobra.Command, into *string) {
+	cmd.Flags().StringVar(into, "actor", "", "your `name` for the audit (EVENTKIT_ACTOR, default user@host)")
+}
+
+// action returns the flags as an Action. A dry run needs no reason.
+func (a *app) action(f actionFlags) (ops.Action, error) {
+	action := ops.Action{Group: f.Group, Actor: a.actor(f.Actor), Reason: f.Reason}
+	if f.dryRun {
+		action.Reason = "dry run"
+	}
+	switch err := action.Validate(); {
+	case action.Group == "":
+		return action, usagef("--group is required")
+	case strings.TrimSpace(action.Reason) == "":
+		return action, usagef("--reason is required, for the audit")
+	case err != nil:
+		return action, usageError{err}
+	}
+	return action, nil
+}
+
+func (a *app) actor(given string) string {
+	name := a.getenv("USER")
+	if account, err := user.Current(); err == nil {
+		name = account.Username
+	}
+	host, _ := os.Hostname()
+	return failure.Printable(cmp.Or(given, a.getenv("EVENTKIT_ACTOR"), name+"@"+host))
+}
+
+// limitFlag is --limit.
+type limitFlag uint32
+
+func (l *limitFlag) register(cmd *cobra.Command) {
+	cmd.Flags().Uint32Var((*uint32)(l), "limit", 100, "print at most this many; 0 for all")
+}
+
+// listPage is how many rows are in memory, and so how many a table aligns.
+const listPage = 1000
+
+// paged prints a listing page by page, and returns how many rows it had. fetch gets
+// the last row of the page before, and at first the zero value.
+func paged[T any](o *output, limit limitFlag, fetch func(last T, size int) ([]T, error), show func([]T)) (int, error) {
+	var last T
+	for total := 0; ; {
+		size := listPage
+		if limit > 0 {
+			size = min(size, int(limit)-total)
+		}
+		rows, err := fetch(last, size+1)
+		if err != nil {
+			return total, err
+		}
+		more := len(rows) > size
+		rows = rows[:min(size, len(rows))]
+		show(rows)
+		if total += len(rows); !more || o.err != nil {
+			return total, nil
+		}
+		if total == int(limit) {
+			o.warn("there are more than these %d; --limit 0 lists all", total)
+			return total, nil
+		}
+		last = rows[len(rows)-1]
+	}
+}
+
+func isUsage(err error) bool {
+	_, ok := errors.AsType[usageError](err)
+	return ok
+}

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kazmaps/eventkit/internal/cluster"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/reconcile"
+)
+
+func (a *app) reconcileCommand() *cobra.Command {
+	var (
+		flags  actionFlags
+		since  moment
+		repair bool
+	)
+	cmd := &cobra.Command{
+		Use:   "reconcile --group G",
+		Short: "Account for every event in a group's topics; exit 1 if any is missing",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			flags.dryRun = !repair
+			action, err := a.action(flags)
+			if err != nil {
+				return err
+			}
+			store, client, err := a.storeAndCluster(cmd.Context())
+			if err != nil {
+				return err
+			}
+			now, err := store.Now(cmd.Context())
+			if err != nil {
+				return err
+			}
+			report, err := reconcile.Run(cmd.Context(), store, client, reconcile.Options{
+				Group: action.Group, Since: since.time(now), Repair: repair, Actor: action.Actor, Reason: action.Reason,
+				Missing: a.printMissing,
+				Progress: func(read, total int64) {
+					a.out.progress(fmt.Sprintf("read %s of %s records", display.Number(read), display.Number(total)))
+				},
+			})
+			if a.out.progress(""); err != nil {
+				return err
+			}
+			return a.printReport(report)
+		},
+	}
+	flags.registerGroup(cmd)
+	flags.register(cmd)
+	cmd.Flags().Lookup("reason").Usage = "why, for the audit (required with --repair)"
+	cmd.Flags().Var(&since, "since", "only records from this time on: 24h, 7d or 2026-01-31T09:00:00Z (default all)")
+	cmd.Flags().BoolVar(&repair, "repair", false, "park the missing events to be run")
+	return cmd
+}
+
+func (a *app) storeAndCluster(ctx context.Context) (*ops.Store, *cluster.Client, error) {
+	if _, err := a.brokerConfig(); err != nil {
+		return nil, nil, err
+	}
+	store, err := a.store(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	client, err := a.cluster(ctx)
+	return store, client, err
+}
+
+func (a *app) printMissing(m reconcile.Missing) {
+	word := "missing"
+	if m.Repaired {
+		word = "repaired"
+	}
+	a.out.progress("")
+	a.out.line("%s %s (%s/%d/%d)", word, m.ID, m.Topic, m.Partition, m.Offset)
+	a.out.object(struct {
+		Kind string `json:"kind"`
+		reconcile.Missing
+	}{"missing", m})
+}
+
+func (a *app) printReport(r reconcile.Report) error {
+	a.out.object(struct {
+		Kind string `json:"kind"`
+		reconcile.Report
+	}{"summary", r})
+	if r.Missing > 0 {
+		a.out.line("")
+	}
+	a.out.line("Group %s: %s in %s", r.Group, display.Count(r.Events, "event"), display.Count(r.Records, "record"))
+	for _, row := range []struct {
+		name  string
+		count int64
+	}{
+		{"handled", r.Handled}, {"parked", r.Parked}, {"discarded", r.Discarded}, {"skipped", r.Skipped},
+		{"before adoption", r.BeforeAdoption}, {"forgotten", r.Forgotten}, {"not yet reached", r.NotReached}, {"missing", r.Missing},
+	} {
+		a.out.line("  %-16s %*s", row.name, len(display.Number(r.Events)), display.Number(row.count))
+	}
+	if r.Forgotten > 0 {
+		a.out.line("Forgotten events are as old as pruned claims, and are never repaired.")
+	}
+	switch {
+	case r.Missing == 0:
+		a.out.line("Nothing is missing.")
+	case r.Missing == r.Repaired:
+		a.out.line("Parked %s to be run; eventctl dlq audit has the outcomes.", display.Count(r.Repaired, "event"))
+	default:
+		a.out.line("To have the missing events run, add --repair --reason R.")
+		return errFound
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/redrive"
+	"github.com/kazmaps/eventkit/kafka"
+	"github.com/kazmaps/eventkit/topics"
+)
+
+type redriveFlags struct {
+	actionFlags
+	period      period
+	options     redrive.Options
+	partitioner string
+}
+
+func (a *app) redriveCommand() *cobra.Command {
+	var f redriveFlags
+	cmd := &cobra.Command{
+		Use:   "redrive --topic T --group G --reason R",
+		Short: "Send dead letters that exist only in Kafka back to their topic, for one group",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return a.redrive(cmd, &f) },
+	}
+	f.registerGroup(cmd)
+	f.register(cmd)
+	f.registerDryRun(cmd)
+	f.period.register(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&f.options.Topic, "topic", "", "the topic whose dead letters go back to it (required)")
+	flags.StringVar(&f.options.From, "from", "", "the `topic` that holds them, for a stock PoisonQueue (default <topic>.dlq)")
+	flags.StringVar(&f.options.ID, "event", "", "only this event `id`")
+	flags.StringVar(&f.options.Type, "type", "", "only this event type")
+	flags.StringVar(&f.options.AggregateID, "aggregate", "", "only this aggregate id")
+	flags.StringVar(&f.partitioner, "partitioner", string(kafka.Murmur2), "the topic's producers' partitioner: murmur2 or fnv")
+	return cmd
+}
+
+func (a *app) redrive(cmd *cobra.Command, f *redriveFlags) (err error) {
+	o, partitioner := f.options, kafka.Partitioner(f.partitioner)
+	o.Topic, o.DryRun = strings.TrimSuffix(o.Topic, topics.DLQ("")), f.dryRun
+	switch err := topics.Validate(o.Topic); {
+	case o.Topic == "":
+		return usagef("--topic is required")
+	case err != nil:
+		return usageError{err}
+	case o.From == o.Topic:
+		return usagef("--from and --topic are the same")
+	case partitioner != kafka.Murmur2 && partitioner != kafka.FNV:
+		return usagef("--partitioner is %q, want murmur2 or fnv", partitioner)
+	}
+	if o.Action, err = a.action(f.actionFlags); err != nil {
+		return err
+	}
+	store, client, err := a.storeAndCluster(cmd.Context())
+	if err != nil {
+		return err
+	}
+	publisher, err := a.publisher(cmd.Context(), partitioner)
+	if err != nil {
+		return err
+	}
+	if o.Since, o.Until, err = f.period.resolve(cmd, store); err != nil {
+		return err
+	}
+	a.out.warn("eventkit's other groups skip what is redriven, but stock subscribers of %s will see it again", o.Topic)
+	counts := map[redrive.Outcome]int{}
+	err = redrive.Run(cmd.Context(), store, client, publisher, o, func(l redrive.Letter) {
+		counts[l.Outcome]++
+		a.out.line("%s %s", l.ID, l.Outcome)
+		a.out.object(l)
+	})
+	verb := "Sent"
+	if o.DryRun {
+		verb = "Would send"
+	}
+	if err == nil || len(counts) > 0 {
+		a.out.line("%s %s. Left alone: %d already sent, %d finished, %d parked (replay those).", verb,
+			display.Count(counts[redrive.Sent]+counts[redrive.WouldSend], "letter"),
+			counts[redrive.AlreadySent], counts[redrive.Finished], counts[redrive.Parked])
+	}
+	return err
+}

@@ -1,0 +1,177 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/outage"
+	"github.com/kazmaps/eventkit/internal/park"
+)
+
+// mending is one run of replay or discard.
+type mending struct {
+	*app
+	verb       ops.Verb
+	name, past string
+
+	flags   actionFlags
+	filter  letterFilter
+	all     bool
+	wait    bool
+	timeout time.Duration
+
+	done    int
+	failed  bool
+	awaited []ops.Result
+}
+
+func (a *app) replayCommand() *cobra.Command {
+	m := &mending{app: a, verb: ops.Replay, name: "replay", past: "replayed"}
+	cmd := m.command("Run dead letters again, under the same ids, in one group; their successors follow in order")
+	cmd.Flags().BoolVar(&m.wait, "wait", false, "report each outcome; exit 1 unless all are handled")
+	cmd.Flags().DurationVar(&m.timeout, "timeout", 5*time.Minute, "how long --wait waits")
+	return cmd
+}
+
+func (a *app) discardCommand() *cobra.Command {
+	m := &mending{app: a, verb: ops.Discard, name: "discard", past: "discarded"}
+	return m.command("Give up on parked events for good, and let their successors run")
+}
+
+func (m *mending) command(short string) *cobra.Command {
+	cmd := &cobra.Command{Use: m.name + " ID...|--all --group G --reason R", Short: short, RunE: m.run}
+	m.flags.registerGroup(cmd)
+	m.flags.register(cmd)
+	m.flags.registerDryRun(cmd)
+	cmd.Flags().BoolVar(&m.all, "all", false, "take all that the filters select, instead of ids")
+	m.filter.register(cmd)
+	return cmd
+}
+
+func (m *mending) run(cmd *cobra.Command, ids []string) error {
+	switch {
+	case m.all == (len(ids) > 0):
+		return usagef("give either event ids or --all")
+	case !m.all && (m.flags.dryRun || slices.ContainsFunc(letterFilterFlags, cmd.Flags().Changed)):
+		return usagef("--dry-run and the filters go with --all")
+	case m.name == "replay" && m.filter.state != string(park.Dead) && m.filter.state != string(park.Retrying):
+		return usagef("--state is %q, but only dead and retrying events can be replayed", m.filter.state)
+	}
+	action, err := m.action(m.flags)
+	if err != nil {
+		return err
+	}
+	store, filter, err := m.openFiltered(cmd, action.Group, &m.filter)
+	if err != nil {
+		return err
+	}
+	switch {
+	case m.flags.dryRun:
+		total, err := m.listLetters(cmd, store, filter, 0)
+		if err == nil {
+			m.out.line("Would %s %s.", m.name, display.Count(total, "event"))
+		}
+		return err
+	case m.all:
+		err = store.ApplyAll(cmd.Context(), m.verb, action, filter, m.report)
+		m.out.line("%s %s.", display.Count(m.done, "event"), m.past)
+	default:
+		var results []ops.Result
+		results, err = store.Apply(cmd.Context(), m.verb, action, ids)
+		for _, r := range results {
+			m.report(r)
+		}
+	}
+	if err == nil {
+		err = m.await(cmd.Context(), store)
+	}
+	if err == nil && m.failed {
+		return errFound
+	}
+	return err
+}
+
+type resultJSON struct {
+	Group   string `json:"group"`
+	ID      string `json:"event_id"`
+	Type    string `json:"event_type"`
+	Result  string `json:"result"`
+	AuditID int64  `json:"audit_id,omitempty"`
+	Kept    bool   `json:"kept,omitempty"`
+	Error   string `json:"error,omitempty"`
+}
+
+func (m *mending) report(r ops.Result) {
+	j := resultJSON{Group: m.flags.Group, ID: r.ID, Type: r.Type, Result: m.past, AuditID: r.AuditID, Kept: r.Kept}
+	switch {
+	case r.Refused != nil:
+		j.Result, j.Error = "refused", r.Refused.Error()
+		m.out.warn("%s", j.Error)
+		// Somebody else's replay is as good to wait for.
+		m.failed = m.failed || !m.all && (!m.wait || r.AuditID == 0)
+	case r.Kept:
+		m.done++
+		m.out.line("%s %s; Kafka may have no copy, so its record is kept in the table discarded_records", r.ID, m.past)
+	default:
+		m.done++
+		m.out.line("%s %s", r.ID, m.past)
+	}
+	m.out.object(j)
+	if m.wait && r.AuditID != 0 {
+		m.awaited = append(m.awaited, r)
+	}
+}
+
+const awaitInterval = 200 * time.Millisecond
+
+// await reports the outcome of each replay as it comes.
+func (m *mending) await(ctx context.Context, store *ops.Store) error {
+	patience, cancel := context.WithTimeout(ctx, m.timeout)
+	defer cancel()
+	for len(m.awaited) > 0 {
+		var open []ops.Result
+		for page := range slices.Chunk(m.awaited, listPage) {
+			audits := make([]int64, len(page))
+			for i, r := range page {
+				audits[i] = r.AuditID
+			}
+			outcomes, err := store.Outcomes(ctx, audits)
+			if err != nil {
+				return err
+			}
+			for i, r := range page {
+				if outcomes[i] == ops.Pending && patience.Err() == nil {
+					open = append(open, r)
+				} else {
+					m.reportOutcome(ctx, store, r, outcomes[i])
+				}
+			}
+		}
+		if m.awaited = open; len(open) > 0 {
+			outage.Sleep(patience, awaitInterval)
+		}
+	}
+	return nil
+}
+
+func (m *mending) reportOutcome(ctx context.Context, store *ops.Store, r ops.Result, outcome string) {
+	j := resultJSON{Group: m.flags.Group, ID: r.ID, Type: r.Type, Result: outcome, AuditID: r.AuditID}
+	switch outcome {
+	case string(park.Dead):
+		if d, err := store.Show(ctx, m.flags.Group, r.ID); err == nil {
+			j.Error = d.Error
+		}
+		m.out.line("%s died again: %s", r.ID, display.Brief(j.Error))
+	case ops.Pending:
+		m.out.line("%s has no outcome after %s: it is still being tried, or no replica is running", r.ID, m.timeout)
+	default:
+		m.out.line("%s %s", r.ID, outcome)
+	}
+	m.out.object(j)
+	m.failed = m.failed || outcome == string(park.Dead) || outcome == string(park.Discarded) || outcome == ops.Pending
+}
