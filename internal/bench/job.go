@@ -1,0 +1,159 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime/pprof"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const jobVariable = "EVENTKIT_BENCH_JOB"
+
+// role is what a child does.
+type role string
+
+const (
+	roleRelay         role = "relay"
+	roleForwarder     role = "forwarder"
+	roleSelectDelete  role = "select-delete"
+	roleAdd           role = "add"
+	roleInsert        role = "insert"
+	roleWriter        role = "writer"
+	roleHandle        role = "handle"
+	roleHandleBatch   role = "handle-batch"
+	roleHandWritten   role = "hand-written"
+	roleUpserts       role = "upserts"
+	roleUpsertBatches role = "upsert-batches"
+)
+
+var roles = map[role]func(*worker, context.Context) error{
+	roleRelay:         (*worker).relay,
+	roleForwarder:     (*worker).forward,
+	roleSelectDelete:  (*worker).selectAndDelete,
+	roleAdd:           (*worker).add,
+	roleInsert:        (*worker).insert,
+	roleWriter:        (*worker).writeSteadily,
+	roleHandle:        (*worker).consume,
+	roleHandleBatch:   (*worker).consume,
+	roleHandWritten:   (*worker).consumeByHand,
+	roleUpserts:       (*worker).upserts,
+	roleUpsertBatches: (*worker).upserts,
+}
+
+// job is a child's orders.
+type job struct {
+	Role                              role
+	DatabaseURL, Broker, Topic, Group string
+	Workload                          workload
+
+	Tuned      bool          // the forwarder's settings
+	Table      role          // whose table a writer writes to
+	WithRelay  bool          // a writer also runs the relay
+	Until      int           // a consumer reports once it has applied this many events
+	Wait       time.Duration // in each call of the handler
+	WorstOrder bool
+	FailFirst  bool          // each aggregate's first event becomes a dead letter
+	Retention  time.Duration // of claims
+	Watch      time.Duration // count the statements of this long, after a pause to settle
+	Trace      bool          // report the longest statement at the end
+
+	Profile    string
+	Unprofiled bool
+}
+
+// outcome is a line from a child. The first is empty, and says that it is ready.
+type outcome struct {
+	Events     int
+	Elapsed    time.Duration
+	Commits    []time.Time
+	Statements int64
+	Longest    time.Duration
+}
+
+// worker is the child's side of a job.
+type worker struct {
+	job
+	pool   *pgxpool.Pool
+	logger *slog.Logger
+	probe  probe
+}
+
+// runJob does a job, and stays until the parent, which reads its CPU and memory, stops it.
+func runJob(ctx context.Context, encoded string) (err error) {
+	w := &worker{logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))}
+	if err := json.Unmarshal([]byte(encoded), &w.job); err != nil || roles[w.Role] == nil {
+		return fmt.Errorf("%s holds no job: unset it", jobVariable)
+	}
+	if w.FailFirst {
+		w.logger = slog.New(slog.DiscardHandler)
+	}
+	if err := w.connect(ctx); err != nil {
+		return err
+	}
+	defer w.pool.Close()
+	if w.Profile != "" {
+		stop, err := profile(w.Profile)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	w.tell(outcome{})
+	if w.Watch > 0 {
+		go w.countStatements(ctx)
+	}
+	if err := roles[w.Role](w, ctx); err != nil && !errors.Is(err, context.Canceled) {
+		return fmt.Errorf("%s: %w", w.Role, err)
+	}
+	<-ctx.Done()
+	if w.Trace {
+		w.tell(outcome{Longest: w.probe.longestStatement()})
+	}
+	return nil
+}
+
+func (w *worker) tell(o outcome) { _ = json.NewEncoder(os.Stdout).Encode(o) }
+
+// connect opens the whole pool, so that no contender's time includes that.
+func (w *worker) connect(ctx context.Context) error {
+	config, err := pgxpool.ParseConfig(w.DatabaseURL)
+	if err != nil {
+		return err
+	}
+	config.MaxConns = poolSize
+	if w.Watch > 0 || w.Trace {
+		w.probe.attach(config.ConnConfig)
+	}
+	if w.pool, err = pgxpool.NewWithConfig(ctx, config); err != nil {
+		return err
+	}
+	for range poolSize {
+		conn, err := w.pool.Acquire(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Release()
+	}
+	return nil
+}
+
+func profile(path string) (stop func(), err error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil { //nolint:gosec // the user's choice
+		return nil, err
+	}
+	file, err := os.Create(filepath.Clean(path)) //nolint:gosec // the user's choice
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		pprof.StopCPUProfile()
+		_ = file.Close()
+	}, pprof.StartCPUProfile(file)
+}
