@@ -13,10 +13,13 @@ ifeq ($(shell golangci-lint version --short 2>/dev/null),$(GOLANGCI_LINT_VERSION
 GOLANGCI_LINT := $(shell command -v golangci-lint 2>/dev/null)
 endif
 
-.PHONY: help test lint fuzz compat compat-test chaos
+.PHONY: help demo test lint fuzz compat compat-test chaos catalog bench growth
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1|/p' Makefile | while IFS='|' read -r name text; do printf '  make %-12s %s\n' "$$name" "$$text"; done
+
+demo: ## Take events through a rollback, a duplicate, a dead letter and its replay
+	@go run ./internal/demo
 
 test: ## Run the tests on real Postgres and Kafka (PKG=./outbox ARGS='-run Relay')
 	@go run ./internal/cmd/testrun $(PKG) $(ARGS)
@@ -24,6 +27,9 @@ test: ## Run the tests on real Postgres and Kafka (PKG=./outbox ARGS='-run Relay
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	go vet $(PKG)
 	$(GOLANGCI_LINT) run --allow-serial-runners $(PKG)
+
+catalog: ## Regenerate the catalog pages and contracts; refuses a breaking change
+	@go run ./cmd/eventctl catalog update
 
 fuzz: ## Run every fuzz target in turn (FUZZTIME=30s each)
 	@sh scripts/fuzz.sh $(FUZZTIME) $(PKG)
@@ -36,6 +42,12 @@ compat-test: $(APIDIFF) ## Show that "make compat" fails when it should
 
 chaos: ## Check the promise under faults, on three brokers (ARGS='-short -seed 7')
 	@go run ./internal/cmd/chaos $(ARGS)
+
+bench: ## Measure against the peers, and update docs/performance.md (ARGS='-help')
+	@go run ./internal/bench $(ARGS)
+
+growth: ## Measure at ten times the usual size, and update docs/performance.md
+	@go run ./internal/bench -suite growth $(ARGS)
 
 $(TOOLS)/%/golangci-lint:
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*
