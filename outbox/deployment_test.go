@@ -112,18 +112,22 @@ func TestARestoreNeedsNoStepAndNoRestart(t *testing.T) {
 	relay(t, f.Outbox, batching{b})
 	f.awaitDepth(2)
 	f.awaitFailed(isRejected)
+	const otherTerm = "SELECT outbox_check_term('other', 'term')"
+	f.exec("SELECT outbox_lease('other', 'relay', 'term', 60000);" + otherTerm)
 	check(t, run("pg_dump", "--format=custom", "--file", backup))
 	f.add(place("a", 1), place("a", 2), place("a", 3))
 	f.awaitDepth(2)
 
 	// It can lose a deadlock with the relay.
 	testenv.Eventually(t, "the restore", func() bool { return run("pg_restore", "--clean", "--single-transaction", backup) == nil })
+	_, err = f.pool.Exec(ctx, otherTerm)
+	wantError(t, err, "term has ended")
 	f.add(place("a", 4), place("a", 5), place("a", 6), place("a", 7))
 	b.on(nil)
 	f.awaitDepth(0)
 
 	// A crash ends the term too, since it can take the sequence back.
-	const term = "SELECT coalesce(max(term), '') FROM outbox_terms"
+	const term = "SELECT coalesce(max(term), '') FROM outbox_terms WHERE service = 'shop'"
 	before := value[string](f, term)
 	server.Crash()
 	check(t, server.Restart(ctx))

@@ -2,15 +2,14 @@ package outbox_test
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"log"
 	"os"
 
 	wsql "github.com/ThreeDotsLabs/watermill-sql/v3/pkg/sql"
-	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/event"
@@ -81,12 +80,36 @@ func ExampleOutbox_Message() {
 }
 
 func ExampleOutbox_SchemaAdapter() {
-	publish := func(box *outbox.Outbox, tx *sql.Tx, msg *message.Message) error {
+	run := func(ctx context.Context) error {
+		pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
+		if err != nil {
+			return err
+		}
+		defer pool.Close()
+		box, err := outbox.New(pool, outbox.Config{Service: "review"})
+		if err != nil {
+			return err
+		}
+
+		tx, err := stdlib.OpenDBFromPool(pool).BeginTx(ctx, nil) // any *sql.DB on the same database
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
 		publisher, err := wsql.NewPublisher(tx, wsql.PublisherConfig{SchemaAdapter: box.SchemaAdapter()}, nil)
 		if err != nil {
 			return err
 		}
-		return publisher.Publish(topics.ReviewCreated, msg) // msg is from box.Message
+		msg, err := box.Message(ctx, event.New(event.ReviewCreated{ReviewID: 1001, PlaceID: 7, UserID: 1234, Rating: 5}))
+		if err != nil {
+			return err
+		}
+		if err := publisher.Publish(topics.ReviewCreated, msg); err != nil {
+			return err
+		}
+		return tx.Commit()
 	}
-	_ = publish
+	if err := run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
 }

@@ -147,7 +147,7 @@ func TestADatabaseOutageIsRiddenOut(t *testing.T) {
 
 	f.add(series("a", 20, 50)...)
 	var calls atomic.Int64
-	b.on(func(_ context.Context, s sent) error {
+	b.on(func(context.Context, sent) error {
 		switch n := calls.Add(1); {
 		case n%300 == 0:
 			proxy.Cut()
