@@ -1,0 +1,86 @@
+# Prometheus alert rules for eventkit, with the names that OpenTelemetry's Prometheus
+# exporter gives its metrics. Every replica reports the gauges of its whole service
+# or group, so they are combined with max, and counters with sum.
+groups:
+  - name: eventkit
+    rules:
+      - alert: EventkitOutboxStuck
+        expr: max by (eventkit_service) (eventkit_outbox_oldest_age_seconds) > 120
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Events of {{ $labels.eventkit_service }} are not reaching Kafka"
+          action: Run "eventctl status" and "eventctl outbox list".
+
+      - alert: EventkitOutboxRejected
+        expr: max by (eventkit_service) (eventkit_outbox_rejected) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Kafka rejects an event of {{ $labels.eventkit_service }}, which holds back its aggregate"
+          action: '"eventctl outbox list" gives the cause. Mend it, or discard the row.'
+
+      - alert: EventkitNoActiveRelay
+        expr: max by (eventkit_service) (eventkit_outbox_relay_active) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No relay of {{ $labels.eventkit_service }} holds the lease"
+          action: Check that the service can write to Postgres.
+
+      - alert: EventkitDeadLetters
+        expr: max by (messaging_consumer_group_name) (eventkit_inbox_parked{eventkit_state="dead"}) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.messaging_consumer_group_name }} has dead letters, each holding back its aggregate"
+          action: Run "eventctl dlq list", mend the cause, and replay.
+
+      # The only sign of dlq.Middleware's dead letters, which are not parked.
+      - alert: EventkitNewDeadLetters
+        expr: sum by (messaging_consumer_group_name, messaging_destination_name) (increase(eventkit_inbox_dead_letters_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.messaging_consumer_group_name }} gave up on events of {{ $labels.messaging_destination_name }}"
+          action: Run "eventctl dlq list", or read the dead-letter topic.
+
+      - alert: EventkitEventsWaiting
+        expr: max by (messaging_consumer_group_name) (eventkit_inbox_parked_oldest_age_seconds{eventkit_state=~"waiting|retrying"}) > 900
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "An event of {{ $labels.messaging_consumer_group_name }} has been parked for over 15 minutes"
+          action: '"eventctl status" says what it waits for.'
+
+      - alert: EventkitHandlersFailing
+        expr: |
+          sum by (messaging_consumer_group_name) (rate(eventkit_inbox_retries_total[5m]))
+            > 0.1 * sum by (messaging_consumer_group_name) (rate(eventkit_inbox_handled_total[5m]))
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.messaging_consumer_group_name }} retries more than once for ten events handled"
+          action: The log has the cause, in its lines about failed handlers.
+
+      - alert: EventkitEffectsDelayed
+        expr: histogram_quantile(0.95, sum by (messaging_consumer_group_name, le) (rate(eventkit_inbox_delay_seconds_bucket[5m]))) > 60
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Events take over a minute to take effect in {{ $labels.messaging_consumer_group_name }}"
+          action: '"eventctl status" shows whether the backlog is in the outbox or in Kafka.'
+
+      - alert: EventkitAbsentPredecessors
+        expr: sum by (messaging_consumer_group_name) (increase(eventkit_inbox_absent_total[15m])) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.messaging_consumer_group_name }} ran events without their predecessors"
+          action: Expected for a new group or handler. Otherwise run "eventctl reconcile".
