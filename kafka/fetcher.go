@@ -19,7 +19,7 @@ const (
 	// A partition is fetched while it has less than lowWater buffered, and all have
 	// less than bufferBytes together.
 	lowWater    = 256 << 10
-	bufferBytes = 8 << 20
+	bufferBytes = 4 << 20
 	// backlogsPerFetch keeps partitions with a backlog from filling every response
 	// at the cost of those that are up to date.
 	backlogsPerFetch = 4

@@ -22,7 +22,7 @@ func liveBytes() int64 {
 
 // It is not parallel, since it measures the process.
 func TestBacklogIsHeldInBoundedMemoryAndStarvesNoOtherTopic(t *testing.T) {
-	const records, size, limit = 6000, 16 << 10, 45 << 20 // a backlog of 94 MiB
+	const records, size, limit = 6000, 16 << 10, 40 << 20 // a backlog of 94 MiB
 	broker := connect(t, kafka.Config{Brokers: testenv.RealKafka(t)})
 	backlog, live, group := newTopic(t, broker, 24), newTopic(t, broker, 1), testenv.Name(t, "group")
 	payload := noise(size)
@@ -44,7 +44,7 @@ func TestBacklogIsHeldInBoundedMemoryAndStarvesNoOtherTopic(t *testing.T) {
 			held <- msg
 		}
 	}()
-	testenv.Eventually(t, "a full window and full buffers", func() bool { return liveBytes()-before > 22<<20 })
+	testenv.Eventually(t, "a full window and full buffers", func() bool { return liveBytes()-before > 18<<20 })
 	for i := range 4 {
 		check(t, broker.Publish(live, keyed("k", strconv.Itoa(i))))
 		expect(t, flowing, strconv.Itoa(i)).Ack()
