@@ -145,10 +145,10 @@ func (w *worker) connect(ctx context.Context) error {
 }
 
 func profile(path string) (stop func(), err error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil { //nolint:gosec // the user's choice
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return nil, err
 	}
-	file, err := os.Create(filepath.Clean(path)) //nolint:gosec // the user's choice
+	file, err := os.Create(filepath.Clean(path))
 	if err != nil {
 		return nil, err
 	}

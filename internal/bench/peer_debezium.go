@@ -113,7 +113,12 @@ func (c *connect) explain(err error) error {
 }
 
 func (c *connect) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, c.url+path, bytes.NewReader(body))
+	return call(ctx, method, c.url+path, body)
+}
+
+// call returns the body of a successful answer.
+func call(ctx context.Context, method, url string, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +130,7 @@ func (c *connect) call(ctx context.Context, method, path string, body []byte) ([
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
 	if err == nil && response.StatusCode >= http.StatusMultipleChoices {
-		err = fmt.Errorf("%s %s: %s: %s", method, path, response.Status, answer)
+		err = fmt.Errorf("%s %s: %s: %.1000s", method, url, response.Status, answer)
 	}
 	return answer, err
 }

@@ -1,12 +1,20 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"net"
+	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"time"
 
+	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/bench/report"
 	"github.com/kazmaps/eventkit/internal/launch"
 )
@@ -62,11 +70,57 @@ func (l *lab) eventctlCommand(db database, args ...string) *exec.Cmd {
 }
 
 func timeStatus(ctx context.Context, l *lab, db database) (time.Duration, error) {
+	var out bytes.Buffer
+	cmd := l.eventctlCommand(db, "status", "--json")
+	cmd.Stdout = &out
 	start := time.Now()
-	err := launch.Run(ctx, l.eventctlCommand(db, "status"))
-	return time.Since(start), err
+	err := launch.Run(ctx, cmd)
+	took := time.Since(start)
+	// It exits with 1 both when it finds something stuck and when it fails.
+	if !bytes.Contains(out.Bytes(), []byte(`"summary"`)) {
+		return 0, errors.Join(errors.New("eventctl status gave no summary"), err)
+	}
+	return took, nil
 }
 
+// timeConsole opens each view once, and returns the time of the slowest.
 func timeConsole(ctx context.Context, l *lab, db database) (time.Duration, error) {
-	return 0, fmt.Errorf("todo")
+	port, err := launch.FreePort()
+	if err != nil {
+		return 0, err
+	}
+	address := "127.0.0.1:" + strconv.Itoa(port)
+	cmd := l.eventctlCommand(db, "console", "--listen", address)
+	cmd.Stderr = os.Stderr
+	console, err := launch.Start(cmd, "")
+	if err != nil {
+		return 0, err
+	}
+	defer console.Kill()
+	ctx = whileAlive(ctx, console, "eventctl console")
+	err = await(ctx, 20*time.Millisecond, func() (bool, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		return err == nil && conn.Close() == nil, nil
+	})
+	if err != nil {
+		return 0, err
+	}
+
+	var dead string
+	if err := db.QueryRow(ctx, "SELECT coalesce(min(event_id), '') FROM eventkit.parked WHERE state = 'dead'").Scan(&dead); err != nil {
+		return 0, err
+	}
+	views := []string{"", "view=letters", "view=letters&state=all", "view=audit", "view=search&q=" + cmp.Or(dead, envelope.NewID())}
+	if dead != "" {
+		views = append(views, "view=event&group="+service+"&id="+dead)
+	}
+	var longest time.Duration
+	for _, view := range views {
+		start := time.Now()
+		if _, err := call(ctx, http.MethodGet, "http://"+address+"/?"+view, nil); err != nil {
+			return 0, err
+		}
+		longest = max(longest, time.Since(start))
+	}
+	return longest, nil
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/cluster"
 	"github.com/kazmaps/eventkit/internal/order"
 	"github.com/kazmaps/eventkit/internal/transport"
 )
@@ -144,8 +145,11 @@ func (l *lab) groupAt(ctx context.Context, topic string, from offsets) (string, 
 			return false, err
 		}
 		for _, code := range response.Errors[topic] {
-			if code != sarama.ErrNoError {
-				return false, nil // the coordinator is still loading
+			if code == sarama.ErrOffsetsLoadInProgress || code == sarama.ErrNotCoordinatorForConsumer {
+				return false, nil // a new broker's coordinator is not ready yet
+			}
+			if err := cluster.Code(code); err != nil {
+				return false, err
 			}
 		}
 		return true, nil
