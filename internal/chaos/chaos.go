@@ -23,7 +23,7 @@ import (
 type Profile struct {
 	Name    string
 	Events  int64         // at least this many are committed
-	Storm   time.Duration // over which faults are spread; the storm lasts until all have happened
+	Storm   time.Duration // over which faults are spread, or up to twice as long if consumers fall behind
 	Limit   time.Duration // after which the run gives up
 	faults  func(fault) int
 	samples func(recovery) int
@@ -32,11 +32,11 @@ type Profile struct {
 // The profiles for a quiet machine, and for CI.
 var (
 	Full = Profile{
-		Name: "full", Events: 200_000, Storm: 240 * time.Second, Limit: 30 * time.Minute,
+		Name: "full", Events: 200_000, Storm: 200 * time.Second, Limit: 30 * time.Minute,
 		faults: func(f fault) int { return f.full }, samples: func(r recovery) int { return r.full },
 	}
 	Short = Profile{
-		Name: "short", Events: 10_000, Storm: 45 * time.Second, Limit: 15 * time.Minute,
+		Name: "short", Events: 10_000, Storm: 40 * time.Second, Limit: 15 * time.Minute,
 		faults: func(f fault) int { return f.short }, samples: func(r recovery) int { return r.short },
 	}
 )

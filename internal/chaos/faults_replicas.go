@@ -97,7 +97,7 @@ func (t turn) rewind(ctx context.Context) error {
 		return err
 	}
 	for _, group := range bank.Groups {
-		back := 100 + t.Int64N(900)
+		back := 50 + t.Int64N(250)
 		err := until(ctx, "the offsets of "+group+" are rewound", func(ctx context.Context) error {
 			committed, err := t.admin.FetchOffsets(ctx, group)
 			if err = errors.Join(err, committed.Error()); err != nil {

@@ -16,8 +16,12 @@ import (
 	"github.com/kazmaps/eventkit/internal/chaos/bank"
 )
 
-// probes is how many new accounts a probe uses: enough to reach every partition.
-const probes = 90
+const (
+	// probes is how many new accounts a probe uses: enough to reach every partition.
+	probes = 90
+	// sampleRate is each producer's events a second while a recovery is timed.
+	sampleRate = 30
+)
 
 // recovery is one fault alone, timed. Its target is reported and never enforced.
 type recovery struct {
@@ -43,16 +47,10 @@ Resuming runs from a fresh client's first success until %[2]d events committed t
 type recoveryReport [][]time.Duration
 
 func (w *world) measure(ctx context.Context, profile Profile) (recoveryReport, error) {
-	if err := execute(ctx, w.producerDB, "UPDATE orders SET rate = $1", trickle); err != nil {
-		return nil, err
-	}
 	report := make(recoveryReport, len(recoveries))
 	for i, r := range recoveries {
 		for range profile.samples(r) {
-			if err := w.probe(ctx, w.applied); err != nil { // all is well beforehand
-				return nil, err
-			}
-			took, err := r.time(w, ctx)
+			took, err := w.sample(ctx, r)
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", r.name, err)
 			}
@@ -63,31 +61,45 @@ func (w *world) measure(ctx context.Context, profile Profile) (recoveryReport, e
 	return report, nil
 }
 
+// sample starts from a drained system, so that on a slow machine no backlog builds
+// up from one sample to the next.
+func (w *world) sample(ctx context.Context, r recovery) (time.Duration, error) {
+	if err := w.probe(ctx, w.applied); err != nil {
+		return 0, err
+	}
+	if err := w.setRate(ctx, sampleRate); err != nil {
+		return 0, err
+	}
+	bank.Sleep(ctx, time.Second) // traffic gets going, and so does a replica that the last sample restarted
+	took, err := r.time(w, ctx)
+	return took, errors.Join(err, w.setRate(ctx, 0))
+}
+
 // probe commits some events and waits for them to get as far as arrive says.
-func (w *world) probe(ctx context.Context, arrive func(context.Context, []int64) error) error {
-	var tokens []int64
+func (w *world) probe(ctx context.Context, arrive func(context.Context, []string) error) error {
+	var accounts []string
 	err := every(ctx, 0, "a probe is committed", func(ctx context.Context) (err error) {
-		tokens, err = w.teller.Probe(ctx, probes)
+		accounts, err = w.teller.Probe(ctx, probes)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	return arrive(ctx, tokens)
+	return arrive(ctx, accounts)
 }
 
-func (w *world) relayed(ctx context.Context, tokens []int64) error {
+func (w *world) relayed(ctx context.Context, accounts []string) error {
 	return untilTrue(ctx, w.producerDB, "a probe has left the outbox",
-		"SELECT NOT EXISTS (SELECT FROM eventkit.outbox WHERE aggregate_id IN (SELECT 'probe-' || unnest($1::bigint[])))", tokens)
+		"SELECT NOT EXISTS (SELECT FROM eventkit.outbox WHERE aggregate_id = ANY ($1))", accounts)
 }
 
-func (w *world) applied(ctx context.Context, tokens []int64) error {
+func (w *world) applied(ctx context.Context, accounts []string) error {
 	return untilTrue(ctx, w.consumerDB, "a probe has taken effect",
-		"SELECT count(*) >= $2 FROM effects WHERE token = ANY ($1)", tokens, len(tokens)*len(bank.Groups))
+		"SELECT count(*) = $3 FROM turns WHERE grp = ANY ($1) AND account = ANY ($2)", bank.Groups, accounts, len(accounts)*len(bank.Groups))
 }
 
 // takeover times the end of r, and then starts it again.
-func (w *world) takeover(ctx context.Context, r *replica, clean bool, arrive func(context.Context, []int64) error) (time.Duration, error) {
+func (w *world) takeover(ctx context.Context, r *replica, clean bool, arrive func(context.Context, []string) error) (time.Duration, error) {
 	start := time.Now()
 	if !clean {
 		r.kill()
@@ -96,9 +108,7 @@ func (w *world) takeover(ctx context.Context, r *replica, clean bool, arrive fun
 	}
 	err := w.probe(ctx, arrive)
 	took := time.Since(start)
-	err = errors.Join(err, r.start())
-	bank.Sleep(ctx, time.Second) // so that the next sample does not time its start
-	return took, err
+	return took, errors.Join(err, r.start())
 }
 
 func (w *world) relayTakeover(ctx context.Context, clean bool) (time.Duration, error) {
@@ -184,5 +194,5 @@ func (r recoveryReport) print(out io.Writer) {
 		}
 	}
 	_ = table.Flush()
-	fmt.Fprintf(out, recoveryMethod, 2*trickle, probes)
+	fmt.Fprintf(out, recoveryMethod, 2*sampleRate, probes)
 }

@@ -2,9 +2,11 @@ package chaos
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"sync/atomic"
 	"text/tabwriter"
 	"time"
 
@@ -16,8 +18,8 @@ import (
 const (
 	countEvents  = "SELECT coalesce(sum(entries), 0) FROM accounts"
 	countEffects = "SELECT coalesce(sum(turn), 0) FROM turns"
-	// trickle is each producer's events a second when nothing asks for more.
-	trickle = 50
+	// trickle is each producer's least rate in the storm: some faults need a commit to strike.
+	trickle = 6
 )
 
 // planned is a fault that comes once it is due and its lane is free.
@@ -50,70 +52,99 @@ type stormReport struct {
 	effects int64 // by the time the last fault was over
 }
 
+// storm is the state that the lanes and the pacer share.
+type storm struct {
+	*world
+	profile Profile
+	start   time.Time
+	effects atomic.Int64 // as last counted
+}
+
 func (w *world) storm(ctx context.Context, profile Profile) (report stormReport, err error) {
 	if err := execute(ctx, w.producerDB, "UPDATE orders SET bug = 1"); err != nil {
 		return report, err
 	}
 	w.say("the storm begins")
+	s := &storm{world: w, profile: profile, start: time.Now()}
 	report.counts = make([]int, len(faults))
-	start := time.Now()
-	running, runCtx := errgroup.WithContext(ctx)
-	running.Go(func() error { return w.pace(runCtx, profile) })
-	running.Go(func() error {
-		inflicting, ctx := errgroup.WithContext(runCtx)
+	over := make(chan struct{})
+	running, ctx := errgroup.WithContext(ctx)
+	running.Go(func() error { return s.pace(ctx, over) })
+	running.Go(func() (err error) {
+		inflicting, laneCtx := errgroup.WithContext(ctx)
 		for _, queue := range plan(profile, w.seed) {
-			inflicting.Go(func() error {
-				for _, p := range queue {
-					if bank.Sleep(ctx, time.Until(start.Add(p.due))); ctx.Err() != nil {
-						return ctx.Err()
-					}
-					f := faults[p.fault]
-					w.say("%s", f.name)
-					if err := f.inflict(turn{w, rand.New(rand.NewPCG(p.seed, 0))}, ctx); err != nil {
-						return fmt.Errorf("%s: %w", f.name, err)
-					}
-					report.counts[p.fault]++
-				}
-				return nil
-			})
+			inflicting.Go(func() error { return s.inflict(laneCtx, queue, report.counts) })
 		}
-		err := inflicting.Wait()
-		if err == nil {
-			report.took = time.Since(start)
-			report.effects, err = number(runCtx, w.consumerDB, countEffects)
+		if err := inflicting.Wait(); err != nil {
+			return err
 		}
+		close(over)
+		report.took = time.Since(s.start)
+		report.effects, err = number(ctx, w.consumerDB, countEffects)
 		return err
 	})
 	err = running.Wait()
 	return report, err
 }
 
+func (s *storm) inflict(ctx context.Context, queue []planned, counts []int) error {
+	for _, p := range queue {
+		for !s.profile.isDue(p.due, time.Since(s.start), s.effects.Load()) && ctx.Err() == nil {
+			bank.Sleep(ctx, 20*time.Millisecond)
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		f := faults[p.fault]
+		s.say("%s", f.name)
+		if err := f.inflict(turn{s.world, rand.New(rand.NewPCG(p.seed, 0))}, ctx); err != nil {
+			return fmt.Errorf("%s: %w", f.name, err)
+		}
+		counts[p.fault]++
+	}
+	return nil
+}
+
+// isDue holds a fault back while the consumers are behind, or a slow machine would
+// do most of its work in the calm after the storm.
+func (p Profile) isDue(due, elapsed time.Duration, effects int64) bool {
+	const slack = 0.1
+	done := float64(effects) / float64(p.Events*int64(len(bank.Groups)))
+	return elapsed >= 2*due || elapsed >= due && done+slack >= float64(due)/float64(p.Storm)
+}
+
 // pace sets the producers' rate so that they reach the profile's events as the storm
-// is due to end, making up for outages. After that they go on at a trickle.
-func (w *world) pace(ctx context.Context, profile Profile) error {
-	end := time.Now().Add(profile.Storm)
+// is due to end, making up for outages. It returns once they have and the faults are over.
+func (s *storm) pace(ctx context.Context, over <-chan struct{}) error {
 	for tick := 1; ; tick++ {
-		events, err := number(ctx, w.producerDB, countEvents)
-		if err != nil {
+		events, eventsErr := number(ctx, s.producerDB, countEvents)
+		effects, effectsErr := number(ctx, s.consumerDB, countEffects)
+		if err := errors.Join(eventsErr, effectsErr); err != nil {
 			return err
 		}
-		if events >= profile.Events {
-			return execute(ctx, w.producerDB, "UPDATE orders SET rate = $1", trickle)
-		}
-		// Each of two producers is reckoned to work three quarters of the time.
-		rate := float64(profile.Events-events) / max(time.Until(end), 5*time.Second).Seconds() / 1.5
-		if err := execute(ctx, w.producerDB, "UPDATE orders SET rate = $1", max(trickle, int(rate))); err != nil {
-			return err
-		}
+		s.effects.Store(effects)
 		if tick%15 == 0 {
-			effects, err := number(ctx, w.consumerDB, countEffects)
-			if err != nil {
-				return err
+			s.say("  so far %d events and %d effects", events, effects)
+		}
+		select {
+		case <-over:
+			if events >= s.profile.Events {
+				return nil
 			}
-			w.say("  so far %d events and %d effects", events, effects)
+		default:
+		}
+		left := max(s.profile.Storm-time.Since(s.start), 2*time.Second)
+		rate := int(float64(s.profile.Events-events) / left.Seconds() / 2) // for each of two producers
+		if err := s.setRate(ctx, max(trickle, rate)); err != nil {
+			return err
 		}
 		bank.Sleep(ctx, time.Second)
 	}
+}
+
+// setRate orders each producer to add that many events a second.
+func (w *world) setRate(ctx context.Context, rate int) error {
+	return execute(ctx, w.producerDB, "UPDATE orders SET rate = $1", rate)
 }
 
 func (r stormReport) print(out io.Writer) {

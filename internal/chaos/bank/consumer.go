@@ -16,7 +16,6 @@ import (
 
 // ConsumerTables sets up the consumer's database. Bugs up to fixed.bug are fixed.
 const ConsumerTables = check.ConsumerTables + `
-	CREATE INDEX ON effects (token);
 	CREATE TABLE turns (grp text, account text, turn bigint NOT NULL, PRIMARY KEY (grp, account)) WITH (fillfactor = 50);
 	CREATE TABLE stumbles (grp text, token bigint, times integer NOT NULL, PRIMARY KEY (grp, token));
 	CREATE TABLE fixed AS SELECT 0 AS bug;`

@@ -54,15 +54,15 @@ func NewTeller(pool *pgxpool.Pool) (*Teller, error) {
 }
 
 // Probe commits a healthy entry to each of n new accounts, spread over the first
-// release's types, and returns their tokens.
-func (t *Teller) Probe(ctx context.Context, n int) ([]int64, error) {
-	entries, events, tokens := make([]Entry, n), make([]event.Any, n), make([]int64, n)
+// release's types, and returns those accounts.
+func (t *Teller) Probe(ctx context.Context, n int) ([]string, error) {
+	entries, events, names := make([]Entry, n), make([]event.Any, n), make([]string, n)
 	for i := range n {
-		tokens[i] = newToken()
-		entries[i] = Entry{Token: tokens[i], Account: fmt.Sprint("probe-", tokens[i])}
+		names[i] = fmt.Sprint("probe-", newToken())
+		entries[i] = Entry{Token: newToken(), Account: names[i]}
 		events[i] = kinds[i%Types(0)].event(entries[i])
 	}
-	return tokens, t.commit(ctx, entries, events, nil)
+	return names, t.commit(ctx, entries, events, nil)
 }
 
 // newToken is not drawn from the seed: replicas must never repeat each other's.
