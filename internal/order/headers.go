@@ -39,7 +39,7 @@ func ParsePosition(header string) (Position, error) {
 	outbox, digits, _ := strings.Cut(header, ":")
 	row, err := strconv.ParseInt(digits, 10, 64)
 	if err != nil || row <= 0 || !storable(outbox) {
-		return Position{}, errors.New("header Position is not <outbox>:<positive row number>")
+		return Position{}, errors.New("header Position is not <outbox>:<positive number>")
 	}
 	return Position{Outbox: outbox, Row: row}, nil
 }
