@@ -78,8 +78,9 @@ func (m *mending) run(cmd *cobra.Command, ids []string) error {
 		}
 		return err
 	case m.all:
-		err = store.ApplyAll(cmd.Context(), m.verb, action, filter, m.report)
-		m.out.line("%s %s.", display.Count(m.done, "event"), m.past)
+		if err = store.ApplyAll(cmd.Context(), m.verb, action, filter, m.report); err == nil || m.done > 0 {
+			m.out.line("%s %s.", display.Count(m.done, "event"), m.past)
+		}
 	default:
 		var results []ops.Result
 		results, err = store.Apply(cmd.Context(), m.verb, action, ids)

@@ -41,7 +41,16 @@ type app struct {
 
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
+		a.statusCommand(),
+		a.dlqCommand(),
+		a.outboxCommand(),
+		a.groupCommand(),
+		a.reconcileCommand(),
+		a.findCommand(),
+		a.consoleCommand(),
 		a.migrateCommand(),
+		a.topicsCommand(),
+		a.catalogCommand(),
 	}
 }
 
@@ -57,13 +66,12 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 		closer()
 	}
 	err = cmp.Or(err, a.out.err)
-	_, misused := errors.AsType[usageError](err)
 	switch {
 	case err == nil:
 		return exitFine
 	case errors.Is(err, errFound):
 		return exitFailed
-	case misused || !a.started:
+	case isUsage(err) || !a.started:
 		a.out.warn("%s (see %s --help)", errorLine(err), cmd.CommandPath())
 		return exitUsage
 	default:

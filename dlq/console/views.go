@@ -24,7 +24,7 @@ const (
 	maxShown    = 256 << 10
 	maxIndented = 16 << 10
 
-	overviewRefresh = 15
+	overviewRefresh = 30
 	pendingRefresh  = 2
 )
 
