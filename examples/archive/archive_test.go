@@ -19,7 +19,7 @@ func TestOneArchiveReachesItsRenewalThroughAReplay(t *testing.T) {
 	example := testenv.Start(t, []string{"DATABASE_URL=" + url, "KAFKA_BROKERS=" + strings.Join(servers.Kafka(t), ",")}, testenv.Build(t, "."))
 	// Its last step is eventctl reconcile, which fails if an event is missing.
 	testenv.Check(t, example.Wait())
-	told := regexp.MustCompile(`Archive (\S+) is requested.*\nArchiveAccepted (\S+) is a dead letter of evidence after 3 attempts`).FindStringSubmatch(example.Output())
+	told := regexp.MustCompile(`(?s)Archive (\S+) is requested.*\nArchiveAccepted (\S+) is a dead letter of evidence after 3 attempts`).FindStringSubmatch(example.Output())
 	if told == nil {
 		t.Fatal("the example told of no dead letter")
 	}

@@ -80,11 +80,12 @@ func replied(ctx context.Context, tx pgx.Tx, e event.Event[event.ReviewReplied])
 // photoRejected asks the media service for the author, whom no public event names
 // before a photo is published. While media is down, the event is retried.
 func photoRejected(ctx context.Context, tx pgx.Tx, e event.Event[event.ModerationRejected]) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s/photos/%d", os.Getenv("MEDIA_URL"), e.Payload.PhotoID), nil)
+	url := fmt.Sprintf("%s/photos/%d", os.Getenv("MEDIA_URL"), e.Payload.PhotoID)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil) //nolint:gosec // the operator's URL
 	if err != nil {
 		return err
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := http.DefaultClient.Do(request) //nolint:gosec // as above
 	if err != nil {
 		return err
 	}
