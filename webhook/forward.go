@@ -67,7 +67,7 @@ func forward(engine *consume.Engine, to Endpoint, payloads []event.Payload) erro
 	}
 	s, err := newSender(to)
 	if err != nil {
-		return fmt.Errorf("Endpoint.%w", err)
+		return err
 	}
 	catalog, err := event.NewCatalog(payloads...)
 	if err != nil {

@@ -50,12 +50,12 @@ type receiver struct {
 //
 // Events are deduplicated by the document's eventId, and not ordered.
 func NewReceiver(c *inbox.Consumer, config ReceiverConfig) (http.Handler, error) {
-	keys, err := parseSecrets(config.Secrets)
+	keys, err := parseSecrets("ReceiverConfig.Secrets", config.Secrets)
 	switch {
 	case c == nil:
 		return nil, errors.New("webhook: the consumer is nil")
 	case err != nil:
-		return nil, fmt.Errorf("webhook: ReceiverConfig.%w", err)
+		return nil, fmt.Errorf("webhook: %w", err)
 	case config.Tolerance < 0 || 0 < config.Tolerance && config.Tolerance < time.Second:
 		return nil, fmt.Errorf("webhook: ReceiverConfig.Tolerance is %s, want a second or more", config.Tolerance)
 	case config.MaxBodyBytes < 0:

@@ -40,13 +40,13 @@ type sender struct {
 func newSender(to Endpoint) (*sender, error) {
 	u, err := url.Parse(to.URL)
 	if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" {
-		return nil, errors.New("URL is not of the form https://host/path")
+		return nil, errors.New("Endpoint.URL is not of the form https://host/path")
 	}
 	if to.Timeout < 0 {
-		return nil, fmt.Errorf("Timeout is %s, want a positive duration", to.Timeout) //nolint:staticcheck // it names a field
+		return nil, fmt.Errorf("Endpoint.Timeout is %s, want a positive duration", to.Timeout)
 	}
 	s := &sender{url: u, timeout: cmp.Or(to.Timeout, 15*time.Second)}
-	if s.keys, err = parseSecrets(to.Secrets); err != nil {
+	if s.keys, err = parseSecrets("Endpoint.Secrets", to.Secrets); err != nil {
 		return nil, err
 	}
 	dialer := &net.Dialer{Timeout: s.timeout, Control: refusePrivate}

@@ -4,7 +4,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"strings"
 )
@@ -21,9 +20,9 @@ const (
 type keyring [][]byte
 
 // parseSecrets never quotes a secret in its errors.
-func parseSecrets(secrets []string) (keyring, error) {
+func parseSecrets(field string, secrets []string) (keyring, error) {
 	if len(secrets) == 0 {
-		return nil, errors.New("Secrets is empty, want at least one") //nolint:staticcheck // it names a field
+		return nil, fmt.Errorf("%s is empty, want at least one secret", field)
 	}
 	keys := make(keyring, len(secrets))
 	for i, secret := range secrets {
@@ -31,9 +30,9 @@ func parseSecrets(secrets []string) (keyring, error) {
 		key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
 		switch {
 		case !prefixed || err != nil:
-			return nil, fmt.Errorf(`Secrets[%d] is not "whsec_" followed by base64`, i)
+			return nil, fmt.Errorf(`%s[%d] is not "whsec_" followed by base64`, field, i)
 		case len(key) < minKey || len(key) > maxKey:
-			return nil, fmt.Errorf("Secrets[%d] holds %d bytes, want %d to %d random ones", i, len(key), minKey, maxKey)
+			return nil, fmt.Errorf("%s[%d] holds %d bytes, want %d to %d random ones", field, i, len(key), minKey, maxKey)
 		}
 		keys[i] = key
 	}
