@@ -53,7 +53,6 @@ func (b *Broker) Close() error { return nil }
 func (b *Broker) Subscriber(group string) (message.Subscriber, error) {
 	m := &member{broker: b, group: group}
 	m.open, m.close = context.WithCancel(context.Background())
-	b.t.Cleanup(func() { _ = m.Close() })
 	return m, nil
 }
 

@@ -17,7 +17,7 @@ func (e *Engine) Rehearse(ctx context.Context, r envelope.Record) (ran bool, err
 	}
 	it := e.newItem(set, r)
 	if it.handler == nil || it.route.Skip || it.route.Err != nil {
-		return false, nil
+		return false, it.route.Err
 	}
 	var failed error
 	err = e.alone(ctx, it, func(p *pass, _ park.Answer) { failed = p.call(envelope.WithCause(ctx, it.route.Envelope)) })
