@@ -113,7 +113,7 @@ func (p *pass) claimAndCall(parent context.Context, it *item, answer park.Answer
 	ctx, span := p.telemetry.begin(parent, p.runs)
 	err := p.call(ctx)
 	switch {
-	case errors.Is(err, ErrNotMine):
+	case errors.Is(err, ErrNotMine) && !failure.IsPermanent(err):
 		span.end(ctx, nil)
 		return nil
 	case errors.Is(err, errRevoked) && errors.Is(parent.Err(), context.DeadlineExceeded):
