@@ -3,10 +3,10 @@ package inbox
 import (
 	"context"
 	"fmt"
+	"reflect"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/consume"
 )
@@ -47,7 +47,8 @@ func HandleBatch[T event.Payload](c *Consumer, h func(context.Context, pgx.Tx, [
 }
 
 func eventOf[T event.Payload](d consume.Delivery) event.Event[T] {
-	return event.Event[T]{Envelope: d.Envelope, Payload: d.Payload.(T)}
+	payload, _ := d.Payload.(T) // its handler decoded it as a T
+	return event.Event[T]{Envelope: d.Envelope, Payload: payload}
 }
 
 func typed[T event.Payload](isNil, batch bool, opts []Option, run func(context.Context, pgx.Tx, []consume.Delivery) error) ([]*consume.Handler, error) {
@@ -55,7 +56,7 @@ func typed[T event.Payload](isNil, batch bool, opts []Option, run func(context.C
 	if err != nil {
 		return nil, err
 	}
-	h, err := consume.Typed(spec)
+	h, err := consume.Typed(spec, reflect.TypeFor[T]())
 	if err != nil {
 		return nil, err
 	}
@@ -63,10 +64,6 @@ func typed[T event.Payload](isNil, batch bool, opts []Option, run func(context.C
 		return nil, fmt.Errorf("%s: the handler is nil", h)
 	}
 	h.Run = run
-	h.Decode = func(r envelope.Record) (event.Payload, error) {
-		e, err := event.Decode[T](r)
-		return e.Payload, err
-	}
 	return []*consume.Handler{h}, apply(h, batch, opts)
 }
 

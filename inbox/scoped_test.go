@@ -52,7 +52,8 @@ type scopedSubscriber struct {
 
 func (s scopedSubscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	messages, err := s.Subscriber.Subscribe(ctx, s.scope.prefix+topic)
-	gate, held := s.scope.held.Load(topic)
+	entry, _ := s.scope.held.Load(topic)
+	gate, held := entry.(chan struct{})
 	if err != nil || !held {
 		return messages, err
 	}
@@ -60,7 +61,7 @@ func (s scopedSubscriber) Subscribe(ctx context.Context, topic string) (<-chan *
 	go func() {
 		defer close(late)
 		select {
-		case <-gate.(chan struct{}):
+		case <-gate:
 		case <-ctx.Done():
 		}
 		for msg := range messages {

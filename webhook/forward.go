@@ -12,12 +12,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/consume"
 	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/payload"
 )
 
 // Endpoint is where [Forward] sends events.
@@ -92,19 +90,11 @@ func forwarder(s *sender, spec event.Spec, t reflect.Type) (*consume.Handler, er
 	if err := fitsDocument(t); err != nil {
 		return nil, err
 	}
-	h, err := consume.Typed(spec)
+	h, err := consume.Typed(spec, t)
 	if err != nil {
 		return nil, err
 	}
 	h.Remote = true
-	h.Decode = func(r envelope.Record) (event.Payload, error) {
-		into := reflect.New(t)
-		if err := payload.Decode(r.Value, into.Interface()); err != nil {
-			return nil, fmt.Errorf("%s: %w", spec.Type, err)
-		}
-		p, _ := reflect.TypeAssert[event.Payload](into.Elem()) // t is a Payload's type
-		return p, nil
-	}
 	h.Run = func(ctx context.Context, _ pgx.Tx, ds []consume.Delivery) error {
 		body, err := document(ds[0])
 		if err != nil {

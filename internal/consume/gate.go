@@ -7,6 +7,8 @@ import (
 	"weak"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/kazmaps/eventkit/internal/park"
 )
 
 // gate limits how many of a pool's connections handlers hold. All consumers on
@@ -29,17 +31,27 @@ func newGate(pool *pgxpool.Pool) gate {
 	if !existed {
 		runtime.AddCleanup(pool, func(key weak.Pointer[pgxpool.Pool]) { gates.Delete(key) }, key)
 	}
-	g := shared.(gate)
+	g, _ := shared.(gate)
 	g.ownRemote = make(semaphore, max(1, size/4))
 	return g
 }
 
-// pass calls work once the handler, which may be nil, has its turn.
-func (g gate) pass(ctx context.Context, h *Handler, work func() error) error {
-	if h == nil || !h.Remote {
-		return g.local.hold(ctx, work)
+// withConn calls work with a connection, once the handler, which may be nil, has its turn.
+func (e *Engine) withConn(ctx context.Context, h *Handler, work func(*pgxpool.Conn) error) error {
+	connected := func() error {
+		acquireCtx, cancel := context.WithTimeout(ctx, park.Timeout)
+		conn, err := e.pool.Acquire(acquireCtx)
+		cancel()
+		if err != nil {
+			return err
+		}
+		defer conn.Release()
+		return work(conn)
 	}
-	return g.ownRemote.hold(ctx, func() error { return g.remote.hold(ctx, work) })
+	if h == nil || !h.Remote {
+		return e.gate.local.hold(ctx, connected)
+	}
+	return e.gate.ownRemote.hold(ctx, func() error { return e.gate.remote.hold(ctx, connected) })
 }
 
 func (s semaphore) hold(ctx context.Context, work func() error) error {

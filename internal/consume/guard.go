@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/deadletter"
@@ -74,14 +75,7 @@ func (g *Guard) Once(ctx context.Context, r envelope.Record, run func(context.Co
 // alone calls work in a transaction that holds the item's lane, and rolls back
 // whatever work has not committed.
 func (e *Engine) alone(ctx context.Context, it *item, work func(*pass, park.Answer)) error {
-	return e.gate.pass(ctx, it.handler, func() error {
-		acquireCtx, cancel := context.WithTimeout(ctx, park.Timeout)
-		conn, err := e.pool.Acquire(acquireCtx)
-		cancel()
-		if err != nil {
-			return err
-		}
-		defer conn.Release()
+	return e.withConn(ctx, it.handler, func(conn *pgxpool.Conn) (err error) {
 		p := &pass{Engine: e, conn: conn, runs: []*item{it}}
 		var answer park.Answer
 		p.tx, answer, err = e.store.Begin(ctx, conn.Conn(), park.Question{

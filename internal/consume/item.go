@@ -40,7 +40,7 @@ type item struct {
 	handler *Handler // nil if this replica has none for it
 	payload event.Payload
 
-	alone    bool     // a batch with it has failed
+	alone    bool     // its handler has failed with it
 	setbacks int      // failures in a row that were not its handler's
 	failure  *verdict // of its handler, for the next pass to record
 	absent   []string // predecessors that it runs without
@@ -123,5 +123,8 @@ func (it *item) revoked() bool { return it.msg != nil && it.msg.Context().Err() 
 
 // batchable reports whether the item may share a transaction with others of its handler.
 func (it *item) batchable() bool {
-	return it.handler != nil && it.handler.BatchSize > 1 && !it.alone && it.failure == nil
+	return it.handler != nil && it.handler.BatchSize > 1 && !it.alone
 }
+
+// isNew reports whether the item is neither parked nor has been given to a handler.
+func (it *item) isNew() bool { return it.seq == 0 && !it.alone }

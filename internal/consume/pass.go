@@ -23,6 +23,10 @@ type pass struct {
 	conn  *pgxpool.Conn
 	tx    *park.Tx
 
+	// triage: it has many lanes of a handler that takes one event at a time, so it
+	// parks and drops what it can, and runs nothing.
+	triage bool
+
 	statuses map[string]park.Status
 	surveys  map[*item]*park.Survey
 
@@ -47,15 +51,8 @@ func (e *Engine) advance(ctx context.Context, lanes [][]*item) (woken []*item, e
 		if set, err = e.current(ctx); err != nil {
 			break
 		}
-		err = e.gate.pass(ctx, head.handler, func() error {
-			acquireCtx, cancel := context.WithTimeout(ctx, park.Timeout)
-			conn, err := e.pool.Acquire(acquireCtx)
-			cancel()
-			if err != nil {
-				return err
-			}
-			defer conn.Release()
-			p := &pass{Engine: e, set: set, conn: conn}
+		err = e.withConn(ctx, head.handler, func(conn *pgxpool.Conn) (err error) {
+			p := &pass{Engine: e, set: set, conn: conn, triage: len(lanes) > 1 && !head.batchable()}
 			woken, err = p.run(ctx, lanes)
 			if err == nil && head.failure != nil && p.conn != nil && len(p.runs) > 0 {
 				// Record the failure at once, before another replica finds the event still due.
@@ -158,6 +155,10 @@ func (p *pass) look(ctx context.Context, lanes [][]*item) (answer park.Answer, e
 				}
 			}
 		}
+		if items[0].seq != 0 {
+			// It is parked, so it is sure to need one.
+			q.Surveys = append(q.Surveys, p.newSurvey(items[0]))
+		}
 	}
 	if p.tx, answer, err = p.store.Begin(ctx, p.conn.Conn(), q); err != nil {
 		return answer, err
@@ -186,25 +187,29 @@ func (p *pass) survey(ctx context.Context, lanes [][]*item, answer park.Answer) 
 			// A duplicate changes nothing, so the items behind it can be planned too.
 			it.crowded = false
 		}
-		if !it.crowded || !answer.Locked[i] {
-			continue
+		if it.crowded && answer.Locked[i] && p.surveys[it] == nil {
+			surveys = append(surveys, p.newSurvey(it))
 		}
-		s := &park.Survey{Event: &it.Event, RowFloor: it.floors.row, OffsetFloor: -1}
-		if offset, ok := it.floors.offsets[it.partition()]; ok {
-			s.OffsetFloor = offset
-		}
-		for _, entry := range p.unfinished(it) {
-			s.Predecessors = append(s.Predecessors, entry.ID)
-		}
-		if p.surveys == nil {
-			p.surveys = map[*item]*park.Survey{}
-		}
-		p.surveys[it], surveys = s, append(surveys, s)
 	}
 	if len(surveys) == 0 {
 		return nil
 	}
 	return p.tx.Survey(ctx, surveys)
+}
+
+func (p *pass) newSurvey(it *item) *park.Survey {
+	s := &park.Survey{Event: &it.Event, RowFloor: it.floors.row, OffsetFloor: -1}
+	if offset, ok := it.floors.offsets[it.partition()]; ok {
+		s.OffsetFloor = offset
+	}
+	for _, entry := range p.unfinished(it) {
+		s.Predecessors = append(s.Predecessors, entry.ID)
+	}
+	if p.surveys == nil {
+		p.surveys = map[*item]*park.Survey{}
+	}
+	p.surveys[it] = s
+	return s
 }
 
 // commit makes the planned outcomes real.

@@ -22,6 +22,9 @@ func (p *pass) plan(ctx context.Context, it *item) error {
 		p.settle(it, Skipped)
 		return nil
 	case it.seq == 0 && parked && supersedes(it, self):
+		if p.triage {
+			return nil
+		}
 		p.tx.Forget(it.ID)
 		self = park.Neighbour{}
 	case it.seq == 0 && (parked || p.statuses[it.ID].Final()):
@@ -54,7 +57,9 @@ func (p *pass) plan(ctx context.Context, it *item) error {
 		p.hold(it, hold)
 	case self.Tried || h.Unordered:
 		it.floors = floors{}
-		p.finish(it, park.Handled)
+		if !p.triage {
+			p.finish(it, park.Handled)
+		}
 	default:
 		return p.runOrWait(ctx, it, hold)
 	}
@@ -102,6 +107,9 @@ func (p *pass) runOrWait(ctx context.Context, it *item, hold park.Hold) error {
 	verdict := order.Decide(it.Place(), after, others)
 	it.absent = verdict.Absent
 	if verdict.WaitsFor == "" && !verdict.Cyclic {
+		if p.triage {
+			return nil
+		}
 		if len(it.absent) > 0 {
 			p.tx.RecordAbsent(it.absent)
 		}

@@ -96,8 +96,10 @@ func (q *queue) offer(l *lane) {
 	q.signal.Signal()
 }
 
-// take waits for work, and returns nil once the queue is closed.
-func (q *queue) take() []share {
+// take waits for work, and returns nil once the queue is closed. For a batch
+// handler it takes many items of many lanes. For another it takes one item or, to
+// triage them, the first of up to width lanes.
+func (q *queue) take(width int) []share {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for q.ready.Len() == 0 && !q.closed {
@@ -106,18 +108,20 @@ func (q *queue) take() []share {
 	if q.closed {
 		return nil
 	}
-	first := q.ready.Remove(q.ready.Front()).(*lane)
-	head := first.items[0]
-	if !head.batchable() {
-		return []share{first.cut(nil, 1)}
+	head := laneAt(q.ready.Front()).items[0]
+	fits, room := (*item).isNew, 1
+	switch {
+	case head.batchable():
+		fits, room = (*item).batchable, head.handler.BatchSize
+	case head.isNew():
+		room = width
 	}
-	shares := []share{first.cut(head.handler, head.handler.BatchSize)}
-	room := head.handler.BatchSize - len(shares[0].items)
+	var shares []share
 	for at, scanned := q.ready.Front(), 0; at != nil && room > 0 && len(shares) < maxLanes && scanned < maxScan; scanned++ {
-		l, next := at.Value.(*lane), at.Next()
-		if l.items[0].handler == head.handler && l.items[0].batchable() {
+		l, next := laneAt(at), at.Next()
+		if first := l.items[0]; first == head || first.handler == head.handler && fits(first) {
 			q.ready.Remove(at)
-			s := l.cut(head.handler, room)
+			s := l.cut(room)
 			shares, room = append(shares, s), room-len(s.items)
 		}
 		at = next
@@ -125,10 +129,15 @@ func (q *queue) take() []share {
 	return shares
 }
 
+func laneAt(e *list.Element) *lane {
+	l, _ := e.Value.(*lane)
+	return l
+}
+
 // cut removes the lane's first item, and up to limit in all for the same batch handler.
-func (l *lane) cut(h *Handler, limit int) share {
-	n := 1
-	for !l.narrow && n < min(limit, len(l.items)) && l.items[n].handler == h && l.items[n].batchable() {
+func (l *lane) cut(limit int) share {
+	n, first := 1, l.items[0]
+	for !l.narrow && first.batchable() && n < min(limit, len(l.items)) && l.items[n].handler == first.handler && l.items[n].batchable() {
 		n++
 	}
 	s := share{l, slices.Clone(l.items[:n])}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -133,8 +134,11 @@ func (s *session) persist(ctx context.Context, tracker *outage.Tracker, try func
 
 // work is one worker's life.
 func (s *session) work(ctx context.Context) {
-	failures := 0
-	for shares := s.queue.take(); shares != nil; shares = s.queue.take() {
+	for failures, waited := 0, 0; ; {
+		shares := s.queue.take(triageWidth(waited))
+		if shares == nil {
+			return
+		}
 		var lanes [][]*item
 		for _, sh := range shares {
 			if live := dropRevoked(sh.items); len(live) > 0 {
@@ -145,6 +149,7 @@ func (s *session) work(ctx context.Context) {
 			woken, err := s.advance(ctx, lanes)
 			s.database.Observe(ctx, err)
 			acknowledge(lanes)
+			waited = waitingStreak(waited, lanes)
 			s.queue.push(woken...)
 			if failures++; err == nil {
 				failures = 0
@@ -154,6 +159,19 @@ func (s *session) work(ctx context.Context) {
 		}
 		s.queue.giveBack(shares)
 	}
+}
+
+// When a topic is ahead of another, event after event must wait. Parking them one to
+// a transaction would cost as much as handling them, so a worker that has seen a few
+// in a row triages about as many more at once. A wrong guess wastes no more than that.
+func triageWidth(waited int) int { return max(1, waited-2) }
+
+// waitingStreak counts how many events in a row were parked to wait.
+func waitingStreak(before int, lanes [][]*item) int {
+	if slices.ContainsFunc(lanes, func(items []*item) bool { return items[0].outcome != Waiting }) {
+		return 0
+	}
+	return min(before+len(lanes), 2*maxLanes)
 }
 
 // dropRevoked settles the items that now belong to another replica, and returns the rest.

@@ -85,8 +85,9 @@ func newTelemetry(config Config) (*telemetry, error) {
 
 // labelsOf takes a key with only a Topic for a record that no handler fits.
 func (t *telemetry) labelsOf(key route.Key) *labels {
-	if l, ok := t.labelSets.Load(key); ok {
-		return l.(*labels)
+	cached, _ := t.labelSets.Load(key)
+	if l, ok := cached.(*labels); ok {
+		return l
 	}
 	event := []attribute.KeyValue{t.group, attribute.String("messaging.destination.name", key.Topic), attribute.String("eventkit.event.type", key.Type)}
 	operation := append([]attribute.KeyValue{

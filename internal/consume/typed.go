@@ -1,17 +1,32 @@
 package consume
 
 import (
+	"fmt"
+	"reflect"
+
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/payload"
 	"github.com/kazmaps/eventkit/internal/route"
 )
 
-// Typed returns a handler for a Spec that has its defaults, with Decode and Run left to fill in.
-func Typed(spec event.Spec) (*Handler, error) {
+// Typed returns a handler for the payload type t, whose Spec has its defaults, with Run left to fill in.
+func Typed(spec event.Spec, t reflect.Type) (*Handler, error) {
 	major, err := envelope.Major(spec.Version)
 	if err != nil {
 		return nil, err
 	}
 	key := route.Key{Topic: spec.Topic, Type: spec.Type, Major: major}
-	return &Handler{Handler: route.Handler{Key: key, External: spec.External}, Spec: spec}, nil
+	return &Handler{
+		Handler: route.Handler{Key: key, External: spec.External},
+		Spec:    spec,
+		Decode: func(r envelope.Record) (event.Payload, error) {
+			into := reflect.New(t)
+			if err := payload.Decode(r.Value, into.Interface()); err != nil {
+				return nil, fmt.Errorf("%s: %w", spec.Type, err)
+			}
+			p, _ := reflect.TypeAssert[event.Payload](into.Elem()) // t is a Payload's type
+			return p, nil
+		},
+	}, nil
 }

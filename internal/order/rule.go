@@ -106,7 +106,7 @@ func Decide(e Place, after []Predecessor, parked []Parked) Verdict {
 			nearest, best = p, rule
 		}
 	}
-	for _, blocker := range []string{first(after, Unseen), nearest.ID, first(after, Pending), first(after, Awaited)} {
+	for _, blocker := range []string{newest(after, Unseen), nearest.ID, newest(after, Pending), newest(after, Awaited)} {
 		if blocker != "" {
 			return Verdict{WaitsFor: blocker}
 		}
@@ -118,11 +118,12 @@ func Decide(e Place, after []Predecessor, parked []Parked) Verdict {
 	return verdict
 }
 
-func first(after []Predecessor, standing Standing) string {
+// newest picks the greatest id. Of ULIDs that is the latest, and so the last to finish.
+func newest(after []Predecessor, standing Standing) (id string) {
 	for _, p := range after {
 		if p.Standing == standing {
-			return p.ID
+			id = max(id, p.ID)
 		}
 	}
-	return ""
+	return id
 }

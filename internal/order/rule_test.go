@@ -39,6 +39,7 @@ func TestWaitingRule(t *testing.T) {
 			after: []order.Predecessor{{"u", order.Awaited}}, parked: []order.Parked{{ID: "p", Place: at("A", 9, "t", 1)}}, want: waits("p"),
 		},
 		"awaited, with nobody to queue behind": {after: []order.Predecessor{{"u", order.Awaited}}, want: waits("u")},
+		"the latest of the unseen":             {after: []order.Predecessor{{"u1", order.Unseen}, {"u3", order.Unseen}, {"u2", order.Unseen}}, want: waits("u3")},
 		"parked without a position":            {after: []order.Predecessor{{"p", order.Pending}}, want: waits("p")},
 		"gone":                                 {after: []order.Predecessor{{"g", order.Gone}}, want: order.Verdict{Absent: []string{"g"}}},
 		"one gone, one to come":                {after: []order.Predecessor{{"g", order.Gone}, {"u", order.Unseen}}, want: waits("u")},

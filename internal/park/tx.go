@@ -49,6 +49,8 @@ type Question struct {
 	Lanes []int64
 	Probe []bool // for each lane, whether to find out if it is crowded
 	IDs   []string
+	// Surveys are answered too, after the look.
+	Surveys []*Survey
 	// IdleLimit is how long the server lets the transaction sit idle, which frees
 	// the locks of a replica that is frozen.
 	IdleLimit time.Duration
@@ -72,6 +74,7 @@ func (s *Store) Begin(ctx context.Context, conn *pgx.Conn, q Question) (*Tx, Ans
 	batch.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
 	batch.Queue(s.sql.look, s.group, q.Lanes, q.Probe, q.IDs, strconv.FormatInt(q.IdleLimit.Milliseconds(), 10)).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&a.Generation, &a.Locked, &a.Crowded, &statuses) })
+	s.queueSurveys(&batch, q.Surveys)
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	results := conn.SendBatch(ctx, &batch)
@@ -106,7 +109,7 @@ type Neighbour struct {
 // Survey asks for the parked events that decide whether Event may run, itself among them.
 type Survey struct {
 	Event        *Event
-	Predecessors []string // unfinished
+	Predecessors []string // at least those that are unfinished
 	// Nothing of the lane is parked at or below these, in the event's outbox and
 	// partition. They spare a walk over the dead index entries of a long chain.
 	RowFloor, OffsetFloor int64
@@ -117,16 +120,20 @@ type Survey struct {
 // Survey answers all the surveys in one round trip.
 func (t *Tx) Survey(ctx context.Context, surveys []*Survey) error {
 	var batch pgx.Batch
-	for _, s := range surveys {
-		e := s.Event
-		batch.Queue(t.store.sql.neighbours, t.store.group, e.ID, e.Lane, e.Position.Outbox, e.Position.Row, s.RowFloor,
-			e.Record.Topic, e.Record.Partition, e.Record.Offset, s.OffsetFloor, append([]string{}, s.Predecessors...),
+	t.store.queueSurveys(&batch, surveys)
+	return t.send(ctx, &batch, Timeout)
+}
+
+func (s *Store) queueSurveys(batch *pgx.Batch, surveys []*Survey) {
+	for _, survey := range surveys {
+		e := survey.Event
+		batch.Queue(s.sql.neighbours, s.group, e.ID, e.Lane, e.Position.Outbox, e.Position.Row, survey.RowFloor,
+			e.Record.Topic, e.Record.Partition, e.Record.Offset, survey.OffsetFloor, append([]string{}, survey.Predecessors...),
 		).Query(func(rows pgx.Rows) (err error) {
-			s.Found, err = pgx.CollectRows(rows, scanNeighbour)
+			survey.Found, err = pgx.CollectRows(rows, scanNeighbour)
 			return err
 		})
 	}
-	return t.send(ctx, &batch, Timeout)
 }
 
 func scanNeighbour(row pgx.CollectableRow) (Neighbour, error) {
