@@ -31,6 +31,8 @@ type lane struct {
 	// probe limits a batch's records while an invalid one is searched by halving.
 	probe    int
 	compress bool
+	// stamped says that batch was last sent with timestamps.
+	stamped bool
 
 	identity identity
 	sequence int32
@@ -86,7 +88,7 @@ func (l *lane) recordBatch() *sarama.RecordBatch {
 		Version: 2, PartitionLeaderEpoch: -1, LastOffsetDelta: l.count() - 1, Records: make([]*sarama.Record, len(l.batch)),
 		ProducerID: l.identity.id, ProducerEpoch: l.identity.epoch, FirstSequence: l.sequence,
 	}
-	if !l.route.unstamped {
+	if l.stamped = !l.route.unstamped; l.stamped {
 		batch.FirstTimestamp = time.Now()
 		batch.MaxTimestamp = batch.FirstTimestamp
 	}
@@ -132,12 +134,12 @@ func (l *lane) settle(answer *sarama.ProduceResponseBlock, logger *slog.Logger) 
 		}
 		l.batch[0].reject(l.route.name, fmt.Errorf("about %d bytes exceed the topic's max.message.bytes: %w", l.bytes, cause))
 	case sarama.ErrInvalidTimestamp:
-		if l.route.unstamped {
+		if !l.stamped {
 			l.blame(answer.RecordErrors, cause)
-			break
+		} else if !l.route.unstamped {
+			l.route.unstamped = true
+			logger.Warn("Kafka refuses this host's clock; sending records without timestamps", "topic", l.route.name, "error", cause)
 		}
-		l.route.unstamped = true
-		logger.Warn("Kafka refuses this host's clock; sending records without timestamps", "topic", l.route.name, "error", cause)
 	case sarama.ErrInvalidRecord, sarama.ErrInvalidMessage:
 		l.blame(answer.RecordErrors, cause)
 	case sarama.ErrTopicAuthorizationFailed, sarama.ErrInvalidTopic, sarama.ErrUnsupportedForMessageFormat, sarama.ErrPolicyViolation:

@@ -109,4 +109,7 @@ func TestHostClockIsAheadOfKafka(t *testing.T) {
 	s.start()
 	s.incident("early")
 	contains(t, "the log", logs.String(), "Kafka refuses this host's clock")
+	if strings.Contains(logs.String(), "is rejected") {
+		t.Error("an event was blamed for the clock")
+	}
 }
