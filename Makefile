@@ -19,6 +19,7 @@ help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1|/p' Makefile | while IFS='|' read -r name text; do printf '  make %-12s %s\n' "$$name" "$$text"; done
 
 demo: ## Take events through a rollback, a duplicate, a dead letter and its replay
+	@echo "Building the demo. The first time takes a minute or two."
 	@go run ./internal/demo
 
 test: ## Run the tests on real Postgres and Kafka (PKG=./outbox ARGS='-run Relay')
