@@ -36,16 +36,21 @@ func (p proxied) Addr() net.Addr { return p.addr }
 // behindProxy is fake with every connection going through the returned proxy.
 func behindProxy(t testing.TB, config kafka.Config, options ...kfake.Opt) (proxy *faultproxy.Proxy, broker *kafka.Broker) {
 	t.Helper()
-	_, broker = fake(t, config, append(options, kfake.ListenFn(func(network, address string) (net.Listener, error) {
+	_, broker = fake(t, config, append(options, listenBehind(t, &proxy))...)
+	return proxy, broker
+}
+
+// listenBehind puts a kfake of one broker behind a proxy, which it stores in *proxy.
+func listenBehind(t testing.TB, proxy **faultproxy.Proxy) kfake.Opt {
+	return kfake.ListenFn(func(network, address string) (net.Listener, error) {
 		listener, err := net.Listen(network, address)
 		if err != nil {
 			return nil, err
 		}
-		proxy = faultproxy.New(t, listener.Addr().String())
-		addr, err := net.ResolveTCPAddr("tcp", proxy.Addr())
+		*proxy = faultproxy.New(t, listener.Addr().String())
+		addr, err := net.ResolveTCPAddr("tcp", (*proxy).Addr())
 		return proxied{listener, addr}, err
-	}))...)
-	return proxy, broker
+	})
 }
 
 func awaitHits(t testing.TB, fault *kfake.FaultHandle, n int) {

@@ -161,7 +161,12 @@ func (p *producer) activate(l *lane) {
 
 func (p *producer) send(leader string, request *sarama.ProduceRequest, lanes []*lane, bytes int) {
 	transfer := time.Duration(bytes>>18) * time.Second // allows a link of 256 KiB/s
-	response, failure := cluster.Call(p.ctx, p.client, leader, cluster.RequestTimeout+transfer, (*sarama.Broker).Produce, request)
+	sends := 0
+	produce := func(b *sarama.Broker, request *sarama.ProduceRequest) (*sarama.ProduceResponse, error) {
+		sends++
+		return b.Produce(request)
+	}
+	response, failure := cluster.Call(p.ctx, p.client, leader, cluster.RequestTimeout+transfer, produce, request)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -171,6 +176,8 @@ func (p *producer) send(leader string, request *sarama.ProduceRequest, lanes []*
 	p.requests[leader]--
 	var trouble error
 	for _, l := range lanes {
+		// A refusal of the second send says nothing about the first.
+		l.doubtful = l.doubtful || sends > 1
 		err := failure
 		if err == nil {
 			err = l.settle(response.GetBlock(l.route.name, l.id), p.logger)

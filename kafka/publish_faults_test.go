@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kazmaps/eventkit/internal/faultproxy"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/transport"
 	"github.com/kazmaps/eventkit/kafka"
@@ -202,5 +203,28 @@ func TestCloseEndsWaitingCalls(t *testing.T) {
 	callers.Wait()
 	if slices.ContainsFunc(results, func(err error) bool { return err == nil || !strings.Contains(err.Error(), "closed") }) {
 		t.Errorf("got %v", results)
+	}
+}
+
+// The broker has the batch, whose acknowledgement was lost, and then refuses its repeat.
+// Under the same sequence number, it would acknowledge the next batch and drop it.
+func TestRecordAfterARefusedRepeatIsNotMistakenForIt(t *testing.T) {
+	t.Parallel()
+	var proxy *faultproxy.Proxy
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "marker"), listenBehind(t, &proxy))
+	check(t, broker.Publish("marker", keyed("k", "0")))
+	var first kmsg.Request
+	cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Err: kerr.TopicAuthorizationFailed, Count: 1, When: func(r kmsg.Request) bool {
+		if first == nil {
+			first = r
+		}
+		return r != first
+	}})
+	cut := proxy.CutAtReply("\x00\x06marker\x00\x00\x00\x01")
+	onlyRejected(t, publishBatch(t, broker, "marker", numbered(1, 2, 1)), 0)
+	next(t, cut)
+	check(t, broker.Publish("marker", keyed("k", "2")))
+	if n := stored(t, broker, "marker"); n != 3 {
+		t.Errorf("stored %d records, want 3", n)
 	}
 }
