@@ -326,3 +326,33 @@ func TestALongGapInTheIDsIsCrossedAtOnce(t *testing.T) {
 	f.add(place("a", 1))
 	wantOnceInOrder(t, f.drain(), 2)
 }
+
+// A row that was sent but not deleted must not be left in front of a recorded failure:
+// the next relay skips it with its aggregate, and goes back only as far as the failure.
+func TestASentRowIsNotStrandedInFrontOfARejectedOne(t *testing.T) {
+	t.Parallel()
+	f, b := setup(t), &broker{}
+	b.on(func(_ context.Context, s sent) error {
+		if s.Order == "a" && s.N == 1 {
+			return rejection("no")
+		}
+		return nil
+	})
+	// A sequence counts the refused deletions, since it is not rolled back with them.
+	f.exec(`CREATE SEQUENCE refusals;
+		CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('refusals'); RAISE 'no'; END $$;
+		CREATE TRIGGER refuse BEFORE DELETE ON outbox FOR EACH ROW EXECUTE FUNCTION refuse()`)
+	f.add(place("a", 0), place("a", 1))
+	stop := relay(t, f.Outbox, batching{b})
+	testenv.Eventually(t, "deleting to fail", func() bool { return value[int](f, "SELECT last_value FROM refusals") >= 3 })
+	stop()
+	f.exec("DROP TRIGGER refuse ON outbox")
+
+	relay(t, f.Outbox, batching{b})
+	attempts := f.awaitFailed(isRejected).Attempts
+	// By then the low-water mark has passed both rows.
+	f.awaitFailed(func(r outboxops.Row) bool { return r.Attempts >= attempts+2 })
+	b.on(nil)
+	f.awaitDepth(0)
+	wantInOrder(t, b.all(), 2)
+}

@@ -77,6 +77,11 @@ func (r *reader) block(ctx context.Context, rows []*row) error {
 	if len(rows) == 0 {
 		return nil
 	}
+	// A failed row must be its aggregate's first. A later term would skip a sent row
+	// in front of it, and go back only as far as the failure.
+	if err := r.deleteOnce(ctx); err != nil {
+		return err
+	}
 	var (
 		aggregates, ids = identify(rows)
 		attempts        []int

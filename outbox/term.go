@@ -32,6 +32,7 @@ type term struct {
 	id, identity string
 	window       *window
 	end          context.CancelCauseFunc
+	deletion     sync.Mutex // the reader deletes too, before it records a failure
 
 	reading, publishing, deleting *outage.Tracker
 }
@@ -125,6 +126,8 @@ func (t *term) deleteSent(ctx, work context.Context) {
 }
 
 func (t *term) deleteOnce(ctx context.Context) error {
+	t.deletion.Lock()
+	defer t.deletion.Unlock()
 	ids := t.window.sentIDs()
 	if len(ids) == 0 {
 		return nil
