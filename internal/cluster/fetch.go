@@ -89,6 +89,8 @@ func committedRecords(block *sarama.FetchResponseBlock, offset int64) Fetched {
 			continue
 		}
 		if batch.PartialTrailingRecord {
+			// Only empty batches, which sarama drops, can lie between Next and this one.
+			got.Next = max(got.Next, batch.FirstOffset)
 			break
 		}
 		for len(aborts) > 0 && aborts[0].FirstOffset <= batch.LastOffset() {
