@@ -147,3 +147,15 @@ func TestJSONKeepsItsFields(t *testing.T) {
 		}
 	}
 }
+
+func TestProgressGoesOnlyToATerminal(t *testing.T) {
+	t.Parallel()
+	for interactive, want := range map[bool]string{true: "\r\x1b[Kread 5\r\x1b[K", false: ""} {
+		var got strings.Builder
+		o := &output{stderr: &got, interactive: interactive}
+		o.progress("read 5")
+		if o.progress(""); got.String() != want {
+			t.Errorf("interactive %t: got %q", interactive, &got)
+		}
+	}
+}

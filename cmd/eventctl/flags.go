@@ -152,8 +152,3 @@ func paged[T any](o *output, limit limitFlag, fetch func(last T, size int) ([]T,
 		last = rows[len(rows)-1]
 	}
 }
-
-func isUsage(err error) bool {
-	_, ok := errors.AsType[usageError](err)
-	return ok
-}

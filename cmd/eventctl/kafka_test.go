@@ -199,4 +199,6 @@ func TestRedriveSendsEachDeathOfTheGroupOnce(t *testing.T) {
 	other.WantEffects()
 	g.WantEffects("done", "ours", "stock")
 	s.sh.run(exitFailed, redrive+" --reason r --from", s.made+"-none").has("does not exist")
+	s.sh.run(exitFailed, "dlq redrive --reason r --group nobody-here --topic", s.sold).oneLine().has("unknown group")
+	s.sh.run(exitFine, "dlq redrive --dry-run --group nobody-here --topic", s.made).has("unknown group", "Would send 3 letters")
 }

@@ -1,11 +1,16 @@
 package main
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kazmaps/eventkit/internal/cluster"
 	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/ops"
 	"github.com/kazmaps/eventkit/internal/redrive"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/topics"
@@ -67,13 +72,21 @@ func (a *app) redrive(cmd *cobra.Command, f *redriveFlags) (err error) {
 	if o.Since, o.Until, err = f.period.resolve(cmd, store); err != nil {
 		return err
 	}
-	a.out.warn("eventkit's other groups skip what is redriven, but stock subscribers of %s will see it again", o.Topic)
 	counts := map[redrive.Outcome]int{}
 	err = redrive.Run(cmd.Context(), store, client, publisher, o, func(l redrive.Letter) {
-		counts[l.Outcome]++
+		if counts[l.Outcome]++; counts[l.Outcome] == 1 && (l.Outcome == redrive.Sent || l.Outcome == redrive.WouldSend) {
+			a.out.warn("eventkit's other groups skip what is redriven, but stock subscribers of %s will see it again", o.Topic)
+		}
 		a.out.line("%s %s", l.ID, l.Outcome)
 		a.out.object(l)
 	})
+	if err == nil {
+		// A group that has not run yet may have letters, so only one with none is an error.
+		if err = knownGroup(cmd.Context(), store, client, o.Group); errors.Is(err, ops.ErrNotFound) && len(counts) > 0 {
+			a.out.warn("%s", err)
+			err = nil
+		}
+	}
 	verb := "Sent"
 	if o.DryRun {
 		verb = "Would send"
@@ -84,4 +97,16 @@ func (a *app) redrive(cmd *cobra.Command, f *redriveFlags) (err error) {
 			counts[redrive.AlreadySent], counts[redrive.Finished], counts[redrive.Parked])
 	}
 	return err
+}
+
+// knownGroup also asks Kafka, since a group that keeps its own Router registers nothing.
+func knownGroup(ctx context.Context, store *ops.Store, client *cluster.Client, group string) error {
+	_, unknown := store.Handlers(ctx, group)
+	if !errors.Is(unknown, ops.ErrNotFound) {
+		return unknown
+	}
+	if offsets, err := client.CommittedOffsets(ctx, group, nil); err != nil || len(offsets) > 0 {
+		return err
+	}
+	return fmt.Errorf("%w, and Kafka has no offsets of it", unknown)
 }

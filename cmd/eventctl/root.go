@@ -27,6 +27,11 @@ type usageError struct{ error }
 // usagef returns an error that ends a command with status 2.
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+func isUsage(err error) bool {
+	_, ok := errors.AsType[usageError](err)
+	return ok
+}
+
 // app is what all commands share. Its connections are opened on demand, and closed by run.
 type app struct {
 	out    *output

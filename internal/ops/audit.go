@@ -110,7 +110,7 @@ func (s *Store) Audit(ctx context.Context, f AuditFilter) ([]AuditEntry, error) 
 }
 
 // Outcomes returns the outcome of each audit entry: for a replay, Pending, handled,
-// dead, discarded, skipped, or replaced by a copy in a newer version.
+// dead, discarded or skipped.
 func (s *Store) Outcomes(ctx context.Context, auditIDs []int64) ([]string, error) {
 	return query(ctx, s, pgx.RowTo[string], outcomesSQL, auditIDs)
 }

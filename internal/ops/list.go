@@ -89,10 +89,10 @@ const (
 	// Each lane is counted once, however many of its events the page has.
 	lettersSQL = `, shown AS MATERIALIZED (SELECT p.*, page.place FROM page JOIN {{schema}}.parked p USING (event_id, group_name)),
 		lanes AS MATERIALIZED (
-			SELECT lane, (SELECT count(*) FROM {{schema}}.parked w WHERE w.lane = l.lane AND w.state = 'waiting') AS waiting
-			FROM (SELECT DISTINCT lane FROM shown WHERE state <> 'waiting') l)
+			SELECT lane, count(*) AS waiting FROM {{schema}}.parked
+			WHERE lane = ANY (ARRAY(SELECT DISTINCT lane FROM shown WHERE state <> 'waiting')) AND state = 'waiting' GROUP BY lane)
 		SELECT seq, group_name, event_id, event_type, aggregate_id, correlation_id, state, attempts,
-			errors[cardinality(errors)], CASE WHEN state = 'waiting' THEN 0 ELSE waiting END, coalesce(waits_for, ''),
+			errors[cardinality(errors)], CASE WHEN state = 'waiting' THEN 0 ELSE coalesce(waiting, 0) END, coalesce(waits_for, ''),
 			topic, kafka_partition, kafka_offset, parked_at, dead_at, due_at, now(),
 			coalesce({{schema}}.token_pattern(record_value), '')
 		FROM shown LEFT JOIN lanes USING (lane) ORDER BY place`

@@ -7,6 +7,7 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/event/ltans"
+	"github.com/kazmaps/eventkit/internal/park"
 	"github.com/kazmaps/eventkit/internal/payload"
 	"github.com/kazmaps/eventkit/internal/route"
 )
@@ -24,8 +25,18 @@ var builtIn = sync.OnceValue(func() map[route.Key]reflect.Type {
 	return types
 })
 
-// payloadAggregate finds the aggregate of a record whose envelope names none, as the
-// consumer would, so that a repair keeps its order. It knows only the built-in catalogs.
+// file finds a record's lane as the consumer would, so that a repair keeps its order.
+func file(group string, r envelope.Record, rt route.Route) park.Event {
+	aggregate := payloadAggregate(r, rt)
+	e := park.File(group, r, rt, aggregate)
+	if aggregate == "" && rt.Handler.Type != route.AnyType {
+		e.Undecoded(group)
+	}
+	return e
+}
+
+// payloadAggregate finds the aggregate of a record whose envelope names none. It knows
+// only the built-in catalogs.
 func payloadAggregate(r envelope.Record, rt route.Route) string {
 	goType, ok := builtIn()[rt.Handler]
 	if !ok || rt.Err != nil || rt.Envelope.AggregateID != "" {

@@ -106,7 +106,7 @@ func (r *run) revisit(ctx context.Context) error {
 			return nil
 		}
 		r.classes[id] = reported
-		m := ops.Missed{Event: park.File(r.Group, record, rt, payloadAggregate(record, rt)), Time: earliest(record, rt.Envelope)}
+		m := ops.Missed{Event: file(r.Group, record, rt), Time: earliest(record, rt.Envelope)}
 		if page = append(page, m); len(page) < ops.MaxLocks {
 			return nil
 		}
