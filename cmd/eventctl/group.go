@@ -79,7 +79,8 @@ func (a *app) unregisterCommand() *cobra.Command {
 		Long: `Remove handlers that no replica has any more, and release what waits for them.
 
 Their parked events are discarded, each with an audit entry. Where the group still
-handles another version of the type, they become dead letters instead. Claims stay.`,
+handles another version of the type, they run in that version if they were published
+in it too, and otherwise become dead letters. Claims stay.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// An empty --type must not pass for "everything".

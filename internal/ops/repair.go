@@ -26,8 +26,8 @@ func (k Knowledge) Forgotten(t time.Time) bool {
 }
 
 const knowSQL = `SELECT ARRAY(SELECT coalesce(
-			(SELECT outcome FROM {{schema}}.inbox WHERE event_id = id AND group_name = $1),
 			(SELECT 'parked' FROM {{schema}}.parked WHERE event_id = id AND (group_name = $1) IS TRUE),
+			(SELECT outcome FROM {{schema}}.inbox WHERE event_id = id AND group_name = $1),
 			'')
 		FROM unnest($2::text[]) id),
 	(SELECT through FROM {{schema}}.inbox_pruned WHERE group_name = $1)`

@@ -9,7 +9,6 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/ops"
-	"github.com/kazmaps/eventkit/internal/park"
 	"github.com/kazmaps/eventkit/internal/route"
 	"github.com/kazmaps/eventkit/internal/transport"
 )
