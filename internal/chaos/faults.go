@@ -62,7 +62,7 @@ var faults = []fault{
 	{"connections to Postgres go silent", network, true, 5, 1, turn.silencePostgres},
 	{"connections to a broker go silent", network, true, 3, 1, turn.silenceBroker},
 
-	{"dead letters replayed", operator, false, 12, 3, turn.replay},
+	{"dead letters replayed", operator, false, 12, 3, turn.replayDead},
 }
 
 // turn is one fault's view of the world, with its own share of the seed.

@@ -114,21 +114,36 @@ func (t turn) rewind(ctx context.Context) error {
 	return errors.Join(t.consumers[0].start(), t.consumers[1].start())
 }
 
-// replay ships a fix for the current bug, along with a new bug, and replays all dead letters.
-func (w *world) replay(ctx context.Context) error {
-	bug, err := number(ctx, w.producerDB, "SELECT bug FROM orders")
-	if err == nil {
-		err = errors.Join(
-			execute(ctx, w.producerDB, "UPDATE orders SET bug = $1", bug+1),
-			execute(ctx, w.consumerDB, "UPDATE fixed SET bug = $1", bug))
-	}
-	for _, group := range bank.Groups {
-		if err == nil {
-			err = until(ctx, "eventctl has replayed for "+group, func(ctx context.Context) error {
-				_, err := w.eventctl(ctx, w.consumerDB.Config().ConnString(), "dlq", "replay", "--all", "--group", group, "--reason", "the bug is fixed")
-				return err
-			})
+// replayDead waits until there is a dead letter, making one if need be, and replays.
+func (t turn) replayDead(ctx context.Context) error {
+	const anyDead = "SELECT EXISTS (SELECT FROM eventkit.parked WHERE state = 'dead')"
+	if dead, err := number(ctx, t.consumerDB, anyDead+"::int"); err != nil {
+		return err
+	} else if dead == 0 {
+		if err := until(ctx, "a poisoned event is committed", t.teller.Poison); err != nil {
+			return err
 		}
 	}
-	return err
+	if err := untilTrue(ctx, t.consumerDB, "there is a dead letter", anyDead); err != nil {
+		return err
+	}
+	t.linger(ctx, 0, 2*time.Second) // successors gather behind it
+	return t.replay(ctx)
+}
+
+// replay mends the cause of each dead letter so far, and has eventctl replay them all.
+func (w *world) replay(ctx context.Context) error {
+	if err := execute(ctx, w.consumerDB, "INSERT INTO mended SELECT token FROM dead_letters ON CONFLICT DO NOTHING"); err != nil {
+		return err
+	}
+	for _, group := range bank.Groups {
+		err := until(ctx, "eventctl has replayed for "+group, func(ctx context.Context) error {
+			_, err := w.eventctl(ctx, w.consumerDB.Config().ConnString(), "dlq", "replay", "--all", "--group", group, "--reason", "mended")
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

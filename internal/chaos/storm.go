@@ -27,6 +27,9 @@ type planned struct {
 	fault int // index in faults
 	due   time.Duration
 	seed  uint64
+	// patient faults wait a while for work to be flowing, so that they strike busy
+	// processes. The others come whatever is broken at the time.
+	patient bool
 }
 
 // plan shuffles each lane's faults and spreads them over the storm.
@@ -34,7 +37,7 @@ func plan(profile Profile, seed uint64) (byLane [lanes][]planned) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	for i, f := range faults {
 		for range profile.faults(f) {
-			byLane[f.lane] = append(byLane[f.lane], planned{fault: i, seed: random.Uint64()})
+			byLane[f.lane] = append(byLane[f.lane], planned{fault: i, seed: random.Uint64(), patient: random.IntN(3) > 0})
 		}
 	}
 	for _, queue := range byLane {
@@ -58,12 +61,10 @@ type storm struct {
 	profile Profile
 	start   time.Time
 	effects atomic.Int64 // as last counted
+	flowing atomic.Bool  // that count was higher than the one before
 }
 
 func (w *world) storm(ctx context.Context, profile Profile) (report stormReport, err error) {
-	if err := execute(ctx, w.producerDB, "UPDATE orders SET bug = 1"); err != nil {
-		return report, err
-	}
 	w.say("the storm begins")
 	s := &storm{world: w, profile: profile, start: time.Now()}
 	report.counts = make([]int, len(faults))
@@ -90,6 +91,9 @@ func (w *world) storm(ctx context.Context, profile Profile) (report stormReport,
 func (s *storm) inflict(ctx context.Context, queue []planned, counts []int) error {
 	for _, p := range queue {
 		for !s.profile.isDue(p.due, time.Since(s.start), s.effects.Load()) && ctx.Err() == nil {
+			bank.Sleep(ctx, 20*time.Millisecond)
+		}
+		for since := time.Now(); p.patient && !s.flowing.Load() && time.Since(since) < 20*time.Second && ctx.Err() == nil; {
 			bank.Sleep(ctx, 20*time.Millisecond)
 		}
 		if ctx.Err() != nil {
@@ -122,7 +126,7 @@ func (s *storm) pace(ctx context.Context, over <-chan struct{}) error {
 		if err := errors.Join(eventsErr, effectsErr); err != nil {
 			return err
 		}
-		s.effects.Store(effects)
+		s.flowing.Store(s.effects.Swap(effects) < effects)
 		if tick%15 == 0 {
 			s.say("  so far %d events and %d effects", events, effects)
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/chaos/check"
 )
 
-// settle ends production, fixes the last bug, and waits until nothing is on its way.
+// settle ends production, replays what dies, and waits until nothing is on its way.
 // No replica is restarted for it: they must finish in whatever state the storm left them.
 func (w *world) settle(ctx context.Context) error {
 	w.say("the storm is over; waiting for the rest")
@@ -133,7 +133,7 @@ func (w *world) judge(ctx context.Context, profile Profile) error {
 	fmt.Fprintf(w.out, "Flaky handlers failed %d times. %d events were dead-lettered, with %d copies in .dlq topics.\n", stumbles, dead, copies)
 
 	var problems []error
-	if int64(len(ledger.Facts)) < profile.Events || stumbles == 0 {
+	if int64(len(ledger.Facts)) < profile.Events || stumbles == 0 || dead == 0 {
 		problems = append(problems, errors.New("the run was too small to show anything"))
 	}
 	for _, group := range bank.Groups {

@@ -3,7 +3,6 @@ package bank
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -14,11 +13,11 @@ import (
 	"github.com/kazmaps/eventkit/internal/chaos/check"
 )
 
-// ConsumerTables sets up the consumer's database. Bugs up to fixed.bug are fixed.
+// ConsumerTables sets up the consumer's database.
 const ConsumerTables = check.ConsumerTables + `
 	CREATE TABLE turns (grp text, account text, turn bigint NOT NULL, PRIMARY KEY (grp, account)) WITH (fillfactor = 50);
 	CREATE TABLE stumbles (grp text, token bigint, times integer NOT NULL, PRIMARY KEY (grp, token));
-	CREATE TABLE fixed AS SELECT 0 AS bug;`
+	CREATE TABLE mended (token bigint PRIMARY KEY);`
 
 const (
 	// The row lock makes turns follow commit order, whatever the library locks.
@@ -82,8 +81,8 @@ func (b bookkeeper) handle(ctx context.Context, tx pgx.Tx, entries ...Entry) err
 		if e.Flaw != 0 && b.stumbles(ctx, e) {
 			return flaws[e.Flaw-1](ctx, tx)
 		}
-		if e.Bug != 0 {
-			if err := meetBug(ctx, tx, e); err != nil {
+		if e.Poison {
+			if err := choke(ctx, tx, e); err != nil {
 				return err
 			}
 		}
@@ -99,13 +98,13 @@ func (b bookkeeper) stumbles(ctx context.Context, e Entry) bool {
 	return err == nil && tag.RowsAffected() == 1
 }
 
-// meetBug fails for good for half of the poisoned entries, and lets the rest use up their attempts.
-func meetBug(ctx context.Context, tx pgx.Tx, e Entry) error {
-	var fixed int
-	if err := tx.QueryRow(ctx, "SELECT bug FROM fixed").Scan(&fixed); err != nil || e.Bug <= fixed {
+// choke fails for good for half of the poisoned entries, and lets the rest use up their attempts.
+func choke(ctx context.Context, tx pgx.Tx, e Entry) error {
+	var mended bool
+	if err := tx.QueryRow(ctx, "SELECT EXISTS (SELECT FROM mended WHERE token = $1)", e.Token).Scan(&mended); err != nil || mended {
 		return err
 	}
-	err := fmt.Errorf("bug %d", e.Bug)
+	err := errors.New("poison")
 	if e.Token%2 == 0 {
 		return dlq.Permanent(err)
 	}

@@ -31,8 +31,8 @@ type Entry struct {
 	Account string `json:"account"`
 	// Flaw, unless 0, is the way in which its first two tries fail in each group.
 	Flaw int `json:"flaw"`
-	// Bug, unless 0, makes its handlers fail until the bug of that number is fixed.
-	Bug int `json:"bug"`
+	// Poison makes its handlers fail until its token is listed as mended.
+	Poison bool `json:"poison"`
 }
 
 // AggregateID is the account.

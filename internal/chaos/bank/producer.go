@@ -19,10 +19,10 @@ import (
 )
 
 // ProducerTables sets up the producer's database. The row in orders tells each
-// replica how many events to add a second, of which release, and with which bug.
+// replica how many events to add a second, and of which release.
 const ProducerTables = check.ProducerTables + `
 	CREATE TABLE accounts (name text PRIMARY KEY, entries bigint NOT NULL) WITH (fillfactor = 50);
-	CREATE TABLE orders AS SELECT 0 AS rate, 0 AS release, 0 AS bug;`
+	CREATE TABLE orders AS SELECT 0 AS rate, 0 AS release;`
 
 const book = `
 	WITH account AS (
@@ -65,6 +65,12 @@ func (t *Teller) Probe(ctx context.Context, n int) ([]string, error) {
 	return names, t.commit(ctx, entries, events, nil)
 }
 
+// Poison commits a poisoned entry to a busy account.
+func (t *Teller) Poison(ctx context.Context) error {
+	e := Entry{Token: newToken(), Account: fmt.Sprint("account-", rand.N(busyAccounts)), Poison: true}
+	return t.commit(ctx, []Entry{e}, []event.Any{kinds[0].event(e)}, nil)
+}
+
 // newToken is not drawn from the seed: replicas must never repeat each other's.
 func newToken() int64 { return 1 + rand.Int64N(1<<62) }
 
@@ -77,7 +83,7 @@ func (t *Teller) commit(ctx context.Context, entries []Entry, events []event.Any
 	return pgx.BeginTxFunc(ctx, t.pool, begin, func(tx pgx.Tx) error {
 		var batch pgx.Batch
 		for _, e := range entries {
-			batch.Queue(book, e.Token, e.Account, e.Bug != 0)
+			batch.Queue(book, e.Token, e.Account, e.Poison)
 		}
 		if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
 			return err
@@ -86,7 +92,7 @@ func (t *Teller) commit(ctx context.Context, entries []Entry, events []event.Any
 	})
 }
 
-type orders struct{ rate, release, bug int }
+type orders struct{ rate, release int }
 
 // work commits random transactions at the ordered rate until ctx ends. It ignores
 // their errors: the facts table alone says which of them happened.
@@ -113,7 +119,7 @@ func (t *Teller) work(ctx context.Context, seed uint64) {
 func (t *Teller) orders(ctx context.Context) (o orders) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	_ = t.pool.QueryRow(ctx, "SELECT rate, release, bug FROM orders").Scan(&o.rate, &o.release, &o.bug)
+	_ = t.pool.QueryRow(ctx, "SELECT rate, release FROM orders").Scan(&o.rate, &o.release)
 	return o
 }
 
@@ -129,8 +135,8 @@ func (t *Teller) commitRandom(ctx context.Context, random *rand.Rand, o orders) 
 		}
 		if random.IntN(flawedOneIn) == 0 {
 			e.Flaw = 1 + random.IntN(len(flaws))
-		} else if random.IntN(poisonOneIn) == 0 {
-			e.Bug = o.bug
+		} else {
+			e.Poison = random.IntN(poisonOneIn) == 0
 		}
 		entries[i] = e
 	}
