@@ -143,7 +143,7 @@ func paged[T any](o *output, limit limitFlag, fetch func(last T, size int) ([]T,
 		rows = rows[:min(size, len(rows))]
 		show(rows)
 		if total += len(rows); !more || o.err != nil {
-			return total, nil
+			return total, o.err
 		}
 		if total == int(limit) {
 			o.warn("there are more than these %d; --limit 0 lists all", total)

@@ -103,10 +103,10 @@ func (a *app) printReport(r reconcile.Report) error {
 	if r.Forgotten > 0 {
 		a.out.line("Forgotten events are as old as pruned claims, and are never repaired.")
 	}
-	switch {
-	case r.Missing == 0:
+	switch r.Missing {
+	case 0:
 		a.out.line("Nothing is missing.")
-	case r.Missing == r.Repaired:
+	case r.Repaired:
 		a.out.line("Parked %s to be run; eventctl dlq audit has the outcomes.", display.Count(r.Repaired, "event"))
 	default:
 		a.out.line("To have the missing events run, add --repair --reason R.")

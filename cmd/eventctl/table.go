@@ -12,6 +12,7 @@ import (
 
 const (
 	gap          = "  "
+	blank        = "-"
 	narrowestCut = 12
 )
 
@@ -44,7 +45,7 @@ func (o *output) table(columns []column, rows [][]string) {
 	for i, c := range columns {
 		cells[0], widths[i] = append(cells[0], c.title), textWidth(c.title)
 		for r, row := range rows {
-			cell := cmp.Or(display.Line(row[i]), "-")
+			cell := cmp.Or(display.Line(row[i]), blank)
 			cells[r+1], widths[i] = append(cells[r+1], cell), max(widths[i], textWidth(cell))
 		}
 		if c.omit {
@@ -61,7 +62,7 @@ func (o *output) table(columns []column, rows [][]string) {
 		)
 		for i, cell := range row {
 			if widths[i] == 0 {
-				if columns[i].below && r > 0 && rows[r-1][i] != "" {
+				if columns[i].below && r > 0 && cell != blank {
 					notes = append(notes, strings.ToLower(columns[i].title)+": "+cell)
 				}
 				continue

@@ -43,7 +43,7 @@ func openBrowser(t *testing.T) *rod.Page {
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // it does not start as root otherwise
 	}
-	process := exec.CommandContext(t.Context(), program, args...)
+	process := exec.CommandContext(t.Context(), program, args...) //nolint:gosec // whoever runs the tests names the browser
 	process.Cancel, process.WaitDelay = func() error { return process.Process.Signal(os.Interrupt) }, testenv.Patience
 	if err := process.Start(); err != nil {
 		t.Fatal(err)

@@ -37,7 +37,7 @@ type Letter struct {
 	Age time.Duration `json:"-"`
 }
 
-// AnyState, as a Filter's State, selects all parked events.
+// AnyState is the State of a Filter that selects all parked events.
 const AnyState park.State = "all"
 
 // Filter selects parked events. The zero value selects every dead letter.

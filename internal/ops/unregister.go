@@ -141,7 +141,7 @@ func (s *Store) remove(ctx context.Context, a Action, handlers []Handler) error 
 func keysOf(handlers []Handler) []string {
 	keys := make([]string, len(handlers))
 	for i, h := range handlers {
-		keys[i] = h.Key.String()
+		keys[i] = h.String()
 	}
 	return keys
 }
