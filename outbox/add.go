@@ -13,8 +13,8 @@ import (
 // Add stores events in tx, in one round trip. They are published if tx commits, in the
 // order of the arguments and, within an aggregate, in the order of the commits.
 //
-// An invalid or oversized event is refused before any SQL runs: nothing is added, and tx
-// stays usable. An event whose idempotency key was seen before is left out silently.
+// An invalid or oversized event is refused with [ErrInvalid] before any SQL runs: nothing is
+// added, and tx stays usable. An event whose idempotency key was seen before is left out silently.
 //
 // Add locks the events' aggregates until tx ends, so call it once, last. Like any row lock
 // it can deadlock (SQLSTATE 40P01) or, above READ COMMITTED, fail serialisation (40001);

@@ -245,7 +245,10 @@ func TestABadEventIsRefusedAndTheTransactionStaysUsable(t *testing.T) {
 		`its publisher is "review"`:     event.New(event.ReviewCreated{ReviewID: 1, PlaceID: 1, UserID: 1, Rating: 5}),
 		"event is nil":                  nil,
 	} {
-		wantError(t, f.Add(t.Context(), tx, place("good", 0), bad), want)
+		err := f.Add(t.Context(), tx, place("good", 0), bad)
+		if wantError(t, err, want); !errors.Is(err, outbox.ErrInvalid) {
+			t.Errorf("%v does not match ErrInvalid", err)
+		}
 	}
 	wantError(t, f.Add(t.Context(), nil, place("a", 0)), "transaction is nil")
 	check(t, f.Add(t.Context(), tx, event.New(placed{Order: "large", Note: strings.Repeat("x", 899<<10)})))

@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -31,7 +32,7 @@ func (e entry) aggregate() string         { return e.header(envelope.HeaderAggre
 func (o *Outbox) encode(ctx context.Context, e event.Any) (entry, error) {
 	described, spec, err := event.Describe(e)
 	if err != nil {
-		return entry{}, fmt.Errorf("outbox: %w", err)
+		return entry{}, invalidError{err}
 	}
 	var out entry
 	if described.IdempotencyKey != "" {
@@ -44,7 +45,7 @@ func (o *Outbox) encode(ctx context.Context, e event.Any) (entry, error) {
 	}
 	if err != nil {
 		endSpan(out.span, errorInvalid, err)
-		return entry{}, fmt.Errorf("outbox: %w", err)
+		return entry{}, invalidError{err}
 	}
 	o.telemetry.describe(out.span, "create", spec.Topic, out.records[0].Headers)
 	return out, nil
@@ -83,3 +84,12 @@ func largestPart(r envelope.Record) (part string, size int) {
 	}
 	return part, size
 }
+
+// ErrInvalid is matched by the error for an event that is refused before any SQL runs:
+// it is invalid, too large, or another service's to publish. Retrying cannot help.
+var ErrInvalid = errors.New("outbox: invalid event")
+
+type invalidError struct{ cause error }
+
+func (e invalidError) Error() string   { return "outbox: " + e.cause.Error() }
+func (e invalidError) Unwrap() []error { return []error{ErrInvalid, e.cause} }

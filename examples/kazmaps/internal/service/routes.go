@@ -15,6 +15,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/outbox"
 )
 
 // ErrForbidden makes a command answer 403.
@@ -36,12 +37,11 @@ func Command[Body any](s *Service, pattern string, change func(ctx context.Conte
 			if e, err = change(ctx, tx, id, body); err != nil {
 				return err
 			}
-			// Add would refuse an invalid event too; asking first tells it from a database's error.
-			if _, err := event.Encode(ctx, s.Consumer.Service(), e); err != nil {
-				return badRequest{err}
-			}
 			return s.Outbox.Add(ctx, tx, e)
 		})
+		if errors.Is(err, outbox.ErrInvalid) {
+			return badRequest{err}
+		}
 		if err != nil {
 			return err
 		}
