@@ -23,7 +23,7 @@ type AuditEntry struct {
 	Group, Service string
 	EventID, Type  string
 	// Outcome of a replay or repair is "pending", and later "handled", "dead",
-	// "discarded", "skipped" or "replaced" (by a copy in a newer version). That of the
+	// "discarded" or "skipped". That of the
 	// others is "discarded", "sent" or "unregistered".
 	Outcome string
 }

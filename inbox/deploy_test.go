@@ -1,8 +1,14 @@
 package inbox_test
 
 import (
+	"context"
+	"errors"
+	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
 )
@@ -127,4 +133,51 @@ func TestALowerVersionRunsOnlyIfTheHigherNeverComes(t *testing.T) {
 	r.run(c)
 	r.await(effectsSQL, "a1-v2 b1")
 	r.expect(parkedSQL, "")
+}
+
+func TestARolledBackVersionFallsBackToTheLowerCopy(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, closedTopic)
+	copies := func(name string) []envelope.Record {
+		return r.encode(event.New(opened{step{name}}, event.AlsoAs(openedV2{step{name}})))
+	}
+	// The new version's handler is faulty, and sees its copy first for a, and second for b.
+	a, b := copies("a1"), copies("b1")
+	r.send(a[0], a[1], b[1], b[0])
+	faulty := r.doors(inbox.Config{Retry: oneAttempt}, nil)
+	inbox.Handle(faulty, recording[openedV2](func(context.Context, pgx.Tx, string) error { return errors.New("faulty") }))
+	stop := r.run(faulty)
+	r.consumed(openedTopic)
+	stop()
+
+	r.run(r.doors(inbox.Config{}, nil))
+	r.add(event.New(opened{step{"c1"}}, event.AlsoAs(openedV2{step{"c1"}})), closing("c2"))
+	r.consumed(openedTopic, closedTopic)
+	r.expect(parkedSQL, "dead/1 dead/1 waiting/0 waiting/0")
+
+	r.unregister(openedTopic, 2)
+	r.await(effectsSQL, "c1 c2")
+	for id := range strings.FieldsSeq(r.query(`SELECT event_id FROM parked`)) {
+		r.replay(id)
+	}
+	r.await(effectsSQL, "a1 b1 c1 c2")
+	r.expect(parkedSQL, "")
+}
+
+func TestKeylessRecordsOfAnUnknownVersionAreReplayedInOrder(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, closedTopic)
+	first, second := event.New(openedV2{step{"a1"}}), event.New(openedV2{step{"a2"}})
+	r.send(r.legacy(first), r.legacy(second))
+	stop := r.run(r.doors(inbox.Config{}, nil))
+	r.await(parkedSQL, "dead/0 dead/0")
+	stop()
+
+	upgraded := r.doors(inbox.Config{}, nil)
+	inbox.Handle(upgraded, recording[openedV2](nil))
+	r.run(upgraded)
+	r.replay(second.ID)
+	r.await(`SELECT waits_for FROM parked WHERE waits_for IS NOT NULL`, first.ID)
+	r.replay(first.ID)
+	r.await(effectsSQL, "a1-v2 a2-v2")
 }

@@ -39,6 +39,26 @@ func TestAFailureIsRetriedUntilItSucceeds(t *testing.T) {
 	}
 }
 
+func TestReplicasTogetherMakeNoMoreAttemptsThanConfigured(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	var calls atomic.Int64
+	for range 3 {
+		c := r.consumer(inbox.Config{Retry: dlq.Retry{Attempts: 20, Max: time.Millisecond}})
+		inbox.Handle(c, recording[opened](func(context.Context, pgx.Tx, string) error {
+			calls.Add(1)
+			return errors.New("never")
+		}))
+		r.run(c)
+	}
+	// Parked from the start, so that no rebalance interrupts an attempt.
+	r.send(r.forge(opening("a1"), "Position", "x:2", "After", openedTopic+"=gone"), r.forge(opening("b1"), "Position", "x:2", "After", openedTopic+"=gone"))
+	r.await(parkedSQL, "dead/20 dead/20")
+	if calls.Load() != 40 {
+		t.Errorf("%d calls, want 40", calls.Load())
+	}
+}
+
 func TestADeadLetterIsTheRecordWithItsCause(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic)
@@ -167,15 +187,14 @@ func TestUnreadableRecordsAreDeadLetteredIntactAndBlockNothing(t *testing.T) {
 		"for version 2":   r.forge(opening("e"), "Schema-Version", "2.1"),
 		"has no version":  r.forge(opening("f"), "Schema-Version", ""),
 		"cyclic":          r.forge(cyclic, "After", openedTopic+"="+cyclic.ID),
-		"header After: e": r.forge(opening("h"), "After", "%"),
-		"header Position": r.forge(opening("i"), "Position", "north"),
+		"header After: e": r.forge(opening("h"), "Position", "box:1", "After", "%"),
 		"panicked":        anonymous,
 	}
 	for cause, record := range causes {
 		record.Headers["Expect"] = cause
 		r.send(record)
 	}
-	r.add(opening("z1"))
+	r.send(r.forge(opening("z1"), "position", "north", "after", "lunch"))
 	r.await(effectsSQL, "z1")
 	for _, letter := range r.read(openedTopic+".dlq", len(causes)) {
 		cause := letter.Headers["Expect"]

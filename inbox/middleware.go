@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
@@ -37,11 +36,10 @@ type txKey struct{}
 // topic is refused: it needs a Consumer with another Group.
 func Middleware(c *Consumer) message.HandlerMiddleware {
 	guard := c.engine().Guard()
-	var owners sync.Map // topic to the name of its Router handler
 	return func(h message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) ([]*message.Message, error) {
 			topic, name := message.SubscribeTopicFromCtx(msg.Context()), message.HandlerNameFromCtx(msg.Context())
-			if owner, _ := owners.LoadOrStore(topic, name); owner != name {
+			if owner, _ := guard.Owners.LoadOrStore(topic, name); owner != name {
 				return nil, failure.Blameless(fmt.Errorf("inbox: handlers %q and %q both read %s in group %s, and one would miss its events: give each a Group",
 					owner, name, topic, c.engine().Config().Group))
 			}

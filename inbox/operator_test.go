@@ -2,6 +2,8 @@ package inbox_test
 
 import (
 	"github.com/kazmaps/eventkit/dlq"
+	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
@@ -17,6 +19,14 @@ func (r *rig) deadLetters() *dlq.Queue {
 func (r *rig) replay(id string) {
 	r.t.Helper()
 	testenv.Check(r.t, r.deadLetters().Replay(r.t.Context(), byOperator, id))
+}
+
+func (r *rig) unregister(eventType string, major int) {
+	r.t.Helper()
+	name, err := schema.Parse(r.schema)
+	testenv.Check(r.t, err)
+	_, err = ops.New(r.pool, name).Unregister(r.t.Context(), ops.Action(byOperator), ops.Selection{Type: eventType, Major: &major}, false)
+	testenv.Check(r.t, err)
 }
 
 func (r *rig) discard(id string) {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/testenv"
@@ -114,16 +113,10 @@ func TestForeignRecordsQueueBehindAFailure(t *testing.T) {
 	r := newRig(t, openedTopic, closedTopic)
 	broken := breaking("a1")
 	r.run(r.doors(inbox.Config{Retry: oneAttempt}, broken))
-	legacy := func(e event.Any) envelope.Record {
-		record := r.forge(e)
-		record.Key = nil
-		delete(record.Headers, "Aggregate-Id")
-		return record
-	}
 	dead := opening("a1")
-	r.send(legacy(dead))
+	r.send(r.legacy(dead))
 	r.await(parkedSQL, "dead/1")
-	r.send(legacy(closing("a2")), legacy(closing("a3")), legacy(closing("b1")), legacy(closing("a4")))
+	r.send(r.legacy(closing("a2")), r.legacy(closing("a3")), r.legacy(closing("b1")), r.legacy(closing("a4")))
 	r.consumed(closedTopic)
 	r.expect(effectsSQL, "b1")
 	broken.Store("")

@@ -164,6 +164,14 @@ func (r *rig) forge(e event.Any, headers ...string) envelope.Record {
 	return record
 }
 
+// legacy returns an event's record with no key and no aggregate, as a stock publisher sends it.
+func (r *rig) legacy(e event.Any) envelope.Record {
+	record := r.forge(e)
+	record.Key = nil
+	delete(record.Headers, "Aggregate-Id")
+	return record
+}
+
 func (r *rig) send(records ...envelope.Record) {
 	r.t.Helper()
 	for _, record := range records {

@@ -145,8 +145,11 @@ func TestReconcileRepairsTheHighestVersionAndNothingAsOldAsPrunedClaims(t *testi
 		opstest.Record(s.made, "late-copy", "b", "Occurred-At", "2020-01-01T00:00:00Z"))
 	s.consume(g)
 	s.Exec(`UPDATE inbox SET finished_at = '2020-01-02' WHERE event_id = 'late-copy'`)
-	s.Exec(`DELETE FROM inbox WHERE finished_at < '2021-01-01'`)
-	s.Exec(`TRUNCATE inbox, parked`)
+	stop := g.Run(nil)
+	testenv.Eventually(t, "the consumer to prune", func() bool { return len(g.Texts(`SELECT group_name FROM inbox_pruned`)) == 1 })
+	stop()
+	s.Exec(`DELETE FROM inbox WHERE finished_at > '2021-01-01'`) // lost, not pruned
+	s.Exec(`TRUNCATE parked`)
 	s.sh.run(exitFine, "reconcile --repair --reason r --json --group", s.group).values("events forgotten missing", "2 1 1")
 	s.Want(`SELECT event_id || major FROM parked`, "both2")
 }

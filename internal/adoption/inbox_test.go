@@ -213,11 +213,12 @@ func TestASecondHandlerOfATopicIsRefusedInsteadOfMissingEvents(t *testing.T) {
 			}
 			return produced, err
 		}
-	}, inbox.Middleware(s.consumer()))
+	})
+	c := s.consumer()
 	for _, name := range []string{"mail", "push"} {
 		subscriber, err := s.broker.Subscriber(name)
 		check(t, err)
-		router.AddConsumerHandler(name, s.topic, subscriber, func(*message.Message) error { return nil })
+		router.AddConsumerHandler(name, s.topic, subscriber, func(*message.Message) error { return nil }).AddMiddleware(inbox.Middleware(c))
 	}
 	s.send(legacy("1", "a1"))
 	testenv.Go(t, router.Run)

@@ -6,36 +6,34 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/outage"
+	"github.com/kazmaps/eventkit/internal/park"
 	"github.com/kazmaps/eventkit/internal/transport"
 )
 
 const absenceInterval = 500 * time.Millisecond
 
-// marks holds, for each topic, a sequence number of the parked table: the group
-// has consumed all that the topic held when that event was parked. Since an event
+// marks holds, for each topic, the stamp of a parked event: the group has
+// consumed all that the topic held when that event was parked. Since an event
 // reaches the broker only after its predecessors, one of theirs that is still
 // unseen will never come from that topic. A marks is replaced, never changed.
-type marks map[string]int64
-
-// passed reports whether the topic's mark covers a parked event; seq 0 is not parked.
-func (m marks) passed(topic string, seq int64) bool { return seq != 0 && seq <= m[topic] }
+type marks map[string]park.Stamp
 
 // awaited returns the first of the topics that may still deliver. With none, it
 // returns any of them and false.
-func (m marks) awaited(topics []string, seq int64) (topic string, open bool) {
+func (m marks) awaited(topics []string, parked park.Stamp) (topic string, open bool) {
 	for _, topic := range topics {
-		if !m.passed(topic, seq) {
+		if !m[topic].Covers(parked) {
 			return topic, true
 		}
 	}
 	return topics[0], false
 }
 
-// sample is a topic's end, taken after the event seq was parked.
+// sample is a topic's end, taken after the events that its stamp covers were parked.
 type sample struct {
-	seq  int64
-	ends transport.Offsets
-	at   time.Time
+	stamp park.Stamp
+	ends  transport.Offsets
+	at    time.Time
 }
 
 // watchAbsences releases the events whose predecessors will never come.
@@ -51,10 +49,10 @@ func (s *session) watchAbsences(ctx context.Context) {
 			clear(samples)
 		}
 		for _, a := range awaiting {
-			drained, err := s.drained(ctx, samples, a.Topic, a.Seq)
+			drained, err := s.drained(ctx, samples, a.Topic, a.Stamp)
 			s.kafka.Observe(ctx, err)
 			if drained {
-				s.raiseMark(ctx, a.Topic, samples[a.Topic].seq)
+				s.setMark(ctx, a.Topic, samples[a.Topic].stamp)
 				delete(samples, a.Topic)
 			}
 		}
@@ -63,12 +61,12 @@ func (s *session) watchAbsences(ctx context.Context) {
 
 // drained reports whether the group has read up to the topic's sample, which it
 // takes if there is none.
-func (s *session) drained(ctx context.Context, samples map[string]sample, topic string, seq int64) (bool, error) {
+func (s *session) drained(ctx context.Context, samples map[string]sample, topic string, stamp park.Stamp) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
 	taken, ok := samples[topic]
 	if !ok {
-		taken = sample{seq: seq, at: time.Now()}
+		taken = sample{stamp: stamp, at: time.Now()}
 		if s.progress != nil {
 			var err error
 			if taken.ends, err = s.progress.EndOffsets(ctx, []string{topic}); err != nil {
@@ -84,10 +82,10 @@ func (s *session) drained(ctx context.Context, samples map[string]sample, topic 
 	return drained && err == nil, err
 }
 
-func (s *session) raiseMark(ctx context.Context, topic string, seq int64) {
+func (s *session) setMark(ctx context.Context, topic string, stamp park.Stamp) {
 	next := maps.Clone(*s.marks.Load())
-	next[topic] = max(next[topic], seq)
+	next[topic] = stamp
 	s.marks.Store(&next)
-	s.database.Observe(ctx, s.store.Release(ctx, topic, seq))
+	s.database.Observe(ctx, s.store.Release(ctx, topic, stamp.Seq))
 	s.pollNow.ring()
 }

@@ -109,7 +109,9 @@ func invoke(ctx context.Context, h *Handler, tx *HandlerTx, deliveries []Deliver
 
 // blame undoes a pass whose handler or commit failed, and notes on the items what follows.
 func (p *pass) blame(ctx context.Context, err error) {
-	p.rollback(ctx)
+	if p.conn != nil && !p.tx.Retreat(ctx) {
+		p.rollback(ctx)
+	}
 	if ctx.Err() != nil || errors.Is(err, errRevoked) {
 		return
 	}

@@ -21,6 +21,9 @@ const (
 
 // copyDeadLetters sends each dead letter to its dead-letter topic, until it is there.
 func (s *session) copyDeadLetters(ctx context.Context) {
+	if s.broker == nil {
+		return // another replica of the group may have one
+	}
 	tracker := outage.New(s.telemetry.logger, "inbox: copying dead letters to the broker")
 	for {
 		letters, err := s.store.TakeUncopied(ctx, copyPage, copyLease)
@@ -44,12 +47,9 @@ func (s *session) copyDeadLetters(ctx context.Context) {
 }
 
 func (s *session) copyLetter(ctx context.Context, letter park.Uncopied) error {
-	var err error
-	if s.broker != nil {
-		sendCtx, cancel := context.WithTimeout(ctx, brokerTimeout)
-		err = deadletter.Copy(sendCtx, s.broker, letter.Letter)
-		cancel()
-	}
+	sendCtx, cancelSend := context.WithTimeout(ctx, brokerTimeout)
+	defer cancelSend()
+	err := deadletter.Copy(sendCtx, s.broker, letter.Letter)
 	recordCtx, cancel := lingering(ctx)
 	defer cancel()
 	if err != nil {

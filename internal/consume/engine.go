@@ -80,6 +80,7 @@ type Engine struct {
 
 	mu       sync.Mutex
 	mistakes []error
+	guard    *Guard
 
 	// handlers is replaced, never changed, and only while no session runs.
 	handlers atomic.Pointer[map[route.Key]*Handler]

@@ -16,7 +16,7 @@ import (
 // their transaction cannot deadlock, and the relay keeps running. Remote handlers
 // get half the pool between them, and those of one consumer a quarter.
 type gate struct {
-	local, remote, ownRemote semaphore
+	all, remote, ownRemote semaphore
 }
 
 type semaphore chan struct{}
@@ -27,7 +27,7 @@ var gates sync.Map
 func newGate(pool *pgxpool.Pool) gate {
 	size := int(pool.Stat().MaxConns())
 	key := weak.Make(pool)
-	shared, existed := gates.LoadOrStore(key, gate{local: make(semaphore, max(1, size-1)), remote: make(semaphore, max(1, size/2))})
+	shared, existed := gates.LoadOrStore(key, gate{all: make(semaphore, max(1, size-1)), remote: make(semaphore, max(1, size/2))})
 	if !existed {
 		runtime.AddCleanup(pool, func(key weak.Pointer[pgxpool.Pool]) { gates.Delete(key) }, key)
 	}
@@ -48,10 +48,11 @@ func (e *Engine) withConn(ctx context.Context, h *Handler, work func(*pgxpool.Co
 		defer conn.Release()
 		return work(conn)
 	}
+	inTurn := func() error { return e.gate.all.hold(ctx, connected) }
 	if h == nil || !h.Remote {
-		return e.gate.local.hold(ctx, connected)
+		return inTurn()
 	}
-	return e.gate.ownRemote.hold(ctx, func() error { return e.gate.remote.hold(ctx, connected) })
+	return e.gate.ownRemote.hold(ctx, func() error { return e.gate.remote.hold(ctx, inTurn) })
 }
 
 func (s semaphore) hold(ctx context.Context, work func() error) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,11 +33,18 @@ type Guard struct {
 	migrated  atomic.Bool
 	nextPrune atomic.Pointer[time.Time]
 	pruning   *outage.Tracker
+	// Owners maps a topic to the name of the one Router handler that may read it.
+	Owners sync.Map
 }
 
-// Guard returns a Guard for the engine's group.
+// Guard returns the engine's one Guard.
 func (e *Engine) Guard() *Guard {
-	return &Guard{engine: e, pruning: outage.New(e.telemetry.logger, "inbox: pruning old claims")}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.guard == nil {
+		e.guard = &Guard{engine: e, pruning: outage.New(e.telemetry.logger, "inbox: pruning old claims")}
+	}
+	return e.guard
 }
 
 // Once calls run in the transaction that claims the record, unless the group has

@@ -33,7 +33,9 @@ const (
 type item struct {
 	park.Event
 	msg *message.Message // nil unless it came from the broker
-	seq int64            // 0 unless it came from the parked table
+	// These two are zero unless it came from the parked table.
+	stamp park.Stamp
+	spare *envelope.Record
 
 	set     *route.Set // by which it was routed; nil to have it routed again
 	route   route.Route
@@ -80,7 +82,7 @@ func (e *Engine) newItem(set *route.Set, r envelope.Record) *item {
 }
 
 func (e *Engine) storedItem(set *route.Set, s park.Stored) *item {
-	it := &item{Event: park.Event{ID: s.ID, Lane: s.Lane, CorrelationID: s.CorrelationID, Record: s.Record}, seq: s.Seq}
+	it := &item{Event: park.Event{ID: s.ID, Lane: s.Lane, CorrelationID: s.CorrelationID, Record: s.Record}, stamp: s.Stamp, spare: s.Spare}
 	e.direct(set, it)
 	return it
 }
@@ -88,6 +90,11 @@ func (e *Engine) storedItem(set *route.Set, s park.Stored) *item {
 // direct routes and decodes an item. One that has an id keeps it, and its lane.
 func (e *Engine) direct(set *route.Set, it *item) {
 	rt := set.Route(it.Record)
+	if rt.Skip && it.spare != nil {
+		// Its version has been unregistered.
+		it.Record, it.spare = *it.spare, nil
+		rt = set.Route(it.Record)
+	}
 	known := it.Event
 	if known.ID != "" {
 		rt.Envelope.ID, rt.Envelope.CorrelationID = known.ID, known.CorrelationID
@@ -98,8 +105,11 @@ func (e *Engine) direct(set *route.Set, it *item) {
 		it.payload, aggregate, rt.Err = decode(it.handler, it.Record)
 	}
 	it.Event = park.File(e.config.Group, it.Record, rt, aggregate)
-	if known.ID != "" {
+	switch {
+	case known.ID != "":
 		it.Lane = known.Lane
+	case it.handler == nil && it.Type != "":
+		it.Undecoded(e.config.Group)
 	}
 	rt.Envelope.AggregateID = it.Aggregate
 	it.route = rt
@@ -118,6 +128,9 @@ func decode(h *Handler, r envelope.Record) (payload event.Payload, aggregate str
 	return payload, payload.AggregateID(), nil
 }
 
+// stored reports whether the item came from the parked table.
+func (it *item) stored() bool { return it.stamp.Seq != 0 }
+
 // revoked reports whether the broker has taken the item's message back.
 func (it *item) revoked() bool { return it.msg != nil && it.msg.Context().Err() != nil }
 
@@ -127,4 +140,4 @@ func (it *item) batchable() bool {
 }
 
 // isNew reports whether the item is neither parked nor has been given to a handler.
-func (it *item) isNew() bool { return it.seq == 0 && !it.alone }
+func (it *item) isNew() bool { return !it.stored() && !it.alone }

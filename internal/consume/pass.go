@@ -53,9 +53,11 @@ func (e *Engine) advance(ctx context.Context, lanes [][]*item) (woken []*item, e
 		}
 		err = e.withConn(ctx, head.handler, func(conn *pgxpool.Conn) (err error) {
 			p := &pass{Engine: e, set: set, conn: conn, triage: len(lanes) > 1 && !head.batchable()}
+			defer p.rollback(ctx)
 			woken, err = p.run(ctx, lanes)
 			if err == nil && head.failure != nil && p.conn != nil && len(p.runs) > 0 {
-				// Record the failure at once, before another replica finds the event still due.
+				// Record the failure at once and, if the event is parked, under the same lock:
+				// another replica would find it still due, and run it once too often.
 				woken, err = (&pass{Engine: e, set: set, conn: conn}).run(ctx, [][]*item{{head}})
 			}
 			return err
@@ -143,7 +145,7 @@ func (p *pass) look(ctx context.Context, lanes [][]*item) (answer park.Answer, e
 	}
 	for _, items := range lanes {
 		q.Lanes = append(q.Lanes, items[0].Lane)
-		q.Probe = append(q.Probe, slices.ContainsFunc(items, func(it *item) bool { return it.seq == 0 }))
+		q.Probe = append(q.Probe, slices.ContainsFunc(items, func(it *item) bool { return !it.stored() }))
 		for _, it := range items {
 			if it.set != p.set {
 				p.direct(p.set, it)
@@ -155,9 +157,10 @@ func (p *pass) look(ctx context.Context, lanes [][]*item) (answer park.Answer, e
 				}
 			}
 		}
-		if items[0].seq != 0 {
+		if items[0].stored() {
 			// It is parked, so it is sure to need one.
 			q.Surveys = append(q.Surveys, p.newSurvey(items[0]))
+			q.Savepoint = len(lanes) == 1 && items[0].failure == nil
 		}
 	}
 	if p.tx, answer, err = p.store.Begin(ctx, p.conn.Conn(), q); err != nil {
@@ -177,13 +180,13 @@ func (p *pass) survey(ctx context.Context, lanes [][]*item, answer park.Answer) 
 	var surveys []*park.Survey
 	for i, items := range lanes {
 		for _, it := range items {
-			it.crowded = answer.Crowded[i] || it.seq != 0 || p.statuses[it.ID] == park.Parked
+			it.crowded = answer.Crowded[i] || it.stored() || p.statuses[it.ID] == park.Parked
 			for _, entry := range it.route.After {
 				it.crowded = it.crowded || p.statuses[entry.ID] == park.Parked
 			}
 		}
 		it := items[0]
-		if p.statuses[it.ID].Final() {
+		if p.statuses[it.ID].Final() && !it.stored() {
 			// A duplicate changes nothing, so the items behind it can be planned too.
 			it.crowded = false
 		}
@@ -239,7 +242,7 @@ func (p *pass) commit(ctx context.Context) ([]*item, error) {
 
 // rollback undoes the pass, and forgets a connection that turns out to be lost.
 func (p *pass) rollback(ctx context.Context) {
-	if p.conn != nil && p.tx.Rollback(ctx) != nil {
+	if p.conn != nil && p.tx != nil && p.tx.Rollback(ctx) != nil {
 		p.conn = nil
 	}
 }

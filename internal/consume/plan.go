@@ -14,20 +14,31 @@ import (
 // plan decides what happens to one item whose lane is locked, and queues the writes.
 func (p *pass) plan(ctx context.Context, it *item) error {
 	self, parked := p.neighbour(it, it.ID)
+	status := p.statuses[it.ID]
+	// Copies in other versions have the same id.
+	version := parked && self.Lane == it.Lane && it.route.Err == nil && it.Record.Header(envelope.HeaderSchemaVersions) != ""
 	switch {
-	case it.seq != 0 && (self.Seq != it.seq || !self.Due):
+	case it.stored() && (self.Seq != it.stamp.Seq || !self.Due):
 		p.settle(it, stale)
 		return nil
-	case it.seq == 0 && it.route.Skip:
+	case it.stored() && status.Final():
+		// Its id was claimed for another aggregate while it was being parked.
+		p.tx.Finish(it.ID, park.Skipped)
+		p.settle(it, Duplicate)
+		return nil
+	case it.stored():
+	case it.route.Skip:
 		p.settle(it, Skipped)
 		return nil
-	case it.seq == 0 && parked && supersedes(it, self):
+	case version && self.Major < it.Major && !self.Tried && !status.Final():
 		if p.triage {
 			return nil
 		}
-		p.tx.Forget(it.ID)
-		self = park.Neighbour{}
-	case it.seq == 0 && (parked || p.statuses[it.ID].Final()):
+		p.tx.Supersede(&it.Event)
+	case status == park.Parked || status.Final():
+		if version && self.Major > it.Major {
+			p.tx.KeepSpare(&it.Event)
+		}
 		p.settle(it, Duplicate)
 		return nil
 	}
@@ -40,12 +51,12 @@ func (p *pass) plan(ctx context.Context, it *item) error {
 	case rt.Skip && p.set.TopicOf(it.Type, it.Major) == "":
 		p.finish(it, park.Skipped)
 	case rt.Skip:
-		// Its version was unregistered after the copies in other versions were dropped.
+		// Its version was unregistered, and it has no spare.
 		hold.State, hold.Err = park.Dead, fmt.Errorf("group %s no longer handles version %d of %s", p.config.Group, it.Major, it.Type)
 		p.hold(it, hold)
 	case h != nil && !rt.Envelope.OccurredAt.IsZero() && rt.Envelope.OccurredAt.Before(h.StartAt):
 		p.finish(it, park.Skipped)
-	case rt.Better != route.Key{} && !self.Tried && !p.marks.passed(rt.Better.Topic, it.seq):
+	case rt.Better != route.Key{} && !self.Tried && !p.marks[rt.Better.Topic].Covers(it.stamp):
 		hold.AwaitedTopic = rt.Better.Topic
 		p.hold(it, hold)
 	case rt.Err != nil:
@@ -64,12 +75,6 @@ func (p *pass) plan(ctx context.Context, it *item) error {
 		return p.runOrWait(ctx, it, hold)
 	}
 	return nil
-}
-
-// supersedes reports whether an item is a higher version of an event whose parked copy has not run.
-func supersedes(it *item, parked park.Neighbour) bool {
-	return !parked.Tried && parked.Lane == it.Lane && parked.Major < it.Major && it.route.Err == nil &&
-		it.Record.Header(envelope.HeaderSchemaVersions) != ""
 }
 
 func (p *pass) recordFailure(it *item, hold park.Hold) {
@@ -122,7 +127,7 @@ func (p *pass) runOrWait(ctx context.Context, it *item, hold park.Hold) error {
 	waiter, awaited := p.waiterOf(it, it.ID)
 	switch {
 	case !awaited:
-	case hold.ReplayID != 0 && it.seq != 0 && !it.Place().Below(waiter.Place), waiter.Below(it.Place()):
+	case hold.ReplayID != 0 && it.stored() && !it.Place().Below(waiter.Place), waiter.Below(it.Place()):
 		// It waits because this event was dead, or its After is false. Either way it
 		// must look again, which also breaks any cycle.
 		p.tx.Wake(it.ID)
@@ -141,7 +146,7 @@ func (p *pass) runOrWait(ctx context.Context, it *item, hold park.Hold) error {
 	hold.WaitsFor = verdict.WaitsFor
 	if at := slices.IndexFunc(unfinished, func(e order.Entry) bool { return e.ID == hold.WaitsFor }); at >= 0 && (!parked || blocker.Lane != it.Lane) {
 		// Nothing under this lane's lock is sure to wake it.
-		hold.AwaitedTopic, _ = p.marks.awaited(p.set.Sources(unfinished[at]), it.seq)
+		hold.AwaitedTopic, _ = p.marks.awaited(p.set.Sources(unfinished[at]), it.stamp)
 	}
 	p.hold(it, hold)
 	return nil
@@ -162,7 +167,7 @@ func (p *pass) standing(it *item, entry order.Entry) order.Standing {
 	if p.statuses[entry.ID] == park.Parked {
 		return order.Pending
 	}
-	if _, open := p.marks.awaited(p.set.Sources(entry), it.seq); !open {
+	if _, open := p.marks.awaited(p.set.Sources(entry), it.stamp); !open {
 		return order.Gone
 	}
 	if _, awaited := p.waiterOf(it, entry.ID); awaited {
@@ -230,6 +235,6 @@ func (p *pass) hold(it *item, hold park.Hold) {
 		p.tx.Forget(it.ID)
 	}
 	p.tx.Hold(&it.Event, hold)
-	it.crowded = true
+	it.crowded, p.statuses[it.ID] = true, park.Parked
 	p.settled = append(p.settled, settlement{it, Outcome(hold.State), hold})
 }

@@ -59,11 +59,11 @@ func (q *queue) push(items ...*item) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, it := range items {
-		if it.seq != 0 {
-			if _, here := q.stored[it.seq]; here {
+		if it.stored() {
+			if _, here := q.stored[it.stamp.Seq]; here {
 				continue
 			}
-			q.stored[it.seq] = len(it.Record.Value)
+			q.stored[it.stamp.Seq] = len(it.Record.Value)
 		}
 		l := q.lanes[it.Lane]
 		if l == nil {
@@ -80,8 +80,8 @@ func (q *queue) push(items ...*item) {
 // later ones of its outbox.
 func (l *lane) insert(it *item) {
 	at := len(l.items)
-	if it.seq != 0 {
-		if first := slices.IndexFunc(l.items, func(o *item) bool { return o.seq == 0 }); first >= 0 {
+	if it.stored() {
+		if first := slices.IndexFunc(l.items, func(o *item) bool { return !o.stored() }); first >= 0 {
 			at = first
 		}
 	}
@@ -154,8 +154,8 @@ func (q *queue) giveBack(shares []share) {
 		l, taken := s.lane, len(s.items)
 		l.narrow = slices.ContainsFunc(s.items, func(it *item) bool { return it.crowded })
 		left := slices.DeleteFunc(s.items, func(it *item) bool {
-			if it.outcome != unsettled && it.seq != 0 {
-				delete(q.stored, it.seq)
+			if it.outcome != unsettled && it.stored() {
+				delete(q.stored, it.stamp.Seq)
 			}
 			return it.outcome != unsettled
 		})

@@ -13,16 +13,13 @@ import (
 // that is moving from parked to finished is seen as one or the other.
 type Knowledge struct {
 	Statuses []park.Status
-	// PrunedThrough is when the newest pruned claim was made; zero if none was pruned.
+	// PrunedThrough is a little after the newest pruned claim was made; zero if none was pruned.
 	PrunedThrough time.Time
 }
 
-// clockSlack is how far ahead of the database's clock a producer's may be.
-const clockSlack = 24 * time.Hour
-
 // Forgotten reports whether the claim of an event from time t may have been pruned.
 func (k Knowledge) Forgotten(t time.Time) bool {
-	return !k.PrunedThrough.IsZero() && t.Before(k.PrunedThrough.Add(clockSlack))
+	return !k.PrunedThrough.IsZero() && t.Before(k.PrunedThrough)
 }
 
 const knowSQL = `SELECT ARRAY(SELECT coalesce(

@@ -16,7 +16,7 @@ const (
 				WHERE group_name = $1 AND due_at <= now() AND (handler <> ALL ($2) AND seq <> ALL ($3)) IS TRUE
 				ORDER BY due_at LIMIT $4) due) sized
 		WHERE before < $5 ORDER BY seq`
-	awaitingSQL = `SELECT awaited_topic, max(seq) FROM {{schema}}.parked
+	awaitingSQL = `SELECT awaited_topic, max(seq), max(parked_at) FROM {{schema}}.parked
 		WHERE group_name = $1 AND awaited_topic IS NOT NULL GROUP BY awaited_topic`
 	// A row that is locked is being looked at; if it still waits, the next round has it.
 	releaseSQL = `UPDATE {{schema}}.parked SET due_at = now(), awaited_topic = NULL WHERE ctid = ANY (ARRAY(
@@ -29,9 +29,16 @@ const (
 	// The condition on copy_at keeps the duty to copy a second death that came meanwhile.
 	copiedSQL = `UPDATE {{schema}}.parked SET copy_at = now() + $4::bigint * interval '1 microsecond'
 		WHERE group_name = $1 AND event_id = $2 AND (copy_at = $3) IS TRUE`
-	pruneSQL = `DELETE FROM {{schema}}.inbox WHERE ctid = ANY (ARRAY(
-		SELECT ctid FROM {{schema}}.inbox WHERE group_name = $1 AND finished_at < now() - $2::bigint * interval '1 microsecond'
-		ORDER BY finished_at LIMIT $3 FOR UPDATE SKIP LOCKED))`
+	// The note allows for a producer's clock being ahead: by a day at the default retention.
+	pruneSQL = `WITH old AS (
+			SELECT ctid AS place, finished_at FROM {{schema}}.inbox
+			WHERE group_name = $1 AND finished_at < now() - $2::bigint * interval '1 microsecond'
+			ORDER BY finished_at LIMIT $3 FOR UPDATE SKIP LOCKED
+		), noted AS (
+			INSERT INTO {{schema}}.inbox_pruned AS p
+			SELECT $1::text, max(finished_at) + $2::bigint / 120 * interval '1 microsecond' FROM old HAVING count(*) > 0
+			ON CONFLICT (group_name) DO UPDATE SET through = greatest(p.through, excluded.through))
+		DELETE FROM {{schema}}.inbox WHERE ctid = ANY (ARRAY(SELECT place FROM old))`
 	censusSQL = `SELECT state, count(*), extract(epoch FROM now() - min(parked_at))::float8
 		FROM {{schema}}.parked WHERE group_name = $1 GROUP BY state`
 )
@@ -45,11 +52,11 @@ func (s *Store) Due(ctx context.Context, notHandlers []string, notSeqs []int64, 
 	return collect(ctx, s, scanStored, dueSQL, append([]string{}, notHandlers...), append([]int64{}, notSeqs...), limit, maxBytes)
 }
 
-// Awaiting is a topic from which parked events expect a predecessor, with the
-// sequence number of the newest of them.
+// Awaiting is a topic from which parked events expect a predecessor, with a
+// stamp that covers them all.
 type Awaiting struct {
 	Topic string
-	Seq   int64
+	Stamp
 }
 
 // Awaiting lists the topics that parked events wait on.
@@ -65,6 +72,12 @@ func (s *Store) Release(ctx context.Context, topic string, seq int64) error {
 // Prune deletes the claims that are older than retention.
 func (s *Store) Prune(ctx context.Context, retention time.Duration) error {
 	return s.inPages(ctx, pruneSQL, retention.Microseconds(), page)
+}
+
+// PrunePage is one step of Prune, for a caller that has other work waiting.
+func (s *Store) PrunePage(ctx context.Context, retention time.Duration) (more bool, err error) {
+	deleted, err := s.exec(ctx, pruneSQL, retention.Microseconds(), page)
+	return deleted == page, err
 }
 
 func (s *Store) inPages(ctx context.Context, sql string, args ...any) error {

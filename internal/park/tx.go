@@ -36,12 +36,13 @@ func newTxStatements(n schema.Name) txStatements {
 // Tx is a transaction that holds the locks of some lanes. It costs two round
 // trips: Begin locks and looks, and Commit sends every write.
 type Tx struct {
-	store  *Store
-	conn   *pgx.Conn
-	inner  pgx.Tx
-	writes pgx.Batch
-	claims []string
-	woken  []Woken
+	store     *Store
+	conn      *pgx.Conn
+	inner     pgx.Tx
+	savepoint bool
+	writes    pgx.Batch
+	claims    []string
+	woken     []Woken
 }
 
 // Question is what Begin is to lock and look up.
@@ -51,6 +52,8 @@ type Question struct {
 	IDs   []string
 	// Surveys are answered too, after the look.
 	Surveys []*Survey
+	// Savepoint allows a later Retreat.
+	Savepoint bool
 	// IdleLimit is how long the server lets the transaction sit idle, which frees
 	// the locks of a replica that is frozen.
 	IdleLimit time.Duration
@@ -64,21 +67,27 @@ type Answer struct {
 	Statuses   []Status
 }
 
-// Begin opens a transaction on conn. If it fails, the caller still calls Rollback.
+// Begin opens a transaction on conn, or goes on in one that has retreated. If it fails,
+// the caller still calls Rollback.
 func (s *Store) Begin(ctx context.Context, conn *pgx.Conn, q Question) (*Tx, Answer, error) {
 	var (
 		a        Answer
 		statuses []string
 		batch    pgx.Batch
 	)
-	batch.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	if conn.PgConn().TxStatus() == 'I' {
+		batch.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	}
 	batch.Queue(s.sql.look, s.group, q.Lanes, q.Probe, q.IDs, strconv.FormatInt(q.IdleLimit.Milliseconds(), 10)).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&a.Generation, &a.Locked, &a.Crowded, &statuses) })
 	s.queueSurveys(&batch, q.Surveys)
+	if q.Savepoint {
+		batch.Queue("SAVEPOINT eventkit_handler")
+	}
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	results := conn.SendBatch(ctx, &batch)
-	tx, err := &Tx{store: s, conn: conn, inner: results.Tx()}, results.Close()
+	tx, err := &Tx{store: s, conn: conn, inner: results.Tx(), savepoint: q.Savepoint}, results.Close()
 	a.Statuses = make([]Status, len(statuses))
 	for i, status := range statuses {
 		a.Statuses[i] = Status(status)
@@ -155,6 +164,17 @@ func (t *Tx) ClosesCycle(ctx context.Context, e *Event, blocker Neighbour) (bool
 	var cyclic bool
 	err := t.conn.QueryRow(ctx, t.store.sql.cycle, t.store.group, e.ID, blocker.ID, e.Lane, outbox).Scan(&cyclic)
 	return cyclic, err
+}
+
+// Retreat undoes the handler's work but keeps the locks, and reports whether it could.
+func (t *Tx) Retreat(ctx context.Context) bool {
+	if !t.savepoint || t.conn.IsClosed() || t.conn.PgConn().TxStatus() == 'I' {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	_, err := t.conn.Exec(ctx, "ROLLBACK TO eventkit_handler")
+	return err == nil
 }
 
 // Rollback undoes the transaction, if it is still open. An error means that the

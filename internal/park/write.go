@@ -21,10 +21,11 @@ const (
 		ON CONFLICT DO NOTHING`
 	// Any further events that it woke are left for the poll.
 	finishSQL = `SELECT ` + StoredColumns + ` FROM {{schema}}.inbox_finish($1, $2, $3) LIMIT 2`
-	forgetSQL = `SELECT {{schema}}.inbox_forget($1, $2, 'replaced')`
+	forgetSQL = `SELECT {{schema}}.inbox_forget($1, $2, 'skipped')`
 	wakeSQL   = `SELECT count(*) FROM {{schema}}.inbox_wake($1, $2)`
 
-	holdSQL = `INSERT INTO {{schema}}.parked AS p (
+	// An upsert finds its row through the index, whatever the statistics say.
+	upsertSQL = `INSERT INTO {{schema}}.parked AS p (
 			group_name, event_id, lane, aggregate_id, event_type, major, correlation_id, handler, outbox, outbox_row,
 			topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers,
 			state, due_at, waits_for, awaited_topic, tried, attempts, cause, errors, failed_at, dead_at, copy_at)
@@ -32,7 +33,8 @@ const (
 			$18::text, clock_timestamp() + $19::bigint * interval '1 microsecond', nullif($20, ''), nullif($21, ''),
 			$22, $23, $24, $25::bytea[], array_fill(now(), ARRAY[cardinality($25::bytea[])]),
 			CASE WHEN $18::text = 'dead' THEN now() END, CASE WHEN $18::text = 'dead' THEN now() END)
-		ON CONFLICT (event_id, group_name) DO UPDATE SET
+		ON CONFLICT (event_id, group_name) DO UPDATE SET `
+	holdSQL = upsertSQL + `
 			handler = excluded.handler, state = excluded.state, due_at = excluded.due_at,
 			waits_for = excluded.waits_for, awaited_topic = excluded.awaited_topic,
 			tried = excluded.tried, attempts = excluded.attempts, cause = coalesce(nullif(excluded.cause, ''), p.cause),
@@ -40,6 +42,12 @@ const (
 			failed_at = (p.failed_at || excluded.failed_at)[cardinality(p.failed_at || excluded.failed_at) - 19:],
 			dead_at = excluded.dead_at, copy_at = coalesce(excluded.copy_at, p.copy_at),
 			replay_id = CASE WHEN excluded.state <> 'dead' THEN p.replay_id END`
+	spareSQL = upsertSQL + `spare = ARRAY[convert_to(excluded.topic, 'UTF8'), convert_to(excluded.kafka_partition::text, 'UTF8'),
+			convert_to(excluded.kafka_offset::text, 'UTF8'), excluded.record_value] || excluded.record_headers`
+	supersedeSQL = upsertSQL + `spare = ARRAY[convert_to(p.topic, 'UTF8'), convert_to(p.kafka_partition::text, 'UTF8'),
+			convert_to(p.kafka_offset::text, 'UTF8'), p.record_value] || p.record_headers,
+			seq = DEFAULT, parked_at = now(), major = excluded.major, topic = excluded.topic, kafka_partition = excluded.kafka_partition,
+			kafka_offset = excluded.kafka_offset, record_value = excluded.record_value, record_headers = excluded.record_headers`
 	replayFailedSQL = `INSERT INTO {{schema}}.audit (action, group_name, event_id, event_type, outcome, refers_to)
 		VALUES ('outcome', $1, $2, $3, 'dead', $4)`
 )
@@ -75,7 +83,7 @@ func (t *Tx) RecordAbsent(ids []string) {
 	t.writes.Queue(t.store.sql.absent, t.store.group, ids)
 }
 
-// Forget removes an event's parked row or its record as absent.
+// Forget removes an event's parked row and its record as absent.
 func (t *Tx) Forget(id string) {
 	t.writes.Queue(t.store.sql.forget, t.store.group, id)
 }
@@ -104,6 +112,16 @@ func (t *Tx) Hold(e *Event, h Hold) {
 	if h.State == Dead && h.ReplayID != 0 {
 		t.writes.Queue(t.store.sql.replayFailed, t.store.group, e.ID, e.Type, h.ReplayID)
 	}
+}
+
+// KeepSpare stores e beside its parked copy of a higher version.
+func (t *Tx) KeepSpare(e *Event) {
+	t.writes.Queue(t.store.schema.SQL(spareSQL), t.store.holdArgs(e, Hold{State: Waiting})...)
+}
+
+// Supersede puts e in the place of its parked copy of a lower version, which becomes its spare.
+func (t *Tx) Supersede(e *Event) {
+	t.writes.Queue(t.store.schema.SQL(supersedeSQL), t.store.holdArgs(e, Hold{State: Waiting})...)
 }
 
 func (s *Store) holdArgs(e *Event, h Hold) []any {

@@ -47,13 +47,17 @@ func (s *Set) Route(r envelope.Record) Route {
 	if rt.Skip {
 		return rt
 	}
-	var positionErr, afterErr error
-	rt.Position, positionErr = order.ParsePosition(r.Header(envelope.HeaderPosition))
-	rt.After, afterErr = order.ParseAfter(r.Header(envelope.HeaderAfter))
+	// Another producer may mean something else by these two names, so they count for
+	// nothing if they are not in our form. Only beside our Position is that an error.
+	var afterErr error
+	rt.Position, _ = order.ParsePosition(r.Header(envelope.HeaderPosition))
+	if rt.After, afterErr = order.ParseAfter(r.Header(envelope.HeaderAfter)); rt.Position == (order.Position{}) {
+		afterErr = nil
+	}
 	if slices.ContainsFunc(rt.After, func(e order.Entry) bool { return e.ID == env.ID }) {
 		afterErr = ErrCyclic
 	}
-	rt.Err = cmp.Or(readErr, matchErr, positionErr, afterErr)
+	rt.Err = cmp.Or(readErr, matchErr, afterErr)
 	return rt
 }
 

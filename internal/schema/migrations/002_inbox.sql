@@ -45,7 +45,15 @@ CREATE TABLE {{schema}}.inbox (
 -- which might otherwise settle on it while the table is empty.
 CREATE INDEX inbox_age ON {{schema}}.inbox (group_name, finished_at) WHERE finished_at IS NOT NULL;
 
--- Events that cannot run yet, stored whole. An event is here or in inbox, never in both.
+-- An event from before this time that has no claim may well have been handled and
+-- pruned, so reconcile must not repair it.
+CREATE TABLE {{schema}}.inbox_pruned (
+    group_name text COLLATE "C" PRIMARY KEY,
+    through    timestamptz NOT NULL
+);
+
+-- Events that cannot run yet, stored whole. An event is here or in inbox. It is in both
+-- only if two aggregates shared its id, and then until it is next looked at.
 CREATE TABLE {{schema}}.parked (
     seq             bigint GENERATED ALWAYS AS IDENTITY,
     event_id        text COLLATE "C" NOT NULL,
@@ -68,6 +76,9 @@ CREATE TABLE {{schema}}.parked (
     record_key      bytea,
     record_value    bytea,            -- NULL for a tombstone
     record_headers  bytea[] NOT NULL, -- name, value, name, value, ...
+    -- The same event in a lower version, which runs if this version is unregistered:
+    -- its topic, partition, offset and value, then its headers.
+    spare           bytea[],
 
     state           text NOT NULL CHECK (state IN ('waiting', 'retrying', 'dead')),
     due_at          timestamptz,      -- when a worker looks at it next; NULL until something wakes it
@@ -181,24 +192,24 @@ BEGIN
     FROM {{schema}}.parked p WHERE p.event_id = ANY (ids) AND p.group_name = grp;
 END $$;
 
--- Whether the blocker waits, through any number of events, for the event. A lane
--- whose events all come from the outbox box waits only downwards, and is not walked.
+-- Whether the blocker waits, through at most 200 events, for the event. A lane whose
+-- waiting events all come from the outbox box waits only downwards, and is not walked.
 CREATE FUNCTION {{schema}}.inbox_cycle(grp text, id text, blocker text, in_lane bigint, box text) RETURNS boolean
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
     IF box <> ''
-       AND NOT EXISTS (SELECT FROM {{schema}}.parked p WHERE p.lane = in_lane AND p.outbox < box)
-       AND NOT EXISTS (SELECT FROM {{schema}}.parked p WHERE p.lane = in_lane AND p.outbox > box) THEN
+       AND NOT EXISTS (SELECT FROM {{schema}}.parked p WHERE p.lane = in_lane AND p.outbox < box AND (p.waits_for <> '') IS TRUE)
+       AND NOT EXISTS (SELECT FROM {{schema}}.parked p WHERE p.lane = in_lane AND p.outbox > box AND (p.waits_for <> '') IS TRUE) THEN
         RETURN false;
     END IF;
     RETURN EXISTS (
-        WITH RECURSIVE chain (event_id) AS (
-            SELECT blocker COLLATE "C"
-            UNION
-            SELECT (SELECT p.waits_for FROM {{schema}}.parked p WHERE p.event_id = c.event_id AND p.group_name = grp)
-            FROM chain c WHERE c.event_id <> id)
+        WITH RECURSIVE chain (event_id, hops) AS (
+            SELECT blocker COLLATE "C", 1
+            UNION ALL
+            SELECT (SELECT p.waits_for FROM {{schema}}.parked p WHERE p.event_id = c.event_id AND p.group_name = grp), c.hops + 1
+            FROM chain c WHERE c.event_id <> id AND c.hops <= 200)
         SELECT FROM chain c WHERE c.event_id = id);
 END $$;
 
@@ -214,7 +225,7 @@ BEGIN
     RETURNING p.*;
 END $$;
 
--- Removes an event's parked row or its record as absent. A replay that was under
+-- Removes an event's parked row and its record as absent. A replay that was under
 -- way gets its outcome in the audit.
 CREATE FUNCTION {{schema}}.inbox_forget(grp text, id text, result text) RETURNS void
 LANGUAGE plpgsql
@@ -226,9 +237,8 @@ DECLARE
 BEGIN
     DELETE FROM {{schema}}.parked p WHERE p.event_id = id AND p.group_name = grp
     RETURNING p.replay_id, p.event_type INTO replay, of_type;
-    IF NOT FOUND THEN
-        DELETE FROM {{schema}}.inbox c WHERE c.event_id = id AND c.group_name = grp AND c.outcome = 'absent';
-    ELSIF replay IS NOT NULL THEN
+    DELETE FROM {{schema}}.inbox c WHERE c.event_id = id AND c.group_name = grp AND c.outcome = 'absent';
+    IF replay IS NOT NULL THEN
         INSERT INTO {{schema}}.audit (action, group_name, event_id, event_type, outcome, refers_to)
         VALUES ('outcome', grp, id, of_type, result, replay);
     END IF;
@@ -241,6 +251,11 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     PERFORM {{schema}}.inbox_forget(grp, id, result);
-    INSERT INTO {{schema}}.inbox (event_id, group_name, outcome) VALUES (id, grp, result);
+    -- A handler's work must be undone if its event has a claim already.
+    IF result = 'handled' THEN
+        INSERT INTO {{schema}}.inbox (event_id, group_name, outcome) VALUES (id, grp, result);
+    ELSE
+        INSERT INTO {{schema}}.inbox (event_id, group_name, outcome) VALUES (id, grp, result) ON CONFLICT DO NOTHING;
+    END IF;
     RETURN QUERY SELECT * FROM {{schema}}.inbox_wake(grp, id);
 END $$;

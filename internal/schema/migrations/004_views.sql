@@ -75,24 +75,3 @@ CREATE TABLE {{schema}}.redrives (
     ends       bigint[] NOT NULL,
     PRIMARY KEY (event_id, group_name, topic)
 );
-
--- The newest claim of each group that was pruned. An older event with no claim may
--- well have been handled, so reconcile must not repair it.
-CREATE TABLE {{schema}}.inbox_pruned (
-    group_name text COLLATE "C" PRIMARY KEY,
-    through    timestamptz NOT NULL
-);
-
-CREATE FUNCTION {{schema}}.inbox_note_pruned() RETURNS trigger
-LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO {{schema}}.inbox_pruned AS p
-    SELECT group_name, max(finished_at) FROM gone GROUP BY group_name ORDER BY group_name
-    ON CONFLICT (group_name) DO UPDATE SET through = greatest(p.through, excluded.through);
-    RETURN NULL;
-END $$;
-
--- Pruning is any DELETE that goes by age, a consumer's or an administrator's. Deleting
--- the claim of one event, to have it run again, is not.
-CREATE TRIGGER inbox_note_pruned AFTER DELETE ON {{schema}}.inbox REFERENCING OLD TABLE AS gone
-FOR EACH STATEMENT WHEN (current_query() ILIKE '%finished\_at%') EXECUTE FUNCTION {{schema}}.inbox_note_pruned();
