@@ -120,7 +120,7 @@ func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*messag
 			e, _ := envelope.Read(record) // an unreadable record has an identity too
 			// Only the cause is logged, since an error's particulars may quote the payload.
 			logger := r.logger.With("event_id", e.ID, "correlation_id", e.CorrelationID, "event_type", e.Type,
-				"attempts", attempts, "error", failure.Cause(err.Error()))
+				"attempts", attempts, "error", failure.Cause(err.Error(), record.Value))
 			var again bool
 			if pause, again = r.retry.Next(attempts, err); again {
 				logger.WarnContext(ctx, "dlq: handler failed; retrying", "in", pause)

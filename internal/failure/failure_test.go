@@ -80,6 +80,9 @@ func TestCauseGroupsLikeFailures(t *testing.T) {
 			t.Errorf("Cause(%q) = %q, want %q", text, got, want)
 		}
 	}
+	if got := failure.Cause("no device for very-secret", []byte(`{"token": "very-secret", "platform": "device"}`)); got != "no device for …" {
+		t.Errorf("with a token, the cause is %q", got)
+	}
 	if got := failure.Cause(strings.Repeat("語", 5000)); len(got) > 160 || !utf8.ValidString(got) {
 		t.Errorf("a long cause became %d bytes: %q", len(got), got)
 	}

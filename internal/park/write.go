@@ -132,7 +132,7 @@ func (s *Store) holdArgs(e *Event, h Hold) []any {
 	cause, errs := "", [][]byte{}
 	if h.Err != nil {
 		text := failure.Clip(h.Err.Error(), maxError)
-		cause, errs = failure.Cause(text), append(errs, []byte(text))
+		cause, errs = failure.Cause(text, e.Record.Value), append(errs, []byte(text))
 	}
 	r := e.Record
 	return []any{
