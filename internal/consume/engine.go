@@ -77,6 +77,7 @@ type Engine struct {
 	store     *park.Store
 	gate      gate
 	telemetry *telemetry
+	recent    recent
 
 	mu       sync.Mutex
 	mistakes []error

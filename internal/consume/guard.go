@@ -83,11 +83,11 @@ func (g *Guard) Once(ctx context.Context, r envelope.Record, run func(context.Co
 // alone calls work in a transaction that holds the item's lane, and rolls back
 // whatever work has not committed.
 func (e *Engine) alone(ctx context.Context, it *item, work func(*pass, park.Answer)) error {
-	return e.withConn(ctx, it.handler, func(conn *pgxpool.Conn) (err error) {
-		p := &pass{Engine: e, conn: conn, runs: []*item{it}}
-		var answer park.Answer
-		p.tx, answer, err = e.store.Begin(ctx, conn.Conn(), park.Question{
-			Lanes: []int64{it.Lane}, Probe: []bool{true}, IDs: []string{it.ID}, IdleLimit: e.config.HandlerTimeout + 2*grace,
+	return e.withConn(ctx, it.handler, func(conn *pgxpool.Conn) error {
+		p := e.newPass(nil, conn)
+		p.runs = []*item{it}
+		answer, err := p.tx.Look(ctx, park.Question{
+			Lanes: []int64{it.Lane}, Probe: []bool{true}, IDs: []string{it.ID}, IdleLimit: e.idleLimit(),
 		})
 		defer p.rollback(ctx)
 		switch {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -41,6 +42,13 @@ type settlement struct {
 	hold    park.Hold // if it is parked
 }
 
+func (e *Engine) newPass(set *route.Set, conn *pgxpool.Conn) *pass {
+	return &pass{Engine: e, set: set, conn: conn, tx: e.store.Open(conn.Conn())}
+}
+
+// idleLimit is how long Postgres lets a pass sit idle, which frees the locks of a frozen replica.
+func (e *Engine) idleLimit() time.Duration { return e.config.HandlerTimeout + 2*grace }
+
 // advance tries to settle the items of each lane, in order, and returns the parked
 // events that this woke. Items that it leaves unsettled are for a later call. An
 // error means that the database is in trouble, or that ctx has ended.
@@ -52,13 +60,14 @@ func (e *Engine) advance(ctx context.Context, lanes [][]*item) (woken []*item, e
 			break
 		}
 		err = e.withConn(ctx, head.handler, func(conn *pgxpool.Conn) (err error) {
-			p := &pass{Engine: e, set: set, conn: conn, triage: len(lanes) > 1 && !head.batchable()}
+			p := e.newPass(set, conn)
+			p.triage = len(lanes) > 1 && !head.batchable()
 			defer p.rollback(ctx)
 			woken, err = p.run(ctx, lanes)
 			if err == nil && head.failure != nil && p.conn != nil && len(p.runs) > 0 {
 				// Record the failure at once and, if the event is parked, under the same lock:
 				// another replica would find it still due, and run it once too often.
-				woken, err = (&pass{Engine: e, set: set, conn: conn}).run(ctx, [][]*item{{head}})
+				woken, err = e.newPass(set, conn).run(ctx, [][]*item{{head}})
 			}
 			return err
 		})
@@ -105,6 +114,11 @@ func (p *pass) run(ctx context.Context, lanes [][]*item) ([]*item, error) {
 
 // prepare locks, looks, and plans what happens to each item.
 func (p *pass) prepare(ctx context.Context, lanes [][]*item) error {
+	if len(lanes) == 1 && len(lanes[0]) == 1 {
+		if admitted, err := p.admit(ctx, lanes[0][0]); admitted || err != nil {
+			return err
+		}
+	}
 	answer, err := p.look(ctx, lanes)
 	if err != nil {
 		return err
@@ -136,7 +150,7 @@ func (p *pass) prepare(ctx context.Context, lanes [][]*item) error {
 }
 
 func (p *pass) look(ctx context.Context, lanes [][]*item) (answer park.Answer, err error) {
-	q := park.Question{IdleLimit: p.config.HandlerTimeout + 2*grace}
+	q := park.Question{IdleLimit: p.idleLimit()}
 	p.statuses = map[string]park.Status{}
 	ask := func(id string) {
 		if _, asked := p.statuses[id]; !asked {
@@ -163,7 +177,7 @@ func (p *pass) look(ctx context.Context, lanes [][]*item) (answer park.Answer, e
 			q.Savepoint = len(lanes) == 1 && items[0].failure == nil
 		}
 	}
-	if p.tx, answer, err = p.store.Begin(ctx, p.conn.Conn(), q); err != nil {
+	if answer, err = p.tx.Look(ctx, q); err != nil {
 		return answer, err
 	}
 	if answer.Generation != p.set.Generation {
@@ -225,6 +239,9 @@ func (p *pass) commit(ctx context.Context) ([]*item, error) {
 	for _, s := range p.settled {
 		s.item.outcome, s.item.err, s.item.failure = s.outcome, s.hold.Err, nil
 		p.telemetry.settled(ctx, s)
+		if s.outcome == Handled {
+			p.recent.add(s.item.ID)
+		}
 	}
 	if s := p.session.Load(); s != nil {
 		s.follow(p.settled)
@@ -242,7 +259,7 @@ func (p *pass) commit(ctx context.Context) ([]*item, error) {
 
 // rollback undoes the pass, and forgets a connection that turns out to be lost.
 func (p *pass) rollback(ctx context.Context) {
-	if p.conn != nil && p.tx != nil && p.tx.Rollback(ctx) != nil {
+	if p.conn != nil && p.tx.Rollback(ctx) != nil {
 		p.conn = nil
 	}
 }

@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	admitSQL      = `SELECT {{schema}}.inbox_admit($1, $2, $3, $4, $5)`
 	lookSQL       = `SELECT * FROM {{schema}}.inbox_look($1, $2, $3, $4, $5)`
 	neighboursSQL = `SELECT * FROM {{schema}}.inbox_neighbours($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`
 	cycleSQL      = `SELECT {{schema}}.inbox_cycle($1, $2, $3, $4, $5)`
@@ -20,21 +21,21 @@ const (
 
 // txStatements are the per-event statements with the schema filled in.
 type txStatements struct {
-	look, neighbours, cycle               string
+	admit, look, neighbours, cycle        string
 	claim, claimAll, finish, forget, wake string
 	absent, hold, replayFailed            string
 }
 
 func newTxStatements(n schema.Name) txStatements {
 	return txStatements{
-		look: n.SQL(lookSQL), neighbours: n.SQL(neighboursSQL), cycle: n.SQL(cycleSQL),
+		admit: n.SQL(admitSQL), look: n.SQL(lookSQL), neighbours: n.SQL(neighboursSQL), cycle: n.SQL(cycleSQL),
 		claim: n.SQL(claimSQL), claimAll: n.SQL(claimAllSQL), finish: n.SQL(finishSQL), forget: n.SQL(forgetSQL),
 		wake: n.SQL(wakeSQL), absent: n.SQL(absentSQL), hold: n.SQL(holdSQL), replayFailed: n.SQL(replayFailedSQL),
 	}
 }
 
 // Tx is a transaction that holds the locks of some lanes. It costs two round
-// trips: Begin locks and looks, and Commit sends every write.
+// trips: Look locks and looks, and Commit sends every write.
 type Tx struct {
 	store     *Store
 	conn      *pgx.Conn
@@ -45,7 +46,7 @@ type Tx struct {
 	woken     []Woken
 }
 
-// Question is what Begin is to lock and look up.
+// Question is what Look is to lock and look up.
 type Question struct {
 	Lanes []int64
 	Probe []bool // for each lane, whether to find out if it is crowded
@@ -67,32 +68,50 @@ type Answer struct {
 	Statuses   []Status
 }
 
-// Begin opens a transaction on conn, or goes on in one that has retreated. If it fails,
-// the caller still calls Rollback.
-func (s *Store) Begin(ctx context.Context, conn *pgx.Conn, q Question) (*Tx, Answer, error) {
+// Open returns a transaction on conn, which begins with its first Admit or Look.
+// Whatever fails, the caller ends it with Commit or Rollback.
+func (s *Store) Open(conn *pgx.Conn) *Tx { return &Tx{store: s, conn: conn} }
+
+// Admit claims an event as handled if nothing is in its way and the group's handlers
+// are of the given generation, unless that is 0. If it reports false, Look finds out more.
+func (t *Tx) Admit(ctx context.Context, e *Event, generation int64, idleLimit time.Duration) (admitted bool, err error) {
+	batch := t.newBatch()
+	batch.Queue(t.store.sql.admit, t.store.group, generation, e.Lane, e.ID, millis(idleLimit)).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&admitted) })
+	err = t.send(ctx, batch, Timeout)
+	return admitted, err
+}
+
+// Look locks the lanes that are free, and then answers the question.
+func (t *Tx) Look(ctx context.Context, q Question) (Answer, error) {
 	var (
 		a        Answer
 		statuses []string
-		batch    pgx.Batch
 	)
-	if conn.PgConn().TxStatus() == 'I' {
-		batch.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
-	}
-	batch.Queue(s.sql.look, s.group, q.Lanes, q.Probe, q.IDs, strconv.FormatInt(q.IdleLimit.Milliseconds(), 10)).
+	batch := t.newBatch()
+	batch.Queue(t.store.sql.look, t.store.group, q.Lanes, q.Probe, q.IDs, millis(q.IdleLimit)).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&a.Generation, &a.Locked, &a.Crowded, &statuses) })
-	s.queueSurveys(&batch, q.Surveys)
-	if q.Savepoint {
+	t.store.queueSurveys(batch, q.Surveys)
+	if t.savepoint = q.Savepoint; t.savepoint {
 		batch.Queue("SAVEPOINT eventkit_handler")
 	}
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
-	defer cancel()
-	results := conn.SendBatch(ctx, &batch)
-	tx, err := &Tx{store: s, conn: conn, inner: results.Tx(), savepoint: q.Savepoint}, results.Close()
+	err := t.send(ctx, batch, Timeout)
 	a.Statuses = make([]Status, len(statuses))
 	for i, status := range statuses {
 		a.Statuses[i] = Status(status)
 	}
-	return tx, a, err
+	return a, err
+}
+
+func millis(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
+
+// newBatch begins the transaction, unless the connection is in it already.
+func (t *Tx) newBatch() *pgx.Batch {
+	var batch pgx.Batch
+	if t.conn.PgConn().TxStatus() == 'I' {
+		batch.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	}
+	return &batch
 }
 
 // Inner returns the transaction for a handler's statements.
@@ -101,7 +120,11 @@ func (t *Tx) Inner() pgx.Tx { return t.inner }
 func (t *Tx) send(ctx context.Context, batch *pgx.Batch, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return t.conn.SendBatch(ctx, batch).Close()
+	results := t.conn.SendBatch(ctx, batch)
+	if begun := results.Tx(); begun != nil {
+		t.inner = begun
+	}
+	return results.Close()
 }
 
 // Neighbour is a parked event without its record.

@@ -157,18 +157,25 @@ func (t *Tx) Commit(ctx context.Context, patience time.Duration) ([]Woken, error
 	default:
 		t.writes.Queue(t.store.sql.claimAll, t.store.group, t.claims)
 	}
-	t.writes.Queue("COMMIT").Fn = func(results pgx.BatchResults) error {
-		tag, err := results.Exec()
-		if _, ok := errors.AsType[*pgconn.PgError](err); ok {
-			return fmt.Errorf("%w: %w", ErrRefused, err)
-		}
-		if err == nil && tag.String() != "COMMIT" {
-			return pgx.ErrTxCommitRollback
-		}
-		return err
+	if t.writes.Len() == 0 {
+		ctx, cancel := context.WithTimeout(ctx, max(Timeout, patience))
+		defer cancel()
+		return nil, committed(t.conn.Exec(ctx, "COMMIT"))
 	}
+	t.writes.Queue("COMMIT").Fn = func(results pgx.BatchResults) error { return committed(results.Exec()) }
 	if err := t.send(ctx, &t.writes, max(Timeout, patience)); err != nil {
 		return nil, err
 	}
 	return t.woken, nil
+}
+
+// committed judges the answer to COMMIT.
+func committed(tag pgconn.CommandTag, err error) error {
+	if _, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return fmt.Errorf("%w: %w", ErrRefused, err)
+	}
+	if err == nil && tag.String() != "COMMIT" {
+		return pgx.ErrTxCommitRollback
+	}
+	return err
 }

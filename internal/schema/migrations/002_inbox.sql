@@ -113,6 +113,29 @@ CREATE FUNCTION {{schema}}.inbox_lock_key(lane bigint) RETURNS bigint
 LANGUAGE sql STABLE
 RETURN lane # pg_typeof(NULL::{{schema}}.parked)::oid::bigint;
 
+-- The usual case in one step: locks the lane and claims the event, if the lane is free
+-- and has no parked events, the event has no claim, and the handlers are of generation
+-- gen (0: any).
+CREATE FUNCTION {{schema}}.inbox_admit(grp text, gen bigint, in_lane bigint, id text, idle_limit text) RETURNS boolean
+LANGUAGE plpgsql
+SET enable_seqscan = off
+AS $$
+BEGIN
+    IF NOT pg_try_advisory_xact_lock({{schema}}.inbox_lock_key(in_lane)) THEN
+        RETURN false;
+    END IF;
+    idle_limit := set_config('idle_in_transaction_session_timeout', idle_limit, true);
+    IF gen <> 0 THEN
+        IF NOT EXISTS (SELECT FROM {{schema}}.groups g WHERE g.group_name = grp AND g.generation = gen) THEN
+            RETURN false;
+        END IF;
+    END IF;
+    INSERT INTO {{schema}}.inbox (event_id, group_name, outcome)
+    SELECT id, grp, 'handled' WHERE NOT EXISTS (SELECT FROM {{schema}}.parked p WHERE p.lane = in_lane)
+    ON CONFLICT DO NOTHING;
+    RETURN FOUND;
+END $$;
+
 -- Locks the lanes that are free, and only then looks: whether each lane has parked
 -- events (if probe says so), and each id's claim, 'parked' or ''.
 CREATE FUNCTION {{schema}}.inbox_look(
