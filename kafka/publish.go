@@ -36,8 +36,8 @@ func (b *Broker) Publish(topic string, messages ...*message.Message) error {
 // Config.PublishTimeout has passed.
 //
 // When the broker refuses a record or its topic, that error has a method Rejected
-// that returns true, and the other records are still sent, also those with the
-// same key. After any other error the record may or may not have been written.
+// that returns true. The call's later records with the same topic and key are then
+// not sent, and all others are. After any other error the record may or may not have been written.
 func (b *Broker) PublishBatch(ctx context.Context, topics []string, messages []*message.Message) []error {
 	if len(topics) != len(messages) {
 		err := fmt.Errorf("kafka: PublishBatch got %d topics for %d messages", len(topics), len(messages))
@@ -67,11 +67,17 @@ type call struct {
 	pending int
 	done    chan struct{}
 	// halts makes a rejection stop the records after it: those above rejected.
-	halts     bool
-	rejected  int
+	halts    bool
+	rejected int
+	// Without halts, it stops only those of its topic and key.
+	topics    []string
+	stopped   map[stream]int // to the lowest index that was rejected
 	abandoned bool
 	serial    int // also picks the one partition of the call's keyless records
 }
+
+// stream is the records that stay in order.
+type stream struct{ topic, key string }
 
 // scratch is a call's copy of its messages, reused when no request refers to it.
 type scratch struct {
@@ -92,11 +98,15 @@ type item struct {
 
 // wanted reports whether the record should still be sent, and finishes it if not.
 func (it *item) wanted() bool {
-	if it.call.halts && it.index > it.call.rejected {
-		it.finish(errAfterRejection)
+	if c := it.call; !it.finished && it.index > c.rejected {
+		if at, stopped := c.stopped[it.stream()]; c.halts || stopped && it.index > at {
+			it.finish(errAfterRejection)
+		}
 	}
 	return !it.finished
 }
+
+func (it *item) stream() stream { return stream{it.call.topics[it.index], string(it.record.Key)} }
 
 func (it *item) finish(err error) {
 	if it.finished {
@@ -110,7 +120,14 @@ func (it *item) finish(err error) {
 }
 
 func (it *item) reject(topic string, cause error) {
-	it.call.rejected = min(it.call.rejected, it.index)
+	c := it.call
+	c.rejected = min(c.rejected, it.index)
+	if at, stopped := c.stopped[it.stream()]; len(it.record.Key) > 0 && (!stopped || it.index < at) {
+		if c.stopped == nil {
+			c.stopped = map[stream]int{}
+		}
+		c.stopped[it.stream()] = it.index
+	}
 	it.finish(rejection{topic, cause})
 }
 
@@ -143,7 +160,7 @@ func (p *producer) publish(ctx context.Context, topics []string, messages []*mes
 
 func newCall(topics []string, messages []*message.Message, halts bool) *call {
 	n := len(messages)
-	c := &call{results: make([]error, n), pending: n, done: make(chan struct{}), halts: halts, rejected: n}
+	c := &call{results: make([]error, n), pending: n, done: make(chan struct{}), halts: halts, rejected: n, topics: topics}
 	c.scratch, _ = scratches.Get().(*scratch)
 	c.encoder.Reset()
 	c.items = slices.Grow(c.items[:0], n)[:n]

@@ -105,7 +105,7 @@ func TestUnnamedInvalidRecordIsFoundByHalving(t *testing.T) {
 		return bytes.Contains(batch.Records, []byte("poison"))
 	}})
 	all := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Observe: true, Count: -1})
-	messages := numbered(0, 1000, 1)
+	messages := numbered(0, 1000, 1000)
 	messages[700].Payload = []byte("poison")
 	onlyRejected(t, publishBatch(t, broker, "t", messages), 700)
 	inOrder(t, take(t, read(t, broker, "t"), 999))

@@ -116,7 +116,7 @@ func TestOversizedRecordFailsAlone(t *testing.T) {
 	t.Parallel()
 	broker := connect(t, kafka.Config{})
 	topic := configuredTopic(t, broker, "max.message.bytes", "2000")
-	messages := numbered(0, 200, 1) // together far over the limit, too
+	messages := numbered(0, 200, 200) // together far over the limit, too
 	messages[3].Payload, messages[120].Payload = noise(3000), noise(2<<20)
 	results := publishBatch(t, broker, topic, messages)
 	onlyRejected(t, results, 3, 120)
@@ -126,6 +126,23 @@ func TestOversizedRecordFailsAlone(t *testing.T) {
 	inOrder(t, take(t, read(t, broker, topic), 198))
 	if n := stored(t, broker, topic); n != 198 {
 		t.Errorf("stored %d records, want 198", n)
+	}
+}
+
+func TestARejectionStopsOnlyTheLaterRecordsOfItsKey(t *testing.T) {
+	t.Parallel()
+	broker := connect(t, kafka.Config{})
+	topic := configuredTopic(t, broker, "max.message.bytes", "2000")
+	messages := numbered(0, 200, 2)
+	messages[100].Payload = noise(3000)
+	for i, err := range publishBatch(t, broker, topic, messages) {
+		if failed := i >= 100 && i%2 == 0; (err != nil) != failed || transport.Rejected(err) != (i == 100) {
+			t.Errorf("result %d is %v", i, err)
+		}
+	}
+	inOrder(t, take(t, read(t, broker, topic), 150))
+	if n := stored(t, broker, topic); n != 150 {
+		t.Errorf("stored %d records, want 150", n)
 	}
 }
 
@@ -189,7 +206,7 @@ func TestDeadLetterOfACompressedRecordIsCompressedToFit(t *testing.T) {
 	t.Parallel()
 	broker := connect(t, kafka.Config{})
 	topic := topics.DLQ(newTopic(t, broker, 1))
-	messages := numbered(0, 3, 1)
+	messages := numbered(0, 3, 3)
 	messages[0].Payload, messages[1].Payload = bytes.Repeat([]byte("text "), 400_000), noise(1200_000)
 	onlyRejected(t, publishBatch(t, broker, topic, messages), 1)
 	got := take(t, read(t, broker, topic), 2)

@@ -51,7 +51,7 @@ func TestOneReplicaIsActiveAndACleanStopHandsOver(t *testing.T) {
 func TestAStopDeletesWhatWasAcknowledged(t *testing.T) {
 	t.Parallel()
 	f, b := setup(t), &broker{}
-	f.add(series("a", 1, 3)...)
+	f.add(place("a", 0), pay("a", 1), place("a", 2))
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	b.on(func(context.Context, sent) error {

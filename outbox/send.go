@@ -3,6 +3,7 @@ package outbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/url"
 	"slices"
 	"strings"
@@ -22,6 +23,9 @@ const (
 	// patientAttempts is how often a row may fail in the window while others get through.
 	patientAttempts = 3
 )
+
+// errBehind is the result of a row of a run after one that failed. It just stays in its chain.
+var errBehind = errors.New("an earlier event of its aggregate was not sent")
 
 // verdict is what to do with a row that was not acknowledged.
 type verdict int
@@ -88,9 +92,15 @@ func (t *term) handleFailures(ctx context.Context, rows []*row, results []error,
 		down     error
 	)
 	for i, r := range rows {
+		// All of them before any is handed on, since another sender may take it at once.
+		if results[i] != nil {
+			r.follows = false
+		}
+	}
+	for i, r := range rows {
 		err := results[i]
 		answered = answered || err == nil || transport.Rejected(err)
-		if err == nil {
+		if err == nil || errors.Is(err, errBehind) {
 			continue
 		}
 		v := judge(r, err, t.sender.batch != nil, lastSuccess.After(r.failedAt))
@@ -132,6 +142,10 @@ func (t *term) publish(ctx context.Context, rows []*row) []error {
 		bytes       int
 	)
 	for i, r := range rows {
+		if r.follows && results[i-1] != nil {
+			results[i] = errBehind
+			continue
+		}
 		msg, err := r.message(t.identity, publishedAt)
 		if err != nil {
 			results[i] = damagedError{err}
@@ -144,12 +158,21 @@ func (t *term) publish(ctx context.Context, rows []*row) []error {
 	}
 	spans := t.telemetry.startSends(ctx, topics, messages)
 	sent := t.sender.call(ctx, topics, messages, bytes)
-	t.telemetry.endSends(ctx, spans, topics, sent, time.Since(began))
-	for i := range results {
+	next := 0
+	for i, r := range rows {
+		// A failure that the call reports can come before one that was found above.
+		behind := r.follows && results[i-1] != nil
 		if results[i] == nil {
-			results[i], sent = sent[0], sent[1:]
+			if behind {
+				sent[next] = errBehind
+			}
+			results[i], next = sent[next], next+1
+		}
+		if behind {
+			results[i] = errBehind
 		}
 	}
+	t.telemetry.endSends(ctx, spans, topics, sent, time.Since(began))
 	return results
 }
 

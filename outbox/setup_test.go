@@ -310,14 +310,30 @@ func (b *broker) await(t testing.TB, n int) {
 	testenv.Eventually(t, fmt.Sprintf("%d records at the broker", n), func() bool { return b.count() >= n })
 }
 
-// batching is a broker with a result for each record. It takes a batch backwards,
-// since a real one promises no order within it.
+// batching is a broker with a result for each record. It takes a batch's keys backwards,
+// since a real one keeps order only among the records of one topic and key.
 type batching struct{ *broker }
 
 func (b batching) PublishBatch(ctx context.Context, topics []string, messages []*message.Message) []error {
 	results := make([]error, len(messages))
-	for i, msg := range slices.Backward(messages) {
-		results[i] = b.take(ctx, topics[i], msg)
+	streams := map[[2]string][]int{}
+	var keys [][2]string
+	for i, msg := range messages {
+		key := [2]string{topics[i], msg.Metadata.Get("Aggregate-Id")}
+		if streams[key] == nil {
+			keys = append(keys, key)
+		}
+		streams[key] = append(streams[key], i)
+	}
+	for _, key := range slices.Backward(keys) {
+		var failed error
+		for _, i := range streams[key] {
+			if results[i] = failed; failed == nil {
+				if results[i] = b.take(ctx, topics[i], messages[i]); results[i] != nil {
+					failed = errors.New("not sent")
+				}
+			}
+		}
 	}
 	return results
 }

@@ -148,7 +148,9 @@ func (t *telemetry) endSends(ctx context.Context, spans []trace.Span, topics []s
 	type outcome struct{ topic, errorType string }
 	counts := map[outcome]int64{}
 	for i, err := range results {
-		counts[outcome{topics[i], publishErrorType(err)}]++
+		if !errors.Is(err, errBehind) {
+			counts[outcome{topics[i], publishErrorType(err)}]++
+		}
 	}
 	for o, n := range counts {
 		attributes := []attribute.KeyValue{t.service, keyDestination.String(o.topic)}

@@ -103,7 +103,7 @@ func TestMetricsShowDepthAgeRejectionsAndPublishing(t *testing.T) {
 	reader, b := sdkmetric.NewManualReader(), &broker{}
 	f := setup(t, func(c *outbox.Config) { c.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)) })
 	b.on(refusing("bad", rejection("no")))
-	f.add(place("bad", 0), place("bad", 1), pay("a", 0), pay("a", 1), pay("b", 0))
+	f.add(place("bad", 0), place("bad", 1), pay("a", 0), place("a", 1), pay("a", 2), pay("b", 0))
 	f.exec("UPDATE outbox SET added_at = now() - interval '1 hour'")
 	stop := relay(t, f.Outbox, batching{b})
 	f.awaitFailed(isRejected)
@@ -118,6 +118,7 @@ func TestMetricsShowDepthAgeRejectionsAndPublishing(t *testing.T) {
 		"eventkit.outbox.oldest_age{eventkit.service=shop}":                                                            {3600, 7200},
 		"eventkit.outbox.publish.duration{eventkit.service=shop}":                                                      {2, many},
 		"eventkit.outbox.published{eventkit.service=shop,messaging.destination.name=payments}":                         {3, 3},
+		"eventkit.outbox.published{eventkit.service=shop,messaging.destination.name=order.placed}":                     {1, 1},
 		"eventkit.outbox.published{error.type=rejected,eventkit.service=shop,messaging.destination.name=order.placed}": {1, many},
 	}
 	if !maps.EqualFunc(got, want, func(v float64, within [2]float64) bool { return within[0] <= v && v <= within[1] }) {

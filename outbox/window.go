@@ -12,6 +12,8 @@ type row struct {
 	aggregate, topic, after, headers string
 	value                            []byte
 
+	// follows is set while the row is with a sender right behind the one before it.
+	follows bool
 	// blocked is set if outbox_failures names this row.
 	blocked  bool
 	rejected bool
@@ -42,12 +44,15 @@ func (u usage) plus(v usage) usage     { return usage{u.rows + v.rows, u.bytes +
 func (u usage) times(n int) usage      { return usage{u.rows * n, u.bytes * n} }
 func (u usage) below(limit usage) bool { return u.rows < limit.rows && u.bytes < limit.bytes }
 
-// chain is the loaded rows of one aggregate, in order. Only its first row is ever
-// offered to a sender, and the next only once that one is acknowledged.
+// chain is the loaded rows of one aggregate, in order. Only its first row, or a run from
+// there, is ever with a sender, and the next only once all that is acknowledged.
 type chain struct {
 	rows  []*row
 	bytes int
 }
+
+// minRun is the shortest run that is worth sending as one.
+const minRun = 8
 
 // window holds rows from the moment they are read until they are deleted.
 type window struct {
@@ -95,12 +100,26 @@ func (w *window) holds(aggregate string) bool {
 	return w.chains[aggregate] != nil
 }
 
-// take gives a sender up to limit rows, each of another aggregate.
+// take gives a sender up to limit rows, each of another aggregate. If that leaves most of
+// the limit unused, each brings the run of rows behind it that go to the same topic, and
+// so to the same partition, where a BatchPublisher keeps their order.
 func (w *window) take(limit int) []*row {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	n := min(limit, len(w.ready))
-	rows := slices.Clone(w.ready[:n])
+	rows := make([]*row, 0, n)
+	for _, first := range w.ready[:n] {
+		rows = append(rows, first)
+		if run := limit / n; run >= minRun && !first.blocked {
+			behind := w.chains[first.aggregate].rows[1:]
+			for _, r := range behind[:min(run-1, len(behind))] {
+				if r.topic != first.topic {
+					break
+				}
+				r.follows, rows = true, append(rows, r)
+			}
+		}
+	}
 	clear(w.ready[:n])
 	w.ready = w.ready[n:]
 	if len(w.ready) > 0 {
@@ -130,10 +149,10 @@ func (w *window) acknowledge(rows []*row) (lastSuccess time.Time) {
 		w.sent = append(w.sent, r.id)
 		c := w.chains[r.aggregate]
 		c.rows[0], c.bytes = nil, c.bytes-r.size()
-		if c.rows = c.rows[1:]; len(c.rows) > 0 {
-			w.ready = append(w.ready, c.rows[0])
-		} else {
+		if c.rows = c.rows[1:]; len(c.rows) == 0 {
 			delete(w.chains, r.aggregate)
+		} else if !c.rows[0].follows {
+			w.ready = append(w.ready, c.rows[0])
 		}
 	}
 	if len(rows) > 0 {

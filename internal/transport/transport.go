@@ -31,7 +31,8 @@ const RepeatSeparator = "\x00#"
 // result of each.
 type BatchPublisher interface {
 	// PublishBatch sends messages[i] to topics[i] and returns one result for
-	// each, nil once all replicas have it. It is safe for concurrent use, and
+	// each, nil once all replicas have it. Messages with the same topic and key are
+	// written in order, and none after one that is not. It is safe for concurrent use, and
 	// returns promptly when ctx ends.
 	PublishBatch(ctx context.Context, topics []string, messages []*message.Message) []error
 }
