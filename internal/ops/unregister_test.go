@@ -113,7 +113,8 @@ func TestUnregisterWaitsForATransactionThatSawTheOldHandlers(t *testing.T) {
 	conn, err := pgx.Connect(ctx, g.URL)
 	g.Must(err)
 	defer conn.Close(ctx)
-	tx, _, err := park.New(g.Pool, g.Store.Schema(), "g").Begin(ctx, conn, park.Question{Lanes: []int64{late.Lane}, Probe: []bool{true}, IDs: []string{"late"}})
+	tx := park.New(g.Pool, g.Store.Schema(), "g").Open(conn)
+	_, err = tx.Look(ctx, park.Question{Lanes: []int64{late.Lane}, Probe: []bool{true}, IDs: []string{"late"}})
 	g.Must(err)
 
 	done := make(chan error, 1)
