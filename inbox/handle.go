@@ -28,7 +28,7 @@ func Handle[T event.Payload](c *Consumer, h func(context.Context, pgx.Tx, event.
 }
 
 // HandleBatch is [Handle] for many events in one transaction, with the same promise.
-// A batch holds the events that are ready, and never waits to fill. Those of one
+// A batch holds the events that are ready, and waits at most 4 ms to fill. Those of one
 // aggregate are in order, and h must apply them so.
 //
 // When a batch fails, its events run one by one, and only one that fails alone

@@ -36,7 +36,7 @@ func (p *pass) admit(ctx context.Context, it *item) (bool, error) {
 		}
 	}
 	admitted, err := p.tx.Admit(ctx, &it.Event, generation, p.idleLimit())
-	if admitted && err == nil {
+	if it.crowded = !admitted; admitted && err == nil {
 		p.runs = append(p.runs, it)
 		p.settle(it, Handled)
 	}

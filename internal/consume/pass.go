@@ -165,16 +165,25 @@ func (p *pass) look(ctx context.Context, lanes [][]*item) (answer park.Answer, e
 				p.direct(p.set, it)
 			}
 			ask(it.ID)
+		}
+	}
+	for _, items := range lanes {
+		for _, it := range items {
 			for _, entry := range it.route.After {
-				if p.set.Handles(entry) {
+				if _, asked := p.statuses[entry.ID]; asked || !p.set.Handles(entry) {
+					continue
+				}
+				if p.recent.has(entry.ID) {
+					p.statuses[entry.ID] = park.Handled
+				} else {
 					ask(entry.ID)
 				}
 			}
 		}
-		if items[0].stored() {
-			// It is parked, so it is sure to need one.
-			q.Surveys = append(q.Surveys, p.newSurvey(items[0]))
-			q.Savepoint = len(lanes) == 1 && items[0].failure == nil
+		if it := items[0]; it.stored() || it.crowded {
+			// It is all but sure to need one.
+			q.Surveys = append(q.Surveys, p.newSurvey(it))
+			q.Savepoint = it.stored() && len(lanes) == 1 && it.failure == nil
 		}
 	}
 	if answer, err = p.tx.Look(ctx, q); err != nil {

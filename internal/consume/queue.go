@@ -16,6 +16,9 @@ const (
 	maxLanes = 50
 	// maxScan bounds the search for more lanes of one batch handler.
 	maxScan = 1024
+	// batchSpacing is the least time between the starts of batches that are not full.
+	// Without it, idle workers split a backlog into many small transactions.
+	batchSpacing = 4 * time.Millisecond
 )
 
 // lockBackoff spaces the tries at a lane that another replica has locked.
@@ -46,6 +49,9 @@ type queue struct {
 	ready  list.List
 	stored map[int64]int // sequence number to size, of the parked events that are here
 	closed bool
+
+	nextBatch time.Time
+	spacing   bool // a worker waits for nextBatch, and the others for that worker
 }
 
 func newQueue() *queue {
@@ -93,7 +99,43 @@ func (l *lane) insert(it *item) {
 
 func (q *queue) offer(l *lane) {
 	q.ready.PushBack(l)
-	q.signal.Signal()
+	if q.open() {
+		q.signal.Signal()
+	}
+}
+
+// open reports whether an idle worker has something to take.
+func (q *queue) open() bool {
+	return q.ready.Len() > 0 && !q.spacing || q.ready.Len() >= maxLanes
+}
+
+// await returns the item that a worker is to begin with, or nil once the queue is closed.
+func (q *queue) await() *item {
+	for !q.closed {
+		if !q.open() {
+			q.signal.Wait()
+			continue
+		}
+		l := laneAt(q.ready.Front())
+		pause := time.Until(q.nextBatch)
+		if pause <= 0 || !q.couldGrow(l) {
+			return l.items[0]
+		}
+		q.spacing = true
+		q.mu.Unlock()
+		time.Sleep(pause)
+		q.mu.Lock()
+		q.spacing = false
+	}
+	return nil
+}
+
+// couldGrow reports whether a batch that begins with the lane has room for events yet to come.
+func (q *queue) couldGrow(l *lane) bool {
+	head := l.items[0]
+	return head.batchable() && head.isNew() && !l.narrow &&
+		q.ready.Len() < maxLanes && q.ready.Len()+len(l.items) <= head.handler.BatchSize &&
+		!slices.ContainsFunc(l.items, func(it *item) bool { return it.handler != head.handler })
 }
 
 // take waits for work, and returns nil once the queue is closed. For a batch
@@ -102,17 +144,15 @@ func (q *queue) offer(l *lane) {
 func (q *queue) take(width int) []share {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.ready.Len() == 0 && !q.closed {
-		q.signal.Wait()
-	}
-	if q.closed {
+	head := q.await()
+	if head == nil {
 		return nil
 	}
-	head := laneAt(q.ready.Front()).items[0]
 	fits, room := (*item).isNew, 1
 	switch {
 	case head.batchable():
 		fits, room = (*item).batchable, head.handler.BatchSize
+		q.nextBatch = time.Now().Add(batchSpacing)
 	case head.isNew():
 		room = width
 	}
@@ -125,6 +165,9 @@ func (q *queue) take(width int) []share {
 			shares, room = append(shares, s), room-len(s.items)
 		}
 		at = next
+	}
+	if q.open() {
+		q.signal.Signal() // for the lanes that came while a worker was spacing
 	}
 	return shares
 }
