@@ -41,7 +41,7 @@ linters:
       - path: _test\.go
         linters: [gosec]
         text: "G(101|115|204|304|404):"
-      - path: ^internal/chaos/
+      - path: ^dev/chaos/
         linters: [gosec]
         text: "G404:"
 

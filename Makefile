@@ -3,8 +3,19 @@
 GOLANGCI_LINT_VERSION := 2.15.0
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 
-PKG ?= ./...
+PKG ?= ./... ./dev/...
+ROOT_PKG = $(filter-out ./dev/%,$(PKG))
+DEV_PKG = $(patsubst ./dev/%,./%,$(filter ./dev/%,$(PKG)))
+
+# $(call each,COMMAND) runs COMMAND in each module, on its share of PKG.
+define each
+$(if $(ROOT_PKG),$(1) $(ROOT_PKG))
+$(if $(DEV_PKG),cd dev && $(1) $(DEV_PKG))
+endef
+
 FUZZTIME ?= 30s
+# The released commit, whose API and stored data every later one keeps.
+BASE ?= f9c74fc
 
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/eventkit/tools
 APIDIFF := $(TOOLS)/$(APIDIFF_VERSION)/apidiff
@@ -20,35 +31,35 @@ help: ## List the targets
 
 demo: ## Take events through a rollback, a duplicate, a dead letter and its replay
 	@echo "Building the demo. The first time takes a minute or two."
-	@go run ./internal/demo
+	@go -C dev run ./demo
 
 test: ## Run the tests on real Postgres and Kafka (PKG=./outbox ARGS='-run Relay')
-	@go run ./internal/cmd/testrun $(PKG) $(ARGS)
+	@go -C dev run ./testrun -root '$(ROOT_PKG)' -dev '$(DEV_PKG)' -- $(ARGS)
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
-	go vet $(PKG)
-	$(GOLANGCI_LINT) run --allow-serial-runners $(PKG)
+	$(call each,go vet)
+	$(call each,$(GOLANGCI_LINT) run --allow-serial-runners)
 
 catalog: ## Regenerate the catalog pages and contracts; refuses a breaking change
 	@go run ./cmd/eventctl catalog update
 
 fuzz: ## Run every fuzz target in turn (FUZZTIME=30s each)
-	@sh scripts/fuzz.sh $(FUZZTIME) $(PKG)
+	@sh scripts/fuzz.sh $(FUZZTIME) $(ROOT_PKG)
 
-compat: $(APIDIFF) ## Fail if the public API breaks that of a commit (BASE=v1.0.0)
+compat: $(APIDIFF) ## Fail if the public API breaks that of a commit (BASE=, default the release)
 	@sh scripts/compat.sh $(APIDIFF) $(BASE)
 
 compat-test: $(APIDIFF) ## Show that "make compat" fails when it should
 	@sh scripts/compat_test.sh $(APIDIFF)
 
 chaos: ## Check the promise under faults, on three brokers (ARGS='-short -seed 7')
-	@go run ./internal/cmd/chaos $(ARGS)
+	@go -C dev run ./chaos/run $(ARGS)
 
 bench: ## Measure against the peers, and update docs/performance.md (ARGS='-help')
-	@go run ./internal/bench $(ARGS)
+	@go -C dev run ./bench $(ARGS)
 
 growth: ## Measure at ten times the usual size, and update docs/performance.md
-	@go run ./internal/bench -suite growth $(ARGS)
+	@go -C dev run ./bench -suite growth $(ARGS)
 
 $(TOOLS)/%/golangci-lint:
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*

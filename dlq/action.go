@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
 )
 
 // Action says in which group something is to be done, by whom, and why.
@@ -25,7 +25,7 @@ type Action struct {
 // An id that cannot be replayed does not stop the others. The error then joins one
 // for each such id, matching [ErrNotFound] or [ErrNotDead].
 func (q *Queue) Replay(ctx context.Context, a Action, ids ...string) error {
-	return q.apply(ctx, ops.Replay, a, ids)
+	return q.apply(ctx, admin.Replay, a, ids)
 }
 
 // Discard ends parked events, in any state, without running them, and lets their
@@ -36,11 +36,11 @@ func (q *Queue) Replay(ctx context.Context, a Action, ids ...string) error {
 // An id that is not parked does not stop the others. The error then joins one for
 // each such id, matching [ErrNotFound].
 func (q *Queue) Discard(ctx context.Context, a Action, ids ...string) error {
-	return q.apply(ctx, ops.Discard, a, ids)
+	return q.apply(ctx, admin.Discard, a, ids)
 }
 
-func (q *Queue) apply(ctx context.Context, verb ops.Verb, a Action, ids []string) error {
-	results, err := q.store.Apply(ctx, verb, ops.Action(a), ids)
-	errs := each(results, func(r ops.Result) error { return wrapped(r.Refused) })
+func (q *Queue) apply(ctx context.Context, verb admin.Verb, a Action, ids []string) error {
+	results, err := q.store.Apply(ctx, verb, admin.Action(a), ids)
+	errs := each(results, func(r admin.Result) error { return wrapped(r.Refused) })
 	return errors.Join(append(errs, wrapped(err))...)
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
 )
 
 // AuditEntry is one thing that an operator did to one event or handler.
@@ -40,9 +40,9 @@ type AuditFilter struct {
 
 // Audit returns the entries that f selects, newest first.
 func (q *Queue) Audit(ctx context.Context, f AuditFilter) ([]AuditEntry, error) {
-	entries, err := q.store.Audit(ctx, ops.AuditFilter(f))
+	entries, err := q.store.Audit(ctx, admin.AuditFilter(f))
 	if err != nil {
 		return nil, wrapped(err)
 	}
-	return each(entries, func(e ops.AuditEntry) AuditEntry { return AuditEntry(e) }), nil
+	return each(entries, func(e admin.AuditEntry) AuditEntry { return AuditEntry(e) }), nil
 }

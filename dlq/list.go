@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/ops"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/consume/park"
 )
 
 // State is why an event is parked.
@@ -51,7 +51,7 @@ type Filter struct {
 
 // List returns the events that f selects, in the order they were parked.
 func (q *Queue) List(ctx context.Context, f Filter) ([]Letter, error) {
-	letters, err := q.store.List(ctx, ops.Filter{
+	letters, err := q.store.List(ctx, admin.Filter{
 		Group: f.Group, Type: f.Type, AggregateID: f.AggregateID, State: park.State(f.State),
 		Since: f.Since, Until: f.Until, AfterSeq: f.AfterSeq, Limit: f.Limit,
 	})
@@ -86,11 +86,11 @@ func (q *Queue) Show(ctx context.Context, group, id string) (Detail, error) {
 	}
 	return Detail{
 		Letter: letterOf(d.Letter), Record: d.Record, Behind: each(d.Behind, letterOf),
-		Failures: each(d.Failures, func(f ops.Failure) Failure { return Failure(f) }),
+		Failures: each(d.Failures, func(f admin.Failure) Failure { return Failure(f) }),
 	}, nil
 }
 
-func letterOf(l ops.Letter) Letter {
+func letterOf(l admin.Letter) Letter {
 	return Letter{
 		Group: l.Group, ID: l.ID, Type: l.Type, AggregateID: l.AggregateID, CorrelationID: l.CorrelationID,
 		State: State(l.State), Attempts: l.Attempts, Error: l.Error, Blocked: l.Blocked,

@@ -15,17 +15,16 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/deadletter"
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/deadletter"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // routerCopyTimeout bounds one try at publishing a dead letter.
 const routerCopyTimeout = 10 * time.Second
 
 // routerOutageBackoff spaces the tries that spend no attempt.
-var routerOutageBackoff = failure.Retry{Initial: 20 * time.Millisecond, Max: 2 * time.Second}
+var routerOutageBackoff = retry.Policy{Initial: 20 * time.Millisecond, Max: 2 * time.Second}
 
 // MiddlewareConfig configures [Middleware]. Only Group is required.
 type MiddlewareConfig struct {
@@ -50,7 +49,7 @@ type MiddlewareConfig struct {
 // count of attempts is in memory, so it starts again when the message is redelivered.
 // A record that was redriven for another group is skipped.
 func Middleware(publisher message.Publisher, config MiddlewareConfig) (message.HandlerMiddleware, error) {
-	retry, err := failure.Retry(config.Retry).Resolve()
+	policy, err := retry.Policy(config.Retry).Resolve()
 	switch {
 	case publisher == nil:
 		return nil, errors.New("dlq: the publisher is nil")
@@ -69,9 +68,9 @@ func Middleware(publisher message.Publisher, config MiddlewareConfig) (message.H
 	}
 	logger := cmp.Or(config.Logger, slog.Default()).With("group", config.Group)
 	r := &retrier{
-		publisher: publisher, group: config.Group, retry: retry, logger: logger, dead: dead,
-		handling: outage.New(logger, "dlq: handling messages"),
-		copying:  outage.New(logger, "dlq: copying dead letters to the broker"),
+		publisher: publisher, group: config.Group, retry: policy, logger: logger, dead: dead,
+		handling: retry.NewOutage(logger, "dlq: handling messages"),
+		copying:  retry.NewOutage(logger, "dlq: copying dead letters to the broker"),
 	}
 	return func(h message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) ([]*message.Message, error) { return r.handle(h, msg) }
@@ -82,10 +81,10 @@ func Middleware(publisher message.Publisher, config MiddlewareConfig) (message.H
 type retrier struct {
 	publisher         message.Publisher
 	group             string
-	retry             failure.Retry
+	retry             retry.Policy
 	logger            *slog.Logger
 	dead              metric.Int64Counter
-	handling, copying *outage.Tracker
+	handling, copying *retry.Outage
 }
 
 func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*message.Message, error) {
@@ -111,7 +110,7 @@ func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*messag
 			return produced, nil
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
-		case failure.IsBlameless(err):
+		case retry.IsBlameless(err):
 			r.handling.Observe(ctx, err)
 			setbacks++
 			pause = routerOutageBackoff.Delay(setbacks)
@@ -120,7 +119,7 @@ func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*messag
 			e, _ := envelope.Read(record) // an unreadable record has an identity too
 			// Only the cause is logged, since an error's particulars may quote the payload.
 			logger := r.logger.With("event_id", e.ID, "correlation_id", e.CorrelationID, "event_type", e.Type,
-				"attempts", attempts, "error", failure.Cause(err.Error(), record.Value))
+				"attempts", attempts, "error", retry.Cause(err.Error(), record.Value))
 			var again bool
 			if pause, again = r.retry.Next(attempts, err); again {
 				logger.WarnContext(ctx, "dlq: handler failed; retrying", "in", pause)
@@ -134,7 +133,7 @@ func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*messag
 			logger.ErrorContext(ctx, "dlq: event is a dead letter")
 			return nil, nil
 		}
-		if !outage.Sleep(ctx, pause) {
+		if !retry.Sleep(ctx, pause) {
 			return nil, ctx.Err()
 		}
 	}
@@ -163,7 +162,7 @@ func (r *retrier) bury(ctx context.Context, letter deadletter.Letter) bool {
 		if err == nil {
 			return true
 		}
-		if !outage.Sleep(ctx, routerOutageBackoff.Delay(tries)) {
+		if !retry.Sleep(ctx, routerOutageBackoff.Delay(tries)) {
 			return false
 		}
 	}

@@ -6,17 +6,17 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
 var (
 	// ErrNotFound is matched by the error for an unknown group, and for an event that
 	// is not parked, or no longer. The error's text says what became of it.
-	ErrNotFound = ops.ErrNotFound
+	ErrNotFound = admin.ErrNotFound
 	// ErrNotDead is matched by the refusal to replay an event that waits for another,
 	// or that somebody has just replayed.
-	ErrNotDead = ops.ErrNotDead
+	ErrNotDead = admin.ErrNotDead
 )
 
 // Config configures a Queue. The zero value works.
@@ -28,7 +28,7 @@ type Config struct {
 // Queue is the parked events of all the consumer groups in one database. Make it
 // with [New]. It is safe for concurrent use.
 type Queue struct {
-	store *ops.Store
+	store *admin.Store
 }
 
 // New returns a Queue. It starts nothing and does not use the pool yet.
@@ -40,7 +40,7 @@ func New(pool *pgxpool.Pool, config Config) (*Queue, error) {
 	if err != nil {
 		return nil, fmt.Errorf("dlq: Config.Schema: %w", err)
 	}
-	return &Queue{ops.New(pool, name)}, nil
+	return &Queue{admin.New(pool, name)}, nil
 }
 
 func wrapped(err error) error {

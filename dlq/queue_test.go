@@ -13,20 +13,20 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/dlq"
-	"github.com/kazmaps/eventkit/internal/ops/opstest"
+	"github.com/kazmaps/eventkit/internal/admin/admintest"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
 // incident is group g with the dead letter a1, behind which a2 and a3 wait.
-func incident(t *testing.T) (*opstest.Group, *dlq.Queue, dlq.Action) {
+func incident(t *testing.T) (*admintest.Group, *dlq.Queue, dlq.Action) {
 	t.Helper()
 	t.Parallel()
-	g := opstest.NewDatabase(t).Group("g", opstest.Key("made"), opstest.Key("sold"))
-	g.Kill(opstest.Record("made", "a1", "a", "Position", "box:1"), "out of stock")
+	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"), admintest.Key("sold"))
+	g.Kill(admintest.Record("made", "a1", "a", "Position", "box:1"), "out of stock")
 	g.Deliver(
-		opstest.Record("made", "a2", "a", "Position", "box:2", "After", "made=a1"),
-		opstest.Record("sold", "a3", "a", "Position", "box:3", "After", "made=a2"))
+		admintest.Record("made", "a2", "a", "Position", "box:2", "After", "made=a1"),
+		admintest.Record("sold", "a3", "a", "Position", "box:3", "After", "made=a2"))
 	queue, err := dlq.New(g.Pool, dlq.Config{Schema: g.Schema})
 	g.Must(err)
 	return g, queue, dlq.Action{Group: "g", Actor: "on-call", Reason: "restocked"}
@@ -41,8 +41,8 @@ func letterIDs(letters []dlq.Letter) (ids []string) {
 
 func TestReplayRunsTheEventThenItsSuccessorsInOneGroupOnly(t *testing.T) {
 	g, queue, action := incident(t)
-	other := g.Group("other", opstest.Key("made"))
-	other.Kill(opstest.Record("made", "a1", "a"), "another bug")
+	other := g.Group("other", admintest.Key("made"))
+	other.Kill(admintest.Record("made", "a1", "a"), "another bug")
 	g.Fix()
 	other.Fix()
 
@@ -116,7 +116,7 @@ func TestOfManyOperatorsOneReplaysAndTheOthersAreTold(t *testing.T) {
 func TestReplayOfARetryingEventEndsItsPause(t *testing.T) {
 	g, queue, action := incident(t)
 	g.On("b1", func() error { return errors.New("busy") })
-	g.Deliver(opstest.Record("made", "b1", "b"))
+	g.Deliver(admintest.Record("made", "b1", "b"))
 	g.Fix()
 	g.RunDue()
 	g.WantEffects()
@@ -142,7 +142,7 @@ func TestDiscardReleasesTheSuccessorsAndDropsLaterCopies(t *testing.T) {
 	g.Fix()
 	g.Must(queue.Discard(t.Context(), action, "a1"))
 	g.RunDue()
-	g.Deliver(opstest.Record("made", "a1", "a"))
+	g.Deliver(admintest.Record("made", "a1", "a"))
 	g.WantEffects("a2", "a3")
 	g.Want(`SELECT event_id FROM parked`)
 	g.Want(`SELECT action || ' ' || event_id || ' ' || outcome FROM audit_trail`, "discard a1 discarded")
@@ -161,10 +161,10 @@ func TestDiscardInTheMiddleOfAChainKeepsTheRestInOrder(t *testing.T) {
 
 func TestDiscardKeepsWhatKafkaMayLack(t *testing.T) {
 	g, queue, action := incident(t)
-	hook := opstest.Record("made", "hook", "a")
+	hook := admintest.Record("made", "hook", "a")
 	hook.Offset = -1
 	g.Deliver(hook)
-	g.Kill(opstest.Record("made", "copied", "c"), "bug")
+	g.Kill(admintest.Record("made", "copied", "c"), "bug")
 	g.Exec(`UPDATE parked SET copy_at = NULL WHERE event_id = 'copied'`)
 	g.Exec(`INSERT INTO discarded_records VALUES (now() - interval '91 days', 'g', 'expired', 'made', '', '', '{}')`)
 	g.Must(queue.Discard(t.Context(), action, "a1", "a2", "hook", "copied"))
@@ -200,8 +200,8 @@ func TestListFiltersAndPages(t *testing.T) {
 	g, queue, _ := incident(t)
 	between, err := g.Store.Now(t.Context())
 	g.Must(err)
-	g.Kill(opstest.Record("sold", "b1", "b"), "bug")
-	g.Group("other", opstest.Key("made")).Kill(opstest.Record("made", "c1", "c"), "bug")
+	g.Kill(admintest.Record("sold", "b1", "b"), "bug")
+	g.Group("other", admintest.Key("made")).Kill(admintest.Record("made", "c1", "c"), "bug")
 	all, err := queue.List(t.Context(), dlq.Filter{})
 	g.Must(err)
 	want := dlq.Letter{

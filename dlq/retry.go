@@ -3,7 +3,7 @@ package dlq
 import (
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // Retry bounds the attempts at one event. The pause after a failure starts at
@@ -21,5 +21,5 @@ type Retry struct {
 // Permanent marks a handler's error as one that no retry can help, so that the
 // event is dead-lettered at once. The result wraps err, and is nil if err is.
 func Permanent(err error) error {
-	return failure.Permanent(err)
+	return retry.Permanent(err)
 }

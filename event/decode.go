@@ -7,7 +7,7 @@ import (
 	"reflect"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/payload"
+	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
 // Decode reads a record as an event of type T, which must match it in type and

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/payload"
+	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
 // Encode returns the records that service publishes for e: one for each schema,

@@ -13,7 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/payload"
+	"github.com/kazmaps/eventkit/internal/wire/payload"
 	"github.com/kazmaps/eventkit/topics"
 )
 

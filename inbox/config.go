@@ -15,7 +15,7 @@ import (
 
 	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/internal/consume"
-	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -77,7 +77,7 @@ func (c Config) resolve() (consume.Config, error) {
 	if r.Schema, err = schema.Parse(c.Schema); err != nil {
 		return r, fmt.Errorf("Config.Schema: %w", err)
 	}
-	if r.Retry, err = failure.Retry(c.Retry).Resolve(); err != nil {
+	if r.Retry, err = retry.Policy(c.Retry).Resolve(); err != nil {
 		return r, fmt.Errorf("Config.%w", err)
 	}
 	switch {
@@ -102,5 +102,5 @@ func (c Config) resolve() (consume.Config, error) {
 const nameRule = "at most 255 bytes of text, with no control characters and no space at either end"
 
 func isName(name string) bool {
-	return len(name) <= 255 && failure.Printable(name) == name && strings.TrimSpace(name) == name
+	return len(name) <= 255 && retry.Printable(name) == name && strings.TrimSpace(name) == name
 }

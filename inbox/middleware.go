@@ -12,13 +12,13 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/consume"
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // The Router would publish them after the commit. If that failed, the redelivery
 // would be dropped as a duplicate, and they would be lost.
-var errProduced = failure.Permanent(errors.New(
+var errProduced = retry.Permanent(errors.New(
 	"the handler returned messages, which could be lost after its commit: add them to the outbox in its transaction instead"))
 
 type txKey struct{}
@@ -40,7 +40,7 @@ func Middleware(c *Consumer) message.HandlerMiddleware {
 		return func(msg *message.Message) ([]*message.Message, error) {
 			topic, name := message.SubscribeTopicFromCtx(msg.Context()), message.HandlerNameFromCtx(msg.Context())
 			if owner, _ := guard.Owners.LoadOrStore(topic, name); owner != name {
-				return nil, failure.Blameless(fmt.Errorf("inbox: handlers %q and %q both read %s in group %s, and one would miss its events: give each a Group",
+				return nil, retry.Blameless(fmt.Errorf("inbox: handlers %q and %q both read %s in group %s, and one would miss its events: give each a Group",
 					owner, name, topic, c.engine().Config().Group))
 			}
 			return nil, wrap(guard.Once(msg.Context(), transport.Record(topic, msg), func(ctx context.Context, tx pgx.Tx) error {
@@ -75,7 +75,7 @@ func Decode[T event.Payload](msg *message.Message) (event.Event[T], error) {
 	if err != nil && forAnother(spec, e.Envelope, r) {
 		return e, fmt.Errorf("%w: %w", consume.ErrNotMine, err)
 	}
-	return e, failure.Permanent(err)
+	return e, retry.Permanent(err)
 }
 
 // forAnother reports whether a handler of spec loses nothing by skipping the record.

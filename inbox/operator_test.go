@@ -2,7 +2,7 @@ package inbox_test
 
 import (
 	"github.com/kazmaps/eventkit/dlq"
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
@@ -25,7 +25,7 @@ func (r *rig) unregister(eventType string, major int) {
 	r.t.Helper()
 	name, err := schema.Parse(r.schema)
 	testenv.Check(r.t, err)
-	_, err = ops.New(r.pool, name).Unregister(r.t.Context(), ops.Action(byOperator), ops.Selection{Type: eventType, Major: &major}, false)
+	_, err = admin.New(r.pool, name).Unregister(r.t.Context(), admin.Action(byOperator), admin.Selection{Type: eventType, Major: &major}, false)
 	testenv.Check(r.t, err)
 }
 

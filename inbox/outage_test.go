@@ -13,9 +13,9 @@ import (
 
 	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/faultproxy"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 )
 
 // With one attempt, any that is spent in error makes a dead letter.

@@ -16,10 +16,9 @@ import (
 	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/event/eventtest/servers"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/testenv"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/outbox"
 	"github.com/kazmaps/eventkit/topics"
@@ -69,7 +68,7 @@ func newRig(t *testing.T, topicNames ...string) *rig {
 	r := &rig{t: t}
 	r.url, r.schema = testenv.SchemaURL(t)
 	r.pool = testenv.Pool(t, r.url)
-	broker, err := kafka.Connect(t.Context(), kafka.Config{Brokers: servers.Kafka(t), Logger: testenv.Logger(t)})
+	broker, err := kafka.Connect(t.Context(), kafka.Config{Brokers: testenv.Kafka(t), Logger: testenv.Logger(t)})
 	testenv.Check(t, err)
 	t.Cleanup(func() { testenv.Check(t, broker.Close()) })
 	r.broker = &scoped{kafka: broker, prefix: testenv.Name(t, "inbox") + "."}

@@ -23,8 +23,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/topics"
 )
 
@@ -32,7 +32,7 @@ import (
 // of subscribers. It is safe for concurrent use.
 type Broker struct {
 	config   Config
-	client   *cluster.Client
+	client   *kafkaclient.Client
 	producer *producer
 
 	closing     sync.Once
@@ -53,9 +53,9 @@ func Connect(ctx context.Context, config Config) (*Broker, error) {
 	if err != nil {
 		return nil, named(err)
 	}
-	client, err := cluster.Connect(ctx, cluster.Config{
+	client, err := kafkaclient.Connect(ctx, kafkaclient.Config{
 		Brokers: config.Brokers, ClientID: config.ClientID, TLS: config.TLS, ReplicationFactor: config.ReplicationFactor,
-		SASL: cluster.SASL{Mechanism: string(config.SASL.Mechanism), Username: config.SASL.Username, Password: config.SASL.Password},
+		SASL: kafkaclient.SASL{Mechanism: string(config.SASL.Mechanism), Username: config.SASL.Username, Password: config.SASL.Password},
 	})
 	if err != nil {
 		return nil, named(err)

@@ -9,9 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kazmaps/eventkit/internal/faultproxy"
-	"github.com/kazmaps/eventkit/internal/launch"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
 	"github.com/kazmaps/eventkit/kafka"
 )
 

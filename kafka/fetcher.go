@@ -11,7 +11,7 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
 )
 
 const (
@@ -56,8 +56,8 @@ type buffer struct {
 	id      int32
 	wake    chan struct{}
 
-	home    cluster.Partition
-	records []cluster.Record
+	home    kafkaclient.Partition
+	records []kafkaclient.Record
 	bytes   int
 	next    int64 // the offset to fetch
 	turn    int   // when it was last fetched
@@ -84,7 +84,7 @@ func (f *fetcher) add(topic string, id int32, offset int64) *buffer {
 func (f *fetcher) wait() { f.workers.Wait() }
 
 // locate applies metadata. Partitions that it lacks try their last leader again.
-func (f *fetcher) locate(view cluster.View) {
+func (f *fetcher) locate(view kafkaclient.View) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, b := range f.buffers {
@@ -124,7 +124,7 @@ func (f *fetcher) dispatch() {
 	for leader, buffers := range due {
 		slices.SortFunc(buffers, func(a, b *buffer) int { return a.turn - b.turn })
 		var chosen []*buffer
-		var positions []cluster.Position
+		var positions []kafkaclient.Position
 		backlogs := 0
 		for _, b := range buffers {
 			if b.behind {
@@ -135,7 +135,7 @@ func (f *fetcher) dispatch() {
 			f.turn++
 			b.fetching, b.turn = true, f.turn
 			chosen = append(chosen, b)
-			positions = append(positions, cluster.Position{Topic: b.topic, Partition: b.id, Epoch: b.home.Epoch, Offset: b.next})
+			positions = append(positions, kafkaclient.Position{Topic: b.topic, Partition: b.id, Epoch: b.home.Epoch, Offset: b.next})
 		}
 		p := cmp.Or(f.polls[leader], &polls{})
 		f.polls[leader] = p
@@ -148,10 +148,10 @@ func (f *fetcher) dispatch() {
 	}
 }
 
-func (f *fetcher) fetch(leader string, wait time.Duration, slot *bool, buffers []*buffer, positions []cluster.Position) {
+func (f *fetcher) fetch(leader string, wait time.Duration, slot *bool, buffers []*buffer, positions []kafkaclient.Position) {
 	results, err := f.member.client.Fetch(f.ctx, leader, wait, fetchBytes, positions)
 	if err != nil {
-		results = slices.Repeat([]cluster.Fetched{{Err: err}}, len(buffers))
+		results = slices.Repeat([]kafkaclient.Fetched{{Err: err}}, len(buffers))
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -166,7 +166,7 @@ func (f *fetcher) fetch(leader string, wait time.Duration, slot *bool, buffers [
 	f.dispatch()
 }
 
-func (b *buffer) accept(got cluster.Fetched) {
+func (b *buffer) accept(got kafkaclient.Fetched) {
 	f := b.fetcher
 	if got.Err != nil {
 		b.err, b.lost = fmt.Errorf("topic %q partition %d: %w", b.topic, b.id, got.Err), true
@@ -205,14 +205,14 @@ func (f *fetcher) report() {
 }
 
 // take returns the next record. With none, Offset is still where reading goes on.
-func (b *buffer) take() (r cluster.Record, ok bool) {
+func (b *buffer) take() (r kafkaclient.Record, ok bool) {
 	f := b.fetcher
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	wasOpen := b.fetchable()
 	hadRoom := f.bytes < bufferBytes
 	if ok = len(b.records) > 0; ok {
-		r, b.records[0] = b.records[0], cluster.Record{}
+		r, b.records[0] = b.records[0], kafkaclient.Record{}
 		b.records = b.records[1:]
 		b.bytes -= r.Size()
 		f.bytes -= r.Size()

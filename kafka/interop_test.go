@@ -14,9 +14,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/kazmaps/eventkit/event/eventtest/servers"
-	"github.com/kazmaps/eventkit/internal/launch"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
 	"github.com/kazmaps/eventkit/kafka"
 )
 
@@ -91,7 +90,7 @@ func TestForeignRecordsAreRepublishedUnchanged(t *testing.T) {
 	var want []string
 	for i, r := range records {
 		want = append(want, wire(r))
-		writer := peer(t, servers.Kafka(t), kgo.DefaultProduceTopic(source), kgo.ProducerBatchCompression(codecs[i%len(codecs)]), kgo.DisableIdempotentWrite())
+		writer := peer(t, testenv.Kafka(t), kgo.DefaultProduceTopic(source), kgo.ProducerBatchCompression(codecs[i%len(codecs)]), kgo.DisableIdempotentWrite())
 		check(t, writer.ProduceSync(t.Context(), r).FirstErr())
 	}
 	messages := read(t, broker, source)
@@ -101,7 +100,7 @@ func TestForeignRecordsAreRepublishedUnchanged(t *testing.T) {
 		msg.Ack()
 	}
 	var got []string
-	for reader := peer(t, servers.Kafka(t), kgo.ConsumeTopics(copies)); len(got) < len(want); {
+	for reader := peer(t, testenv.Kafka(t), kgo.ConsumeTopics(copies)); len(got) < len(want); {
 		fetches := reader.PollFetches(t.Context())
 		check(t, fetches.Err())
 		fetches.EachRecord(func(r *kgo.Record) { got = append(got, wire(r)) })
@@ -117,7 +116,7 @@ func stockPublisher(t testing.TB, marshaler stock.Marshaler) message.Publisher {
 	t.Helper()
 	config := stock.DefaultSaramaSyncPublisherConfig()
 	config.Producer.RequiredAcks = sarama.WaitForAll
-	publisher, err := stock.NewPublisher(stock.PublisherConfig{Brokers: servers.Kafka(t), Marshaler: marshaler, OverwriteSaramaConfig: config}, nil)
+	publisher, err := stock.NewPublisher(stock.PublisherConfig{Brokers: testenv.Kafka(t), Marshaler: marshaler, OverwriteSaramaConfig: config}, nil)
 	check(t, err)
 	t.Cleanup(func() { check(t, publisher.Close()) })
 	return publisher
@@ -129,7 +128,7 @@ func stockSubscriber(t testing.TB, group string, unmarshaler stock.Unmarshaler) 
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	config.Consumer.Group.Heartbeat.Interval = 200 * time.Millisecond
 	subscriber, err := stock.NewSubscriber(stock.SubscriberConfig{
-		Brokers: servers.Kafka(t), ConsumerGroup: group, Unmarshaler: unmarshaler, OverwriteSaramaConfig: config,
+		Brokers: testenv.Kafka(t), ConsumerGroup: group, Unmarshaler: unmarshaler, OverwriteSaramaConfig: config,
 	}, nil)
 	check(t, err)
 	t.Cleanup(func() { check(t, subscriber.Close()) })

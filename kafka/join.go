@@ -9,7 +9,7 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
 )
 
 // generation is the outcome of one rebalance.
@@ -41,7 +41,7 @@ func (m *member) join(ctx context.Context, counts map[string]int) (generation, e
 	if joined.Err == sarama.ErrInvalidSessionTimeout {
 		return generation{}, fmt.Errorf("the broker refuses a Config.SessionTimeout of %s: %w", m.timeout, joined.Err)
 	}
-	if err := cluster.Code(joined.Err); err != nil {
+	if err := kafkaclient.Code(joined.Err); err != nil {
 		return generation{}, err
 	}
 	m.id = joined.MemberId
@@ -53,11 +53,11 @@ func (m *member) join(ctx context.Context, counts map[string]int) (generation, e
 			return g, err
 		}
 	}
-	synced, err := cluster.Call(ctx, m.client, m.coordinator, m.timeout+cluster.RequestTimeout, (*sarama.Broker).SyncGroup, request)
+	synced, err := kafkaclient.Call(ctx, m.client, m.coordinator, m.timeout+kafkaclient.RequestTimeout, (*sarama.Broker).SyncGroup, request)
 	if err != nil {
 		return g, err
 	}
-	if err := cluster.Code(synced.Err); err != nil || len(synced.MemberAssignment) == 0 {
+	if err := kafkaclient.Code(synced.Err); err != nil || len(synced.MemberAssignment) == 0 {
 		return g, err
 	}
 	assignment, err := synced.GetMemberAssignment()
@@ -79,20 +79,20 @@ func (m *member) requestJoin(ctx context.Context, counts map[string]int) (*saram
 	request := &sarama.JoinGroupRequest{
 		Version: 5, GroupId: m.group, MemberId: m.id, ProtocolType: "consumer",
 		// Revoking waits for no handler, so a live member needs no longer than a dead one gets.
-		SessionTimeout: cluster.Millis(m.timeout), RebalanceTimeout: cluster.Millis(m.timeout),
+		SessionTimeout: kafkaclient.Millis(m.timeout), RebalanceTimeout: kafkaclient.Millis(m.timeout),
 	}
 	err = request.AddGroupProtocolMetadata(sarama.RangeBalanceStrategyName,
 		&sarama.ConsumerGroupMemberMetadata{Topics: slices.Sorted(maps.Keys(counts)), UserData: announced})
 	if err != nil {
 		return nil, err
 	}
-	timeout := m.timeout + cluster.RequestTimeout
+	timeout := m.timeout + kafkaclient.RequestTimeout
 	if m.id == "" && ctx.Err() == nil {
 		// This request only draws an id, at once. Dropping its answer would leave a
 		// member that cannot leave, and that the group's next rebalance waits for.
-		ctx, timeout = context.WithoutCancel(ctx), cluster.RequestTimeout
+		ctx, timeout = context.WithoutCancel(ctx), kafkaclient.RequestTimeout
 	}
-	return cluster.Call(ctx, m.client, m.coordinator, timeout, (*sarama.Broker).JoinGroup, request)
+	return kafkaclient.Call(ctx, m.client, m.coordinator, timeout, (*sarama.Broker).JoinGroup, request)
 }
 
 // maxAnnounced keeps another client's user data from passing as a huge topic.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/topics"
 )
 
@@ -114,7 +114,7 @@ func (l *lane) settle(answer *sarama.ProduceResponseBlock, logger *slog.Logger) 
 	if answer == nil {
 		return sarama.ErrIncompleteResponse
 	}
-	cause := cluster.Explained(answer.Err, answer.ErrorMessage)
+	cause := kafkaclient.Explained(answer.Err, answer.ErrorMessage)
 	switch answer.Err {
 	case sarama.ErrNoError, sarama.ErrDuplicateSequenceNumber:
 		l.sequence += l.count()

@@ -14,7 +14,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"go.uber.org/goleak"
 
-	"github.com/kazmaps/eventkit/event/eventtest/servers"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/topics"
@@ -36,7 +35,7 @@ func check(t testing.TB, err error) {
 func connect(t testing.TB, config kafka.Config) *kafka.Broker {
 	t.Helper()
 	if config.Brokers == nil {
-		config.Brokers = servers.Kafka(t)
+		config.Brokers = testenv.Kafka(t)
 	}
 	if config.Logger == nil {
 		config.Logger = testenv.Logger(t)

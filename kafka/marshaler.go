@@ -4,8 +4,8 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // The metadata keys that describe a record instead of being one of its headers.
@@ -30,7 +30,7 @@ type Marshaler struct{}
 
 // Marshal turns a message into a keyed record.
 func (Marshaler) Marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error) {
-	record, _ := new(cluster.Encoder).Encode(msg)
+	record, _ := new(kafkaclient.Encoder).Encode(msg)
 	out := &sarama.ProducerMessage{Topic: topic, Headers: make([]sarama.RecordHeader, len(record.Headers))}
 	for i, header := range record.Headers {
 		out.Headers[i] = *header
@@ -46,5 +46,5 @@ func (Marshaler) Marshal(topic string, msg *message.Message) (*sarama.ProducerMe
 
 // Unmarshal turns a record into a message with its key and position as metadata.
 func (Marshaler) Unmarshal(in *sarama.ConsumerMessage) (*message.Message, error) {
-	return cluster.NewRecord(in.Offset, in.Timestamp, in.Key, in.Value, in.Headers).Message(in.Partition), nil
+	return kafkaclient.NewRecord(in.Offset, in.Timestamp, in.Key, in.Value, in.Headers).Message(in.Partition), nil
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/outage"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
@@ -30,12 +30,12 @@ const (
 // member takes part in a consumer group, one generation after another.
 type member struct {
 	subscriber *subscriber
-	client     *cluster.Client
+	client     *kafkaclient.Client
 	logger     *slog.Logger
 	group      string
 	timeout    time.Duration
 
-	membership, reading, committing, access *outage.Tracker
+	membership, reading, committing, access *retry.Outage
 
 	id          string
 	coordinator string
@@ -45,10 +45,10 @@ func newMember(s *subscriber, group string) *member {
 	logger := s.broker.config.Logger.With("group", group)
 	return &member{
 		subscriber: s, client: s.broker.client, logger: logger, group: group, timeout: s.broker.config.SessionTimeout,
-		membership: outage.New(logger, "taking part in the Kafka group"),
-		reading:    outage.New(logger, "reading from Kafka"),
-		committing: outage.New(logger, "committing Kafka offsets"),
-		access:     outage.New(logger, "looking up a Kafka topic"),
+		membership: retry.NewOutage(logger, "taking part in the Kafka group"),
+		reading:    retry.NewOutage(logger, "reading from Kafka"),
+		committing: retry.NewOutage(logger, "committing Kafka offsets"),
+		access:     retry.NewOutage(logger, "looking up a Kafka topic"),
 	}
 }
 
@@ -72,7 +72,7 @@ func (m *member) run(ctx context.Context) {
 		if !coordinatorMoving(err) || failures > quietFailures {
 			m.membership.Observe(ctx, err)
 		}
-		outage.Sleep(ctx, cluster.Backoff(failures))
+		retry.Sleep(ctx, kafkaclient.Backoff(failures))
 	}
 }
 
@@ -90,7 +90,7 @@ func (m *member) settle(ctx context.Context) bool {
 	for range 20 {
 		select {
 		case <-m.subscriber.changed:
-			outage.Sleep(ctx, settleDelay)
+			retry.Sleep(ctx, settleDelay)
 		default:
 			return ctx.Err() == nil
 		}
@@ -101,7 +101,7 @@ func (m *member) settle(ctx context.Context) bool {
 // takePart joins the group and consumes until the generation ends.
 func (m *member) takePart(ctx context.Context) error {
 	subscriptions := m.subscriber.snapshot()
-	var view cluster.View
+	var view kafkaclient.View
 	if len(subscriptions) > 0 {
 		var err error
 		if view, err = m.lookUp(ctx, slices.Collect(maps.Keys(subscriptions))); err != nil {
@@ -145,7 +145,7 @@ func (m *member) idle(ctx context.Context, watching bool) {
 
 // lookUp fetches metadata, and reports the member's own topics that exist but
 // cannot be read. They do not hold back the others.
-func (m *member) lookUp(ctx context.Context, topics []string) (cluster.View, error) {
+func (m *member) lookUp(ctx context.Context, topics []string) (kafkaclient.View, error) {
 	view, err := m.client.Metadata(ctx, topics)
 	if err != nil {
 		return view, err
@@ -160,7 +160,7 @@ func (m *member) lookUp(ctx context.Context, topics []string) (cluster.View, err
 	return view, nil
 }
 
-func partitionCounts(view cluster.View) map[string]int {
+func partitionCounts(view kafkaclient.View) map[string]int {
 	counts := map[string]int{}
 	for name, topic := range view.Topics {
 		if topic.Err == nil {
@@ -175,7 +175,7 @@ func (m *member) leave(ctx context.Context) {
 	if m.id == "" {
 		return
 	}
-	_, err := cluster.Call(context.WithoutCancel(ctx), m.client, m.coordinator, partingTimeout, (*sarama.Broker).LeaveGroup,
+	_, err := kafkaclient.Call(context.WithoutCancel(ctx), m.client, m.coordinator, partingTimeout, (*sarama.Broker).LeaveGroup,
 		&sarama.LeaveGroupRequest{Version: 2, GroupId: m.group, MemberId: m.id})
 	if err != nil {
 		m.logger.DebugContext(ctx, "could not leave the Kafka group", "error", err)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/outage"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
@@ -26,10 +26,10 @@ const (
 // producer is an idempotent Kafka producer. Each partition has one batch in
 // flight, so a retry cannot reorder, and a failure concerns one partition only.
 type producer struct {
-	client  *cluster.Client
+	client  *kafkaclient.Client
 	timeout time.Duration
 	logger  *slog.Logger
-	outage  *outage.Tracker
+	outage  *retry.Outage
 	ctx     context.Context // the producer's lifetime
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
@@ -52,9 +52,9 @@ type identity struct {
 	serial int // counts our identities from 1
 }
 
-func newProducer(ctx context.Context, client *cluster.Client, config Config) *producer {
+func newProducer(ctx context.Context, client *kafkaclient.Client, config Config) *producer {
 	p := &producer{
-		client: client, timeout: config.PublishTimeout, logger: config.Logger, outage: outage.New(config.Logger, "publishing to Kafka"),
+		client: client, timeout: config.PublishTimeout, logger: config.Logger, outage: retry.NewOutage(config.Logger, "publishing to Kafka"),
 		partition: config.Partitioner.hasher(), topics: map[string]*route{}, requests: map[string]int{},
 	}
 	p.ctx, p.cancel = context.WithCancel(ctx)
@@ -130,7 +130,7 @@ func (p *producer) dispatch() {
 	p.active = waiting
 	for leader, r := range requests {
 		// Version 8 is the first to say which records of a batch are invalid.
-		produce := &sarama.ProduceRequest{Version: 8, RequiredAcks: sarama.WaitForAll, Timeout: cluster.Millis(ackTimeout)}
+		produce := &sarama.ProduceRequest{Version: 8, RequiredAcks: sarama.WaitForAll, Timeout: kafkaclient.Millis(ackTimeout)}
 		for _, l := range r.lanes {
 			produce.AddBatch(l.route.name, l.id, l.recordBatch())
 		}
@@ -166,7 +166,7 @@ func (p *producer) send(leader string, request *sarama.ProduceRequest, lanes []*
 		sends++
 		return b.Produce(request)
 	}
-	response, failure := cluster.Call(p.ctx, p.client, leader, cluster.RequestTimeout+transfer, produce, request)
+	response, failure := kafkaclient.Call(p.ctx, p.client, leader, kafkaclient.RequestTimeout+transfer, produce, request)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -199,5 +199,5 @@ func (p *producer) send(leader string, request *sarama.ProduceRequest, lanes []*
 // pause holds a lane back until the resolver has looked up its leader again.
 func (p *producer) pause(l *lane) {
 	l.failures++
-	l.paused, l.resume = true, time.Now().Add(cluster.Backoff(l.failures))
+	l.paused, l.resume = true, time.Now().Add(kafkaclient.Backoff(l.failures))
 }

@@ -11,9 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kazmaps/eventkit/event/eventtest/servers"
 	"github.com/kazmaps/eventkit/internal/testenv"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/kafka"
 )
 
@@ -34,7 +33,7 @@ func wantDrained(t *testing.T, broker *kafka.Broker, group string, ends transpor
 func TestDrainedFollowsCommitsAndRetention(t *testing.T) {
 	t.Parallel()
 	broker, topic, group := scenario(t, "a", "b", "c")
-	admin := kadm.NewClient(peer(t, servers.Kafka(t)))
+	admin := kadm.NewClient(peer(t, testenv.Kafka(t)))
 	missing, empty := testenv.Name(t, "missing"), newTopic(t, broker, 2)
 	ends := endOffsets(t, broker, topic, missing, empty)
 	if len(ends) != 2 || ends[topic][0] != 3 || !maps.Equal(ends[empty], map[int32]int64{0: 0, 1: 0}) {
@@ -56,7 +55,7 @@ func TestDrainedFollowsCommitsAndRetention(t *testing.T) {
 func TestTransactionsAreReadCommittedAndTheirMarkersDrain(t *testing.T) {
 	t.Parallel()
 	broker, topic, group := scenario(t)
-	writer := peer(t, servers.Kafka(t), kgo.TransactionalID(group), kgo.DefaultProduceTopic(topic))
+	writer := peer(t, testenv.Kafka(t), kgo.TransactionalID(group), kgo.DefaultProduceTopic(topic))
 	write := func(id string) {
 		check(t, writer.BeginTransaction())
 		record := &kgo.Record{Key: []byte("k"), Headers: []kgo.RecordHeader{{Key: "_watermill_message_uuid", Value: []byte(id)}}}

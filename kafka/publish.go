@@ -11,7 +11,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
 )
 
 // Publish sends messages to topic in order and returns once all in-sync replicas
@@ -81,7 +81,7 @@ type stream struct{ topic, key string }
 
 // scratch is a call's copy of its messages, reused when no request refers to it.
 type scratch struct {
-	encoder cluster.Encoder
+	encoder kafkaclient.Encoder
 	items   []item
 }
 
@@ -147,7 +147,7 @@ func (p *producer) publish(ctx context.Context, topics []string, messages []*mes
 	case <-timeout.C:
 		p.abandon(c, fmt.Errorf("no acknowledgement within %s: %w", p.timeout, context.DeadlineExceeded))
 	case <-p.ctx.Done():
-		p.abandon(c, cluster.ErrClosed)
+		p.abandon(c, kafkaclient.ErrClosed)
 	}
 	if !c.abandoned && c.rejected == len(messages) && c.encoder.Cap() <= 2<<20 {
 		// The producer may still be walking the batch that finished the call.

@@ -16,9 +16,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/kazmaps/eventkit/event/eventtest/servers"
 	"github.com/kazmaps/eventkit/internal/testenv"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -236,7 +235,7 @@ func TestAddedPartitionsAreWrittenAndReadFromTheirStart(t *testing.T) {
 	in := collect(read(t, broker, topic))
 	check(t, broker.Publish(topic, numbered(0, 10, 10)...))
 	in.await(t, 10)
-	_, err := kadm.NewClient(peer(t, servers.Kafka(t))).UpdatePartitions(t.Context(), 3, topic)
+	_, err := kadm.NewClient(peer(t, testenv.Kafka(t))).UpdatePartitions(t.Context(), 3, topic)
 	check(t, err)
 	sent := 10
 	testenv.Eventually(t, "records in the new partitions", func() bool {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/outage"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // The window: how much may be unfinished. A partition always has its floor, so
@@ -51,7 +51,7 @@ type pump struct {
 
 // flight is a record that is taken and not yet acknowledged.
 type flight struct {
-	record    cluster.Record
+	record    kafkaclient.Record
 	place     *list.Element
 	successor *flight // the next of its key, which waits for it
 	message   *message.Message
@@ -170,7 +170,7 @@ func (p *pump) watch(ctx context.Context, f *flight) {
 	if f.release != nil {
 		f.release()
 	}
-	if !nacked || outage.Sleep(ctx, nackDelay) {
+	if !nacked || retry.Sleep(ctx, nackDelay) {
 		p.settled <- f // has room for the whole window
 	}
 }

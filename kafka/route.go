@@ -8,8 +8,8 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/outage"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
+	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/topics"
 )
 
@@ -97,7 +97,7 @@ func (p *producer) resolve() {
 		if !ok {
 			return
 		}
-		var view cluster.View
+		var view kafkaclient.View
 		var err error
 		if len(names) > 0 {
 			view, err = p.client.Metadata(p.ctx, names)
@@ -111,11 +111,11 @@ func (p *producer) resolve() {
 			if failures++; !coordinatorMoving(err) || failures > quietFailures {
 				p.outage.Observe(p.ctx, err)
 			}
-			delay = cluster.Backoff(failures)
+			delay = kafkaclient.Backoff(failures)
 		} else {
 			failures = 0
 		}
-		outage.Sleep(p.ctx, delay)
+		retry.Sleep(p.ctx, delay)
 	}
 }
 
@@ -141,11 +141,11 @@ func (p *producer) questions() (names []string, needsIdentity, ok bool) {
 }
 
 func (p *producer) newIdentity() error {
-	response, err := cluster.CallAny(p.ctx, p.client, (*sarama.Broker).InitProducerID, func() *sarama.InitProducerIDRequest {
+	response, err := kafkaclient.CallAny(p.ctx, p.client, (*sarama.Broker).InitProducerID, func() *sarama.InitProducerIDRequest {
 		return &sarama.InitProducerIDRequest{Version: 1, TransactionTimeout: time.Minute}
 	})
 	if err == nil {
-		err = cluster.Code(response.Err)
+		err = kafkaclient.Code(response.Err)
 	}
 	if err != nil {
 		return fmt.Errorf("getting a producer id: %w", err)
@@ -159,7 +159,7 @@ func (p *producer) newIdentity() error {
 
 // learn applies metadata, or its failure, and returns how long to wait before
 // asking again. Lanes resume either way: their leader may well be unchanged.
-func (p *producer) learn(view cluster.View, names []string, failure error) (delay time.Duration, err error) {
+func (p *producer) learn(view kafkaclient.View, names []string, failure error) (delay time.Duration, err error) {
 	now := time.Now()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -184,7 +184,7 @@ func (p *producer) learn(view cluster.View, names []string, failure error) (dela
 	return delay, err
 }
 
-func (p *producer) update(t *route, topic cluster.Topic) error {
+func (p *producer) update(t *route, topic kafkaclient.Topic) error {
 	switch {
 	case topic.Missing():
 		return p.refuse(t, errNoTopic)

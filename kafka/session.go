@@ -12,9 +12,9 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
+	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 const (
@@ -31,7 +31,7 @@ type session struct {
 	*member
 	generation    generation
 	subscriptions map[string]*subscription
-	view          cluster.View // as of joining
+	view          kafkaclient.View // as of joining
 	fetcher       *fetcher
 	load          load
 	pumps         []*pump
@@ -39,7 +39,7 @@ type session struct {
 	current atomic.Pointer[string]
 }
 
-func newSession(m *member, g generation, subscriptions map[string]*subscription, view cluster.View) *session {
+func newSession(m *member, g generation, subscriptions map[string]*subscription, view kafkaclient.View) *session {
 	s := &session{member: m, generation: g, subscriptions: subscriptions, view: view}
 	s.current.Store(new(m.coordinator))
 	return s
@@ -83,14 +83,14 @@ func (s *session) run(parent context.Context, committed transport.Offsets) error
 // long that it may have given the partitions to others.
 func (s *session) heartbeat(ctx context.Context) error {
 	expiry := time.Now().Add(s.timeout)
-	for outage.Sleep(ctx, min(heartbeatInterval, s.timeout/4)) {
+	for retry.Sleep(ctx, min(heartbeatInterval, s.timeout/4)) {
 		sent := time.Now()
 		// After a pause of this process the deadline has passed, and the try fails at once.
 		limited, cancel := context.WithDeadline(ctx, expiry)
-		response, err := cluster.Call(limited, s.client, *s.current.Load(), s.timeout/3, (*sarama.Broker).Heartbeat,
+		response, err := kafkaclient.Call(limited, s.client, *s.current.Load(), s.timeout/3, (*sarama.Broker).Heartbeat,
 			&sarama.HeartbeatRequest{Version: 3, GroupId: s.group, MemberId: s.id, GenerationId: s.generation.id})
 		if err == nil {
-			err = cluster.Code(response.Err)
+			err = kafkaclient.Code(response.Err)
 		}
 		if err != nil && !rebalancing(err) {
 			s.findCoordinator(limited)
@@ -118,7 +118,7 @@ func (s *session) findCoordinator(ctx context.Context) {
 }
 
 func (s *session) commitOften(ctx context.Context) error {
-	for outage.Sleep(ctx, commitInterval) {
+	for retry.Sleep(ctx, commitInterval) {
 		// A commit is not cut short: it could arrive after the last one and undo it.
 		err := s.commit(context.WithoutCancel(ctx))
 		if rebalancing(err) {
@@ -158,7 +158,7 @@ func (s *session) commit(ctx context.Context) error {
 	if len(moved) == 0 {
 		return nil
 	}
-	response, err := cluster.Call(ctx, s.client, *s.current.Load(), partingTimeout, (*sarama.Broker).CommitOffset, request)
+	response, err := kafkaclient.Call(ctx, s.client, *s.current.Load(), partingTimeout, (*sarama.Broker).CommitOffset, request)
 	if err != nil {
 		return err
 	}
@@ -167,7 +167,7 @@ func (s *session) commit(ctx context.Context) error {
 		if answered && code == sarama.ErrNoError {
 			p.committed = offset
 		} else if code != sarama.ErrUnknownTopicOrPartition {
-			err = fmt.Errorf("topic %q partition %d: %w", p.buffer.topic, p.buffer.id, cmp.Or(cluster.Code(code), sarama.ErrIncompleteResponse))
+			err = fmt.Errorf("topic %q partition %d: %w", p.buffer.topic, p.buffer.id, cmp.Or(kafkaclient.Code(code), sarama.ErrIncompleteResponse))
 		}
 	}
 	return err
@@ -187,7 +187,7 @@ func (s *session) watch(ctx context.Context) error {
 			failures = 0
 		case <-s.fetcher.lost:
 			failures++
-			outage.Sleep(ctx, cluster.Backoff(failures)/2)
+			retry.Sleep(ctx, kafkaclient.Backoff(failures)/2)
 		}
 		view, err := s.lookUp(ctx, slices.Collect(maps.Keys(watched)))
 		if err == nil && s.outgrown(view, watched) {
@@ -197,7 +197,7 @@ func (s *session) watch(ctx context.Context) error {
 	}
 }
 
-func (s *session) outgrown(view cluster.View, counts map[string]int) (changed bool) {
+func (s *session) outgrown(view kafkaclient.View, counts map[string]int) (changed bool) {
 	for name, count := range counts {
 		now, before := view.Topics[name], s.view.Topics[name]
 		replaced := len(now.Partitions) > 0 && len(before.Partitions) > 0 && now.ID != before.ID

@@ -11,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kazmaps/eventkit/event/eventtest/servers"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/kafka"
 )
@@ -23,7 +22,7 @@ func at(topic string, offset int64) kadm.Offsets {
 func TestOffsetOutsideTheLogGoesToTheOldest(t *testing.T) {
 	t.Parallel()
 	broker, topic, group := scenario(t, "a", "a", "a", "a")
-	admin := kadm.NewClient(peer(t, servers.Kafka(t)))
+	admin := kadm.NewClient(peer(t, testenv.Kafka(t)))
 	deleted, err := admin.DeleteRecords(t.Context(), at(topic, 2))
 	check(t, err)
 	check(t, deleted.Error())

@@ -9,8 +9,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // Subscriber returns a new member of a consumer group. It joins with its first
@@ -29,7 +29,7 @@ func (b *Broker) Subscriber(group string) (message.Subscriber, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.subscribers == nil {
-		return nil, named(cluster.ErrClosed)
+		return nil, named(kafkaclient.ErrClosed)
 	}
 	s := &subscriber{broker: b, subscriptions: map[string]*subscription{}, changed: make(chan struct{}, 1)}
 	s.member = newMember(s, group)

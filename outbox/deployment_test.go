@@ -17,8 +17,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/launch"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
 )
 
 // exercise runs every statement of Add and the relay through pool.

@@ -10,7 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/outboxops"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/outbox"

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/kazmaps/eventkit/internal/faultproxy"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/outbox"
 )
 

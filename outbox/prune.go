@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/kazmaps/eventkit/internal/outage"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 // prune removes expired idempotency keys and aggregates, now and then every hour. It works
 // in short statements that skip locked rows, so it never waits for an Add.
 func (t *term) prune(ctx, work context.Context) {
-	pruning := outage.New(t.config.Logger, "pruning the outbox")
+	pruning := retry.NewOutage(t.config.Logger, "pruning the outbox")
 	keysLeft, aggregatesLeft, start := true, true, ""
 	for ctx.Err() == nil {
 		var err error
@@ -43,7 +43,7 @@ func (t *term) prune(ctx, work context.Context) {
 				start = *next
 			}
 		default:
-			outage.Sleep(ctx, pruneInterval)
+			retry.Sleep(ctx, pruneInterval)
 			keysLeft, aggregatesLeft, start = true, true, ""
 			continue
 		}
@@ -55,6 +55,6 @@ func (t *term) prune(ctx, work context.Context) {
 				pause = statementTimeout
 			}
 		}
-		outage.Sleep(ctx, pause)
+		retry.Sleep(ctx, pause)
 	}
 }

@@ -14,8 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/outage"
+	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
@@ -38,7 +37,7 @@ type relay struct {
 	*Outbox
 	name   string
 	sender *caller
-	lease  *outage.Tracker
+	lease  *retry.Outage
 	ready  atomic.Bool          // Postgres has answered about the lease
 	term   atomic.Pointer[term] // nil on standby
 }
@@ -59,7 +58,7 @@ func (o *Outbox) Relay(ctx context.Context, publisher message.Publisher) error {
 		Outbox: o,
 		name:   relayName(),
 		sender: newCaller(publisher, o.config.PublishTimeout),
-		lease:  outage.New(o.config.Logger, "holding the outbox relay's lease"),
+		lease:  retry.NewOutage(o.config.Logger, "holding the outbox relay's lease"),
 	}
 	defer o.register(r)()
 	if err := r.awaitSchema(ctx); err != nil || ctx.Err() != nil {
@@ -82,7 +81,7 @@ func (o *Outbox) Relay(ctx context.Context, publisher message.Publisher) error {
 		if identity != "" {
 			newTerm(r, id, identity).run(ctx, asked)
 		}
-		outage.Sleep(ctx, standbyInterval)
+		retry.Sleep(ctx, standbyInterval)
 	}
 	return nil
 }
@@ -100,7 +99,7 @@ func relayName() string {
 	if err != nil {
 		host = "unknown"
 	}
-	return fmt.Sprintf("%s/%d/%s", failure.Printable(host), os.Getpid(), strings.ToLower(rand.Text()[:8]))
+	return fmt.Sprintf("%s/%d/%s", retry.Printable(host), os.Getpid(), strings.ToLower(rand.Text()[:8]))
 }
 
 func (r *relay) awaitSchema(ctx context.Context) error {
@@ -113,7 +112,7 @@ func (r *relay) awaitSchema(ctx context.Context) error {
 		if err == nil {
 			break
 		}
-		outage.Sleep(ctx, retryPause)
+		retry.Sleep(ctx, retryPause)
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/outboxops"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"
 )

@@ -7,8 +7,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/outboxops"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
@@ -28,7 +28,7 @@ FROM {{schema}}.outbox_due($1, $2, $3, $4)`
 
 // rowBackoff stays short because a row may have failed in an outage, after which
 // work must resume within seconds.
-var rowBackoff = failure.Retry{Initial: 50 * time.Millisecond, Max: 5 * time.Second}
+var rowBackoff = retry.Policy{Initial: 50 * time.Millisecond, Max: 5 * time.Second}
 
 // retries says when to look for blocked rows that are due.
 type retries struct {
@@ -113,7 +113,7 @@ func identify(rows []*row) (aggregates []string, ids []int64) {
 	return aggregates, ids
 }
 
-func errorText(err error) string { return failure.Clip(err.Error(), maxErrorBytes) }
+func errorText(err error) string { return retry.Clip(err.Error(), maxErrorBytes) }
 
 // loadRetries loads blocked rows that are due. Their successors stay in Postgres until
 // they are through, so a retry costs the same however many wait behind it.

@@ -12,10 +12,10 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/order"
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/outboxops"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 const (
@@ -121,7 +121,7 @@ func (t *term) handleFailures(ctx context.Context, rows []*row, results []error,
 		t.publishing.Observe(ctx, down)
 	}
 	if !answered && len(again) > 0 {
-		outage.Sleep(ctx, outagePause)
+		retry.Sleep(ctx, outagePause)
 	}
 	t.window.putBack(again)
 }

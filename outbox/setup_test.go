@@ -19,8 +19,8 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/order"
-	"github.com/kazmaps/eventkit/internal/outboxops"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"

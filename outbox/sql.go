@@ -17,7 +17,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // AddSQL is [Outbox.Add] for a database/sql transaction, with any Postgres driver.

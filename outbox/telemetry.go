@@ -13,9 +13,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/outboxops"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 const (
@@ -164,7 +164,7 @@ func (t *telemetry) endSends(ctx context.Context, spans []trace.Span, topics []s
 func endSpan(span trace.Span, errorType string, err error) {
 	if err != nil {
 		span.SetAttributes(keyErrorType.String(errorType))
-		span.SetStatus(codes.Error, failure.Printable(errorText(err)))
+		span.SetStatus(codes.Error, retry.Printable(errorText(err)))
 	}
 	span.End()
 }

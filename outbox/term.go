@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/outage"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
@@ -34,15 +34,15 @@ type term struct {
 	end          context.CancelCauseFunc
 	deletion     sync.Mutex // the reader deletes too, before it records a failure
 
-	reading, publishing, deleting *outage.Tracker
+	reading, publishing, deleting *retry.Outage
 }
 
 func newTerm(r *relay, id, identity string) *term {
 	return &term{
 		relay: r, id: id, identity: identity, window: newWindow(),
-		reading:    outage.New(r.config.Logger, "reading the outbox"),
-		publishing: outage.New(r.config.Logger, "publishing from the outbox"),
-		deleting:   outage.New(r.config.Logger, "deleting sent rows from the outbox"),
+		reading:    retry.NewOutage(r.config.Logger, "reading the outbox"),
+		publishing: retry.NewOutage(r.config.Logger, "publishing from the outbox"),
+		deleting:   retry.NewOutage(r.config.Logger, "deleting sent rows from the outbox"),
 	}
 }
 
@@ -82,7 +82,7 @@ func (t *term) run(stop context.Context, leased time.Time) {
 func (t *term) renew(ctx, work context.Context, leased time.Time) {
 	expiry := time.AfterFunc(leaseDuration-time.Since(leased), func() { t.end(errLeaseExpired) })
 	defer expiry.Stop()
-	for outage.Sleep(ctx, renewInterval) {
+	for retry.Sleep(ctx, renewInterval) {
 		asked := time.Now()
 		identity, err := t.holdLease(work, "")
 		t.lease.Observe(ctx, err)
@@ -96,13 +96,13 @@ func (t *term) renew(ctx, work context.Context, leased time.Time) {
 }
 
 // settle records the result of a statement, and pauses after a failure.
-func (t *term) settle(ctx context.Context, activity *outage.Tracker, err error) (ok bool) {
+func (t *term) settle(ctx context.Context, activity *retry.Outage, err error) (ok bool) {
 	if hasCode(err, termEnded) || errors.Is(err, errTermEnded) {
 		t.end(errTermEnded)
 	}
 	activity.Observe(ctx, err)
 	if err != nil {
-		outage.Sleep(ctx, retryPause)
+		retry.Sleep(ctx, retryPause)
 	}
 	return err == nil
 }
@@ -116,7 +116,7 @@ func (t *term) deleteSent(ctx, work context.Context) {
 			return
 		case <-t.window.hasSent:
 		}
-		if !outage.Sleep(ctx, deleteLinger) {
+		if !retry.Sleep(ctx, deleteLinger) {
 			return
 		}
 		if !t.settle(ctx, t.deleting, t.deleteOnce(work)) {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/consume"
-	"github.com/kazmaps/eventkit/internal/payload"
+	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
 const aggregateField = "aggregateId"

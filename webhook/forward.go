@@ -15,7 +15,7 @@ import (
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/consume"
-	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // Endpoint is where [Forward] sends events.
@@ -98,7 +98,7 @@ func forwarder(s *sender, spec event.Spec, t reflect.Type) (*consume.Handler, er
 	h.Run = func(ctx context.Context, _ pgx.Tx, ds []consume.Delivery) error {
 		body, err := document(ds[0])
 		if err != nil {
-			return failure.Permanent(fmt.Errorf("webhook: %s has no document form: %w", spec.Type, err))
+			return retry.Permanent(fmt.Errorf("webhook: %s has no document form: %w", spec.Type, err))
 		}
 		if err := s.post(ctx, messageID(ds[0].Envelope.ID), body); err != nil {
 			return fmt.Errorf("webhook: %w", err)

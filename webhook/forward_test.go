@@ -23,7 +23,7 @@ import (
 	"github.com/kazmaps/eventkit/event/eventtest"
 	"github.com/kazmaps/eventkit/event/ltans"
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"
 	"github.com/kazmaps/eventkit/webhook"
@@ -158,8 +158,8 @@ func TestOnlyA2xxIsADeliveryAndNoErrorHoldsASecret(t *testing.T) {
 				return
 			}
 			mentions(t, err, c.want)
-			if text := fmt.Sprint(err); strings.Contains(text, "hush") || failure.IsPermanent(err) != c.permanent {
-				t.Errorf("the error is %q, permanent: %t", text, failure.IsPermanent(err))
+			if text := fmt.Sprint(err); strings.Contains(text, "hush") || retry.IsPermanent(err) != c.permanent {
+				t.Errorf("the error is %q, permanent: %t", text, retry.IsPermanent(err))
 			}
 		})
 	}
@@ -175,7 +175,7 @@ func TestLoopbackIsRefusedByAddressAndByName(t *testing.T) {
 		c := s.consumer(group)
 		check(t, webhook.Forward(c, webhook.Endpoint{URL: url, Secrets: []string{secret}}, ltans.ArchiveAccepted{}))
 		err := eventtest.TryDeliver(t, c, accepted("e", "arc"))
-		if mentions(t, err, "AllowPrivate"); !failure.IsPermanent(err) {
+		if mentions(t, err, "AllowPrivate"); !retry.IsPermanent(err) {
 			t.Errorf("%v is retried", err)
 		}
 	}

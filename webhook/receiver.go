@@ -14,9 +14,8 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/consume"
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // ReceiverConfig configures [NewReceiver]. Only Secrets is required.
@@ -36,7 +35,7 @@ type receiver struct {
 	keys      keyring
 	tolerance time.Duration
 	maxBody   int64
-	storing   *outage.Tracker
+	storing   *retry.Outage
 }
 
 // NewReceiver returns a handler that gives signed events to c's handlers. Whoever
@@ -67,7 +66,7 @@ func NewReceiver(c *inbox.Consumer, config ReceiverConfig) (http.Handler, error)
 		engine: engine, keys: keys,
 		tolerance: cmp.Or(config.Tolerance, 5*time.Minute),
 		maxBody:   cmp.Or(config.MaxBodyBytes, 900<<10),
-		storing:   outage.New(logger, "webhook: storing received events"),
+		storing:   retry.NewOutage(logger, "webhook: storing received events"),
 	}, nil
 }
 
@@ -83,7 +82,7 @@ func (h *receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		no = h.store(r, body)
 	}
 	if no != nil {
-		http.Error(w, failure.Printable(no.reason), no.status)
+		http.Error(w, retry.Printable(no.reason), no.status)
 		return
 	}
 	w.WriteHeader(http.StatusNoContent)

@@ -22,8 +22,8 @@ import (
 	"github.com/kazmaps/eventkit/event/eventtest"
 	"github.com/kazmaps/eventkit/event/ltans"
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/faultproxy"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/topics"
 	"github.com/kazmaps/eventkit/webhook"
 )

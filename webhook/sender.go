@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
@@ -71,7 +71,7 @@ func (s *sender) post(ctx context.Context, id string, body []byte) error {
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url.String(), bytes.NewReader(body))
 	if err != nil {
-		return failure.Permanent(errors.New("Endpoint.URL makes no valid request"))
+		return retry.Permanent(errors.New("Endpoint.URL makes no valid request"))
 	}
 	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
 	request.Header = http.Header{
@@ -102,7 +102,7 @@ func (s *sender) post(ctx context.Context, id string, body []byte) error {
 func explain(err error) error {
 	if network, ok := errors.AsType[*net.OpError](err); ok {
 		if errors.Is(network, errPrivate) {
-			return failure.Permanent(network)
+			return retry.Permanent(network)
 		}
 		return network
 	}
@@ -126,11 +126,11 @@ func judge(status int, header http.Header, now time.Time) error {
 	err := errors.New(strings.TrimSpace(fmt.Sprintf("the endpoint answered %d %s", status, http.StatusText(status))))
 	switch {
 	case status == http.StatusGone:
-		return failure.Permanent(err)
+		return retry.Permanent(err)
 	case status/100 == 3:
 		err = fmt.Errorf("%w, and redirects are not followed: correct Endpoint.URL", err)
 	}
-	return failure.RetryAfter(err, retryAfter(header, now))
+	return retry.After(err, retryAfter(header, now))
 }
 
 // retryAfter returns the pause that an answer asks for, from 0 to maxRetryAfter.

@@ -5,13 +5,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
 )
 
 func (a *app) auditCommand() *cobra.Command {
 	var (
-		filter ops.AuditFilter
+		filter admin.AuditFilter
 		during period
 		limit  limitFlag
 	)
@@ -27,10 +27,10 @@ func (a *app) auditCommand() *cobra.Command {
 			if filter.Since, filter.Until, err = during.resolve(cmd, store); err != nil {
 				return err
 			}
-			total, err := paged(a.out, limit, func(last ops.AuditEntry, size int) ([]ops.AuditEntry, error) {
+			total, err := paged(a.out, limit, func(last admin.AuditEntry, size int) ([]admin.AuditEntry, error) {
 				filter.BeforeID, filter.Limit = last.ID, size
 				return store.Audit(cmd.Context(), filter)
-			}, func(entries []ops.AuditEntry) {
+			}, func(entries []admin.AuditEntry) {
 				for _, e := range entries {
 					a.out.object(e)
 				}
@@ -50,7 +50,7 @@ func (a *app) auditCommand() *cobra.Command {
 }
 
 // printAudit gives an entry a second line where one would not hold its reason.
-func (a *app) printAudit(entries []ops.AuditEntry, withEvent bool) {
+func (a *app) printAudit(entries []admin.AuditEntry, withEvent bool) {
 	rows := make([][]string, len(entries))
 	for i, e := range entries {
 		rows[i] = []string{

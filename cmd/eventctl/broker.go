@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/kafka"
 )
 
@@ -44,9 +44,9 @@ func (a *app) brokerAddresses() []string {
 }
 
 // brokerConfig says how to reach Kafka, by the flags and then the environment.
-func (a *app) brokerConfig() (cluster.Config, error) {
+func (a *app) brokerConfig() (kafkaclient.Config, error) {
 	f := a.broker
-	config := cluster.Config{Brokers: a.brokerAddresses(), ClientID: "eventctl", SASL: cluster.SASL{
+	config := kafkaclient.Config{Brokers: a.brokerAddresses(), ClientID: "eventctl", SASL: kafkaclient.SASL{
 		Mechanism: strings.ToUpper(cmp.Or(f.mechanism, a.getenv("KAFKA_SASL_MECHANISM"))),
 		Username:  cmp.Or(f.username, a.getenv("KAFKA_SASL_USERNAME")),
 		Password:  cmp.Or(f.password, a.getenv("KAFKA_SASL_PASSWORD")),
@@ -90,7 +90,7 @@ func (a *app) brokerTLS() (*tls.Config, error) {
 }
 
 // cluster connects to Kafka.
-func (a *app) cluster(ctx context.Context) (*cluster.Client, error) {
+func (a *app) cluster(ctx context.Context) (*kafkaclient.Client, error) {
 	config, err := a.brokerConfig()
 	if err != nil {
 		return nil, err
@@ -99,8 +99,8 @@ func (a *app) cluster(ctx context.Context) (*cluster.Client, error) {
 }
 
 // connectCluster is cluster for a command that adds to the configuration.
-func (a *app) connectCluster(ctx context.Context, config cluster.Config) (*cluster.Client, error) {
-	client, err := cluster.Connect(ctx, config)
+func (a *app) connectCluster(ctx context.Context, config kafkaclient.Config) (*kafkaclient.Client, error) {
+	client, err := kafkaclient.Connect(ctx, config)
 	if err != nil {
 		return nil, brokerError(err)
 	}
@@ -109,7 +109,7 @@ func (a *app) connectCluster(ctx context.Context, config cluster.Config) (*clust
 }
 
 // optionalBroker is nil when no broker was named.
-func (a *app) optionalBroker(ctx context.Context) (ops.Broker, error) {
+func (a *app) optionalBroker(ctx context.Context) (admin.Broker, error) {
 	if len(a.brokerAddresses()) == 0 {
 		return nil, nil
 	}

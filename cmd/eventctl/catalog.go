@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/event/contract"
-	"github.com/kazmaps/eventkit/internal/builtin"
+	"github.com/kazmaps/eventkit/internal/admin/builtin"
 )
 
 func (a *app) catalogCommand() *cobra.Command {

@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
@@ -62,7 +62,7 @@ func (a *app) postgres(ctx context.Context) (*pgxpool.Pool, error) {
 }
 
 // store connects to the database, and checks that it is migrated.
-func (a *app) store(ctx context.Context) (*ops.Store, error) {
+func (a *app) store(ctx context.Context) (*admin.Store, error) {
 	name, err := a.schema()
 	if err != nil {
 		return nil, err
@@ -71,7 +71,7 @@ func (a *app) store(ctx context.Context) (*ops.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	store := ops.New(pool, name)
+	store := admin.New(pool, name)
 	return store, store.Check(ctx)
 }
 

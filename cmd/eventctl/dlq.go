@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/consume/park"
 )
 
 func (a *app) dlqCommand() *cobra.Command {
@@ -33,9 +33,9 @@ func (f *letterFilter) register(cmd *cobra.Command) {
 }
 
 // openFiltered connects to the database, and returns the flags as a Filter.
-func (a *app) openFiltered(cmd *cobra.Command, group string, f *letterFilter) (*ops.Store, ops.Filter, error) {
-	filter := ops.Filter{Group: group, Type: f.eventType, AggregateID: f.aggregate, State: park.State(f.state)}
-	if !slices.Contains([]park.State{park.Dead, park.Retrying, park.Waiting, ops.AnyState}, filter.State) {
+func (a *app) openFiltered(cmd *cobra.Command, group string, f *letterFilter) (*admin.Store, admin.Filter, error) {
+	filter := admin.Filter{Group: group, Type: f.eventType, AggregateID: f.aggregate, State: park.State(f.state)}
+	if !slices.Contains([]park.State{park.Dead, park.Retrying, park.Waiting, admin.AnyState}, filter.State) {
 		return nil, filter, usagef("--state is %q, want dead, retrying, waiting or all", f.state)
 	}
 	store, err := a.store(cmd.Context())
@@ -78,11 +78,11 @@ func (a *app) dlqListCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) listLetters(cmd *cobra.Command, store *ops.Store, filter ops.Filter, limit limitFlag) (int, error) {
-	return paged(a.out, limit, func(last ops.Letter, size int) ([]ops.Letter, error) {
+func (a *app) listLetters(cmd *cobra.Command, store *admin.Store, filter admin.Filter, limit limitFlag) (int, error) {
+	return paged(a.out, limit, func(last admin.Letter, size int) ([]admin.Letter, error) {
 		filter.AfterSeq, filter.Limit = last.Seq, size
 		return store.List(cmd.Context(), filter)
-	}, func(letters []ops.Letter) {
+	}, func(letters []admin.Letter) {
 		for _, l := range letters {
 			a.out.object(l)
 		}
@@ -90,7 +90,7 @@ func (a *app) listLetters(cmd *cobra.Command, store *ops.Store, filter ops.Filte
 	})
 }
 
-func (a *app) printLetters(letters []ops.Letter, withGroup, withState bool) {
+func (a *app) printLetters(letters []admin.Letter, withGroup, withState bool) {
 	columns := []column{
 		{title: "EVENT"}, {title: "GROUP", cut: true, omit: !withGroup}, {title: "TYPE", cut: true}, {title: "STATE", omit: !withState},
 		{title: "AGE", right: true, spare: true}, {title: "AGGREGATE", cut: true, spare: true}, {title: "BLOCKS", right: true, spare: true},

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops/opstest"
+	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/admin/display"
 )
 
 func TestAnIncidentFromStatusToReplay(t *testing.T) {
@@ -84,7 +84,7 @@ func TestUnregisterSaysWhatItDoes(t *testing.T) {
 func TestControlCharactersAndTokensNeverReachTheTerminal(t *testing.T) {
 	g, sh := incident(t)
 	const hostile = "\x1b[2J\u009b\x9b\a\r\x7f\u202e"
-	r := opstest.Record("made", "b1\u202e", "b", "X"+hostile, hostile)
+	r := admintest.Record("made", "b1\u202e", "b", "X"+hostile, hostile)
 	r.Key, r.Value = []byte(hostile), []byte(`{"token":"secret-token"}`+hostile+"\x00")
 	g.Kill(r, "refused secret-token "+hostile)
 	sh.run(exitFine, "dlq replay b1\u202e --group g --reason", strings.ToValidUTF8(hostile, ""))
@@ -104,8 +104,8 @@ func TestControlCharactersAndTokensNeverReachTheTerminal(t *testing.T) {
 func TestTablesFitTheTerminalAndKeepIDsWhole(t *testing.T) {
 	t.Parallel()
 	const id, eventType = "01JGZ8Q5X4N7M2K9P3R6T8V0WY", "user.push_token.created"
-	g := opstest.NewDatabase(t).Group("notification", opstest.Key(eventType))
-	g.Kill(opstest.Record(eventType, id, "push_tokens:1234"), strings.Repeat("қате 誤り ", 40))
+	g := admintest.NewDatabase(t).Group("notification", admintest.Key(eventType))
+	g.Kill(admintest.Record(eventType, id, "push_tokens:1234"), strings.Repeat("қате 誤り ", 40))
 	sh := newShell(t, g.Database)
 	sh.run(exitFine, "dlq replay "+id+" --group notification --reason", strings.Repeat("long ", 50))
 	g.RunDue()

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
 )
 
 func (a *app) findCommand() *cobra.Command {
@@ -36,7 +36,7 @@ func (a *app) findCommand() *cobra.Command {
 	}
 }
 
-func (a *app) encodeFound(f ops.Found) {
+func (a *app) encodeFound(f admin.Found) {
 	type kind struct {
 		Kind string `json:"kind"`
 	}
@@ -49,24 +49,24 @@ func (a *app) encodeFound(f ops.Found) {
 	for _, l := range f.Parked {
 		a.out.object(struct {
 			kind
-			ops.Letter
+			admin.Letter
 		}{kind{"parked"}, l})
 	}
 	for _, c := range f.Claims {
 		a.out.object(struct {
 			kind
-			ops.Claim
+			admin.Claim
 		}{kind{"claim"}, c})
 	}
 	for _, e := range f.Audit {
 		a.out.object(struct {
 			kind
-			ops.AuditEntry
+			admin.AuditEntry
 		}{kind{"audit"}, e})
 	}
 }
 
-func (a *app) printFound(f ops.Found) {
+func (a *app) printFound(f admin.Found) {
 	heading := func(text string) { a.out.line("%s", text) }
 	part := func(rows int, title string) bool {
 		if rows > 0 {

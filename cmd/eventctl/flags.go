@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // moment is a flag for a time: how long ago, or when.
@@ -62,14 +62,14 @@ func (p *period) register(cmd *cobra.Command) {
 }
 
 // resolve counts ages back from the database's clock.
-func (p *period) resolve(cmd *cobra.Command, store *ops.Store) (since, until time.Time, err error) {
+func (p *period) resolve(cmd *cobra.Command, store *admin.Store) (since, until time.Time, err error) {
 	now, err := store.Now(cmd.Context())
 	return p.since.time(now), p.until.time(now), err
 }
 
 // actionFlags are the flags of what is audited.
 type actionFlags struct {
-	ops.Action
+	admin.Action
 	dryRun bool
 }
 
@@ -91,8 +91,8 @@ func registerActor(cmd *cobra.Command, into *string) {
 }
 
 // action returns the flags as an Action. A dry run needs no reason.
-func (a *app) action(f actionFlags) (ops.Action, error) {
-	action := ops.Action{Group: f.Group, Actor: a.actor(f.Actor), Reason: f.Reason}
+func (a *app) action(f actionFlags) (admin.Action, error) {
+	action := admin.Action{Group: f.Group, Actor: a.actor(f.Actor), Reason: f.Reason}
 	if f.dryRun {
 		action.Reason = "dry run"
 	}
@@ -113,7 +113,7 @@ func (a *app) actor(given string) string {
 		name = account.Username
 	}
 	host, _ := os.Hostname()
-	return failure.Printable(cmp.Or(given, a.getenv("EVENTKIT_ACTOR"), name+"@"+host))
+	return retry.Printable(cmp.Or(given, a.getenv("EVENTKIT_ACTOR"), name+"@"+host))
 }
 
 // limitFlag is --limit.

@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops"
-	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 )
 
 func (a *app) groupCommand() *cobra.Command {
@@ -69,7 +69,7 @@ func (a *app) groupListCommand() *cobra.Command {
 func (a *app) unregisterCommand() *cobra.Command {
 	var (
 		flags     actionFlags
-		selection ops.Selection
+		selection admin.Selection
 		version   string
 		all       bool
 	)
@@ -120,7 +120,7 @@ in it too, and otherwise become dead letters. Claims stay.`,
 	return cmd
 }
 
-func (a *app) printUnregistered(group string, u ops.Unregistered, dryRun bool) {
+func (a *app) printUnregistered(group string, u admin.Unregistered, dryRun bool) {
 	verb, handlers := "Unregistered", []handlerJSON{}
 	if dryRun {
 		verb = "Would unregister"

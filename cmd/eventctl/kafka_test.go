@@ -8,45 +8,44 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/event/eventtest/servers"
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/ops/opstest"
-	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/internal/testenv"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/topics"
 )
 
 // stage is a database and a Kafka, with two topics of one partition and a name for a group.
 type stage struct {
-	*opstest.Database
+	*admintest.Database
 	t                 *testing.T
 	sh                shell
 	broker            *kafka.Broker
-	client            *cluster.Client
+	client            *kafkaclient.Client
 	made, sold, group string
 }
 
 func newStage(t *testing.T) *stage {
 	t.Helper()
 	t.Parallel()
-	brokers := servers.Kafka(t)
-	s := &stage{Database: opstest.NewDatabase(t), t: t, made: testenv.Name(t, "made"), sold: testenv.Name(t, "sold"), group: testenv.Name(t, "g")}
+	brokers := testenv.Kafka(t)
+	s := &stage{Database: admintest.NewDatabase(t), t: t, made: testenv.Name(t, "made"), sold: testenv.Name(t, "sold"), group: testenv.Name(t, "g")}
 	s.sh = newShell(t, s.Database).with("KAFKA_BROKERS", strings.Join(brokers, ","))
 	var err error
 	s.broker, err = kafka.Connect(t.Context(), kafka.Config{Brokers: brokers, Logger: testenv.Logger(t)})
 	s.Must(err)
 	t.Cleanup(func() { _ = s.broker.Close() })
-	s.client, err = cluster.Connect(t.Context(), cluster.Config{Brokers: brokers})
+	s.client, err = kafkaclient.Connect(t.Context(), kafkaclient.Config{Brokers: brokers})
 	s.Must(err)
 	t.Cleanup(s.client.Close)
 	s.Must(s.broker.EnsureTopics(t.Context(), topics.Topic{Name: s.made, Partitions: 1}, topics.Topic{Name: s.sold, Partitions: 1}))
 	return s
 }
 
-func (s *stage) consumer() *opstest.Group {
-	return s.Group(s.group, opstest.Key(s.made), opstest.Key(s.sold))
+func (s *stage) consumer() *admintest.Group {
+	return s.Group(s.group, admintest.Key(s.made), admintest.Key(s.sold))
 }
 
 func (s *stage) publish(records ...envelope.Record) {
@@ -57,7 +56,7 @@ func (s *stage) publish(records ...envelope.Record) {
 }
 
 // consume runs the group until it has committed all that there is.
-func (s *stage) consume(g *opstest.Group) {
+func (s *stage) consume(g *admintest.Group) {
 	s.t.Helper()
 	defer g.Run(s.broker)()
 	names := s.Texts(`SELECT topic FROM handlers WHERE group_name = $1`, g.Name)
@@ -83,7 +82,7 @@ const classes = "events handled parked discarded skipped before_adoption forgott
 func TestReconcileAccountsForEveryEventOnceAndRepairsOnlyTheMissing(t *testing.T) {
 	s := newStage(t)
 	made := func(id string, headers ...string) envelope.Record {
-		return opstest.Record(s.made, id, "of-"+id, headers...)
+		return admintest.Record(s.made, id, "of-"+id, headers...)
 	}
 	// The service's old code read two events, and left no claims.
 	s.publish(made("old"), made("old-and-again"))
@@ -124,8 +123,8 @@ func TestARestoredDatabaseIsRepairedInOrderAcrossTopics(t *testing.T) {
 	g := s.consumer()
 	// The first event is on the topic that reconcile reads last.
 	s.publish(
-		opstest.Record(s.sold, "first", "a", "Position", "box:1"),
-		opstest.Record(s.made, "second", "a", "Position", "box:2", "After", s.sold+"=first"))
+		admintest.Record(s.sold, "first", "a", "Position", "box:1"),
+		admintest.Record(s.made, "second", "a", "Position", "box:2", "After", s.sold+"=first"))
 	s.consume(g)
 	g.AwaitEffects(1)
 	s.Exec(`TRUNCATE inbox, parked, effects`)
@@ -138,11 +137,11 @@ func TestARestoredDatabaseIsRepairedInOrderAcrossTopics(t *testing.T) {
 
 func TestReconcileRepairsTheHighestVersionAndNothingAsOldAsPrunedClaims(t *testing.T) {
 	s := newStage(t)
-	g := s.Group(s.group, opstest.Key(s.made), route.Key{Topic: s.sold, Type: s.made, Major: 2})
-	newer := opstest.Record(s.made, "both", "a", "Schema-Version", "2", "Schema-Versions", "1,2")
+	g := s.Group(s.group, admintest.Key(s.made), route.Key{Topic: s.sold, Type: s.made, Major: 2})
+	newer := admintest.Record(s.made, "both", "a", "Schema-Version", "2", "Schema-Versions", "1,2")
 	newer.Topic = s.sold
-	s.publish(newer, opstest.Record(s.made, "both", "a", "Schema-Versions", "1,2"),
-		opstest.Record(s.made, "late-copy", "b", "Occurred-At", "2020-01-01T00:00:00Z"))
+	s.publish(newer, admintest.Record(s.made, "both", "a", "Schema-Versions", "1,2"),
+		admintest.Record(s.made, "late-copy", "b", "Occurred-At", "2020-01-01T00:00:00Z"))
 	s.consume(g)
 	s.Exec(`UPDATE inbox SET finished_at = '2020-01-02' WHERE event_id = 'late-copy'`)
 	stop := g.Run(nil)
@@ -157,10 +156,10 @@ func TestReconcileRepairsTheHighestVersionAndNothingAsOldAsPrunedClaims(t *testi
 func TestRedriveSendsEachDeathOfTheGroupOnce(t *testing.T) {
 	s := newStage(t)
 	g := s.consumer()
-	g.Kill(opstest.Record(s.made, "parked", "p"), "bug")
-	g.Deliver(opstest.Record(s.made, "done", "d"))
+	g.Kill(admintest.Record(s.made, "parked", "p"), "bug")
+	g.Deliver(admintest.Record(s.made, "done", "d"))
 	letter := func(id string, headers ...string) envelope.Record {
-		r := opstest.Record(s.made, id, "a", headers...)
+		r := admintest.Record(s.made, id, "a", headers...)
 		r.Topic, r.Headers["reason_poisoned"] = topics.DLQ(s.made), "bug"
 		return r
 	}
@@ -180,7 +179,7 @@ func TestRedriveSendsEachDeathOfTheGroupOnce(t *testing.T) {
 	s.sh.run(exitFine, redrive+" --reason r").values("event_id outcome", "ours sent; ours already-sent; stock sent; "+rest).has("stock subscribers")
 	s.sh.run(exitFine, redrive+" --reason r").values("outcome", "already-sent; already-sent; already-sent; parked; finished")
 
-	sent, want := s.read(s.made), opstest.Record(s.made, "ours", "a", "Own", "kept", "Redrive-Group", s.group)
+	sent, want := s.read(s.made), admintest.Record(s.made, "ours", "a", "Own", "kept", "Redrive-Group", s.group)
 	if len(sent) != 2 {
 		t.Fatalf("the topic has %d records", len(sent))
 	}
@@ -196,7 +195,7 @@ func TestRedriveSendsEachDeathOfTheGroupOnce(t *testing.T) {
 	s.sh.run(exitFine, redrive+" --reason again --event ours").values("outcome", "already-sent; already-sent; sent")
 	s.sh.run(exitFine, "dlq audit --json").values("action event_id reason", "redrive ours again; redrive stock r; redrive ours r")
 
-	other := s.Group(s.group+"-other", opstest.Key(s.made))
+	other := s.Group(s.group+"-other", admintest.Key(s.made))
 	s.consume(other)
 	s.consume(g)
 	other.WantEffects()

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kazmaps/eventkit/internal/ops/opstest"
+	"github.com/kazmaps/eventkit/internal/admin/admintest"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
@@ -19,7 +19,7 @@ type shell struct {
 	env map[string]string
 }
 
-func newShell(t *testing.T, db *opstest.Database) shell {
+func newShell(t *testing.T, db *admintest.Database) shell {
 	return shell{t, map[string]string{"DATABASE_URL": db.URL, "EVENTKIT_SCHEMA": db.Schema, "EVENTKIT_ACTOR": "on-call"}}
 }
 
@@ -103,11 +103,11 @@ func (p printed) values(fields, want string) printed {
 }
 
 // incident is group g with the dead letter a1, behind which a2 waits.
-func incident(t *testing.T) (*opstest.Group, shell) {
+func incident(t *testing.T) (*admintest.Group, shell) {
 	t.Helper()
 	t.Parallel()
-	g := opstest.NewDatabase(t).Group("g", opstest.Key("made"), opstest.Key("sold"))
-	g.Kill(opstest.Record("made", "a1", "a"), "out of stock")
-	g.Deliver(opstest.Record("made", "a2", "a"))
+	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"), admintest.Key("sold"))
+	g.Kill(admintest.Record("made", "a1", "a"), "out of stock")
+	g.Deliver(admintest.Record("made", "a2", "a"))
 	return g, newShell(t, g.Database)
 }

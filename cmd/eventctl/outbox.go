@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops"
-	"github.com/kazmaps/eventkit/internal/outboxops"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 )
 
 func (a *app) outboxCommand() *cobra.Command {
@@ -99,7 +99,7 @@ func (a *app) outboxDiscardCommand() *cobra.Command {
 		Short: "Delete pending events for good, and let their successors go out",
 		Args:  cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := ops.CheckReason(flags.Reason); err != nil {
+			if err := admin.CheckReason(flags.Reason); err != nil {
 				return usagef("--reason: %w", err)
 			}
 			store, err := a.store(cmd.Context())

@@ -9,13 +9,13 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/faultproxy"
-	"github.com/kazmaps/eventkit/internal/ops/opstest"
+	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/outbox"
 )
 
 // addReviews adds two events of one aggregate under the correlation id request-a.
-func addReviews(t *testing.T, db *opstest.Database) (first, second string) {
+func addReviews(t *testing.T, db *admintest.Database) (first, second string) {
 	t.Helper()
 	box, err := outbox.New(db.Pool, outbox.Config{Service: "review", Schema: db.Schema})
 	db.Must(err)
@@ -28,7 +28,7 @@ func addReviews(t *testing.T, db *opstest.Database) (first, second string) {
 
 func TestARejectedOutboxRowIsListedRetriedAndDiscarded(t *testing.T) {
 	t.Parallel()
-	db := opstest.NewDatabase(t)
+	db := admintest.NewDatabase(t)
 	sh := newShell(t, db)
 	first, second := addReviews(t, db)
 	sh.run(exitFailed, "status").has("service review has 2 pending events and no relay")
@@ -54,7 +54,7 @@ func TestARejectedOutboxRowIsListedRetriedAndDiscarded(t *testing.T) {
 func TestFindLooksInTheOutboxAndInEachGroup(t *testing.T) {
 	g, sh := incident(t)
 	first, second := addReviews(t, g.Database)
-	g.Group("other", opstest.Key("made")).Deliver(opstest.Record("made", "a1", "a"))
+	g.Group("other", admintest.Key("made")).Deliver(admintest.Record("made", "a1", "a"))
 	sh.run(exitFine, "find a1 --json").values("kind group state", "parked g dead; claim other handled")
 	sh.run(exitFine, "find request-a --json").values("event_id", strings.Join([]string{first, second, "a1", "a2"}, "; "))
 	sh.run(exitFine, "find", first).has("In the outbox", "pending").lacks(second)

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/admin/display"
 )
 
 // output is the only way to the terminal, and lets no control character through.

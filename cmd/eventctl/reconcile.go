@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops"
-	"github.com/kazmaps/eventkit/internal/reconcile"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/admin/reconcile"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
 )
 
 func (a *app) reconcileCommand() *cobra.Command {
@@ -57,7 +57,7 @@ func (a *app) reconcileCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) storeAndCluster(ctx context.Context) (*ops.Store, *cluster.Client, error) {
+func (a *app) storeAndCluster(ctx context.Context) (*admin.Store, *kafkaclient.Client, error) {
 	if _, err := a.brokerConfig(); err != nil {
 		return nil, nil, err
 	}

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops"
-	"github.com/kazmaps/eventkit/internal/redrive"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/admin/redrive"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -82,7 +82,7 @@ func (a *app) redrive(cmd *cobra.Command, f *redriveFlags) (err error) {
 	})
 	if err == nil {
 		// A group that has not run yet may have letters, so only one with none is an error.
-		if err = knownGroup(cmd.Context(), store, client, o.Group); errors.Is(err, ops.ErrNotFound) && len(counts) > 0 {
+		if err = knownGroup(cmd.Context(), store, client, o.Group); errors.Is(err, admin.ErrNotFound) && len(counts) > 0 {
 			a.out.warn("%s", err)
 			err = nil
 		}
@@ -100,9 +100,9 @@ func (a *app) redrive(cmd *cobra.Command, f *redriveFlags) (err error) {
 }
 
 // knownGroup also asks Kafka, since a group that keeps its own Router registers nothing.
-func knownGroup(ctx context.Context, store *ops.Store, client *cluster.Client, group string) error {
+func knownGroup(ctx context.Context, store *admin.Store, client *kafkaclient.Client, group string) error {
 	_, unknown := store.Handlers(ctx, group)
-	if !errors.Is(unknown, ops.ErrNotFound) {
+	if !errors.Is(unknown, admin.ErrNotFound) {
 		return unknown
 	}
 	if offsets, err := client.CommittedOffsets(ctx, group, nil); err != nil || len(offsets) > 0 {

@@ -7,16 +7,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops"
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // mending is one run of replay or discard.
 type mending struct {
 	*app
-	verb       ops.Verb
+	verb       admin.Verb
 	name, past string
 
 	flags   actionFlags
@@ -27,11 +27,11 @@ type mending struct {
 
 	done    int
 	failed  bool
-	awaited []ops.Result
+	awaited []admin.Result
 }
 
 func (a *app) replayCommand() *cobra.Command {
-	m := &mending{app: a, verb: ops.Replay, name: "replay", past: "replayed"}
+	m := &mending{app: a, verb: admin.Replay, name: "replay", past: "replayed"}
 	cmd := m.command("Run dead letters again, under the same ids, in one group; their successors follow in order")
 	cmd.Flags().BoolVar(&m.wait, "wait", false, "report each outcome; exit 1 unless all are handled")
 	cmd.Flags().DurationVar(&m.timeout, "timeout", 5*time.Minute, "how long --wait waits")
@@ -39,7 +39,7 @@ func (a *app) replayCommand() *cobra.Command {
 }
 
 func (a *app) discardCommand() *cobra.Command {
-	m := &mending{app: a, verb: ops.Discard, name: "discard", past: "discarded"}
+	m := &mending{app: a, verb: admin.Discard, name: "discard", past: "discarded"}
 	return m.command("Give up on parked events for good, and let their successors run")
 }
 
@@ -82,7 +82,7 @@ func (m *mending) run(cmd *cobra.Command, ids []string) error {
 			m.out.line("%s %s.", display.Count(m.done, "event"), m.past)
 		}
 	default:
-		var results []ops.Result
+		var results []admin.Result
 		results, err = store.Apply(cmd.Context(), m.verb, action, ids)
 		for _, r := range results {
 			m.report(r)
@@ -107,7 +107,7 @@ type resultJSON struct {
 	Error   string `json:"error,omitempty"`
 }
 
-func (m *mending) report(r ops.Result) {
+func (m *mending) report(r admin.Result) {
 	j := resultJSON{Group: m.flags.Group, ID: r.ID, Type: r.Type, Result: m.past, AuditID: r.AuditID, Kept: r.Kept}
 	switch {
 	case r.Refused != nil:
@@ -131,11 +131,11 @@ func (m *mending) report(r ops.Result) {
 const awaitInterval = 200 * time.Millisecond
 
 // await reports the outcome of each replay as it comes.
-func (m *mending) await(ctx context.Context, store *ops.Store) error {
+func (m *mending) await(ctx context.Context, store *admin.Store) error {
 	patience, cancel := context.WithTimeout(ctx, m.timeout)
 	defer cancel()
 	for len(m.awaited) > 0 {
-		var open []ops.Result
+		var open []admin.Result
 		for page := range slices.Chunk(m.awaited, listPage) {
 			audits := make([]int64, len(page))
 			for i, r := range page {
@@ -146,7 +146,7 @@ func (m *mending) await(ctx context.Context, store *ops.Store) error {
 				return err
 			}
 			for i, r := range page {
-				if outcomes[i] == ops.Pending && patience.Err() == nil {
+				if outcomes[i] == admin.Pending && patience.Err() == nil {
 					open = append(open, r)
 				} else {
 					m.reportOutcome(ctx, store, r, outcomes[i])
@@ -154,13 +154,13 @@ func (m *mending) await(ctx context.Context, store *ops.Store) error {
 			}
 		}
 		if m.awaited = open; len(open) > 0 {
-			outage.Sleep(patience, awaitInterval)
+			retry.Sleep(patience, awaitInterval)
 		}
 	}
 	return nil
 }
 
-func (m *mending) reportOutcome(ctx context.Context, store *ops.Store, r ops.Result, outcome string) {
+func (m *mending) reportOutcome(ctx context.Context, store *admin.Store, r admin.Result, outcome string) {
 	j := resultJSON{Group: m.flags.Group, ID: r.ID, Type: r.Type, Result: outcome, AuditID: r.AuditID}
 	switch outcome {
 	case string(park.Dead):
@@ -168,11 +168,11 @@ func (m *mending) reportOutcome(ctx context.Context, store *ops.Store, r ops.Res
 			j.Error = d.Error
 		}
 		m.out.line("%s died again: %s", r.ID, display.Brief(j.Error))
-	case ops.Pending:
+	case admin.Pending:
 		m.out.line("%s has no outcome after %s: it is still being tried, or no replica is running", r.ID, m.timeout)
 	default:
 		m.out.line("%s %s", r.ID, outcome)
 	}
 	m.out.object(j)
-	m.failed = m.failed || outcome == string(park.Dead) || outcome == string(park.Discarded) || outcome == ops.Pending
+	m.failed = m.failed || outcome == string(park.Dead) || outcome == string(park.Discarded) || outcome == admin.Pending
 }

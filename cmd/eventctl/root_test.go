@@ -12,9 +12,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 
-	"github.com/kazmaps/eventkit/internal/faultproxy"
-	"github.com/kazmaps/eventkit/internal/launch"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
 )
 
 func (p printed) oneLine() printed {

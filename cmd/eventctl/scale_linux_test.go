@@ -17,11 +17,10 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/dlq/console"
-	"github.com/kazmaps/eventkit/event/eventtest/servers"
-	"github.com/kazmaps/eventkit/internal/cluster"
-	"github.com/kazmaps/eventkit/internal/ops/opstest"
+	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/internal/testenv"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -58,8 +57,8 @@ func logMedian(b *testing.B, name string, do func()) {
 }
 
 func BenchmarkStatusAndConsole(b *testing.B) {
-	db := opstest.NewDatabase(b)
-	db.Group("notification", opstest.Key("made")).RunDue()
+	db := admintest.NewDatabase(b)
+	db.Group("notification", admintest.Key("made")).RunDue()
 	db.Exec(claimRows, "notification")
 	db.Exec(outboxRows)
 	db.Exec(`VACUUM ANALYZE inbox, outbox`)
@@ -96,13 +95,13 @@ func BenchmarkStatusAndConsole(b *testing.B) {
 }
 
 func BenchmarkReconcile(b *testing.B) {
-	ctx, brokers, db := b.Context(), servers.Kafka(b), opstest.NewDatabase(b)
+	ctx, brokers, db := b.Context(), testenv.Kafka(b), admintest.NewDatabase(b)
 	program, topic, group := filepath.Join(b.TempDir(), "eventctl"), testenv.Name(b, "made"), testenv.Name(b, "g")
 	db.Must(exec.CommandContext(ctx, "go", "build", "-o", program, ".").Run())
 	broker, err := kafka.Connect(ctx, kafka.Config{Brokers: brokers})
 	db.Must(err)
 	defer broker.Close()
-	client, err := cluster.Connect(ctx, cluster.Config{Brokers: brokers})
+	client, err := kafkaclient.Connect(ctx, kafkaclient.Config{Brokers: brokers})
 	db.Must(err)
 	defer client.Close()
 	db.Must(broker.EnsureTopics(ctx, topics.Topic{Name: topic}))
@@ -110,14 +109,14 @@ func BenchmarkReconcile(b *testing.B) {
 		batch := make([]*message.Message, 1000)
 		for i := range batch {
 			n++
-			r := opstest.Record(topic, fmt.Sprintf("%026d", n), fmt.Sprint("review:", n))
+			r := admintest.Record(topic, fmt.Sprintf("%026d", n), fmt.Sprint("review:", n))
 			r.Value = []byte(`{"text":"` + strings.Repeat("v", 110) + `"}`)
 			batch[i] = transport.Message(r)
 		}
 		db.Must(broker.Publish(topic, batch...))
 	}
 	commitAll(b, db, client, group, topic)
-	db.Group(group, opstest.Key(topic)).RunDue()
+	db.Group(group, admintest.Key(topic)).RunDue()
 	db.Exec(`UPDATE handlers SET began = '{}'`)
 	db.Exec(claimRows, group)
 
@@ -144,7 +143,7 @@ func (l *lastWrite) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func commitAll(b *testing.B, db *opstest.Database, client *cluster.Client, group, topic string) {
+func commitAll(b *testing.B, db *admintest.Database, client *kafkaclient.Client, group, topic string) {
 	ends, err := client.EndOffsets(b.Context(), []string{topic})
 	db.Must(err)
 	request := &sarama.OffsetCommitRequest{Version: 5, ConsumerGroup: group, ConsumerGroupGeneration: -1}
@@ -154,7 +153,7 @@ func commitAll(b *testing.B, db *opstest.Database, client *cluster.Client, group
 	testenv.Eventually(b, "the offsets to be committed", func() bool {
 		coordinator, err := client.Coordinator(b.Context(), group)
 		if err == nil {
-			_, err = cluster.Call(b.Context(), client, coordinator, cluster.RequestTimeout, (*sarama.Broker).CommitOffset, request)
+			_, err = kafkaclient.Call(b.Context(), client, coordinator, kafkaclient.RequestTimeout, (*sarama.Broker).CommitOffset, request)
 		}
 		drained, _ := client.Drained(b.Context(), group, ends)
 		return err == nil && drained

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
 	"github.com/kazmaps/eventkit/topics"
 )
 
@@ -41,7 +41,7 @@ func (a *app) dlqShowCommand() *cobra.Command {
 			}
 			a.out.object(detailJSON{
 				d.Letter, newRecordJSON(record, masked), d.Uncopied,
-				append([]ops.Failure{}, d.Failures...), append([]ops.Letter{}, d.Behind...), append([]ops.AuditEntry{}, d.History...),
+				append([]admin.Failure{}, d.Failures...), append([]admin.Letter{}, d.Behind...), append([]admin.AuditEntry{}, d.History...),
 			})
 			a.printFacts(d)
 			a.printRecord(record, masked)
@@ -55,12 +55,12 @@ func (a *app) dlqShowCommand() *cobra.Command {
 }
 
 type detailJSON struct {
-	ops.Letter
-	Record   recordJSON       `json:"record"`
-	Uncopied bool             `json:"uncopied"`
-	Failures []ops.Failure    `json:"failures"`
-	Behind   []ops.Letter     `json:"behind"`
-	History  []ops.AuditEntry `json:"history"`
+	admin.Letter
+	Record   recordJSON         `json:"record"`
+	Uncopied bool               `json:"uncopied"`
+	Failures []admin.Failure    `json:"failures"`
+	Behind   []admin.Letter     `json:"behind"`
+	History  []admin.AuditEntry `json:"history"`
 }
 
 // recordJSON has a key or value that is not UTF-8 in base64 as well, since a JSON string cannot hold it.
@@ -88,7 +88,7 @@ func newRecordJSON(r envelope.Record, masked bool) recordJSON {
 	return j
 }
 
-func (a *app) printFacts(d ops.Detail) {
+func (a *app) printFacts(d admin.Detail) {
 	fact := func(name, value string) {
 		if value != "" {
 			a.out.line("%-12s %s", name, value)
@@ -128,7 +128,7 @@ func (a *app) printRecord(r envelope.Record, masked bool) {
 	a.out.block(string(r.Value))
 }
 
-func (a *app) printStory(d ops.Detail) {
+func (a *app) printStory(d admin.Detail) {
 	for _, f := range d.Failures {
 		a.heading("Failed at " + display.Time(f.At))
 		a.out.block(f.Error)

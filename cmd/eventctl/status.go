@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops"
-	"github.com/kazmaps/eventkit/internal/outboxops"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -35,7 +35,7 @@ func (a *app) statusCommand() *cobra.Command {
 			}
 			problems := status.Problems(maxAge)
 			if brokerErr != nil {
-				problems = append(problems, ops.Problem{Code: "no-broker", Text: errorLine(brokerErr), Advice: "check Kafka and --brokers"})
+				problems = append(problems, admin.Problem{Code: "no-broker", Text: errorLine(brokerErr), Advice: "check Kafka and --brokers"})
 			}
 			a.printOutboxes(status.Outboxes)
 			a.printGroups(status.Groups)
@@ -45,7 +45,7 @@ func (a *app) statusCommand() *cobra.Command {
 			return a.printProblems(problems)
 		},
 	}
-	cmd.Flags().DurationVar(&maxAge, "max-age", ops.DefaultMaxAge, "how long an event may be pending or parked")
+	cmd.Flags().DurationVar(&maxAge, "max-age", admin.DefaultMaxAge, "how long an event may be pending or parked")
 	return cmd
 }
 
@@ -68,7 +68,7 @@ func (a *app) printOutboxes(outboxes []outboxops.Status) {
 	a.out.section([]column{{title: "OUTBOX", cut: true}, number("PENDING"), number("OLDEST"), number("REJECTED"), number("RETRYING"), {title: "RELAY", cut: true}}, rows)
 }
 
-func (a *app) printGroups(groups []ops.GroupStatus) {
+func (a *app) printGroups(groups []admin.GroupStatus) {
 	var rows [][]string
 	for _, g := range groups {
 		lag, unserved := "", []handlerJSON{}
@@ -98,13 +98,13 @@ func (a *app) printGroups(groups []ops.GroupStatus) {
 	a.out.section([]column{{title: "GROUP", cut: true}, number("REPLICAS"), number("LAG"), number("WAITING"), number("RETRYING"), number("DEAD"), number("OLDEST")}, rows)
 }
 
-func (a *app) printProblems(problems []ops.Problem) error {
+func (a *app) printProblems(problems []admin.Problem) error {
 	for _, p := range problems {
 		a.out.line("! %s", p.Text)
 		a.out.line("  %s", p.Advice)
 		a.out.object(struct {
 			Kind string `json:"kind"`
-			ops.Problem
+			admin.Problem
 		}{"problem", p})
 	}
 	a.out.object(struct {

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/text/width"
 
-	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/admin/display"
 )
 
 const (

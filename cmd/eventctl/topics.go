@@ -3,14 +3,14 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/builtin"
-	"github.com/kazmaps/eventkit/internal/cluster"
+	"github.com/kazmaps/eventkit/internal/admin/builtin"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
 )
 
 type topicsFlags struct {
 	catalog  string
 	replicas int
-	permits  cluster.Permits
+	permits  kafkaclient.Permits
 }
 
 func (a *app) topicsCommand() *cobra.Command {
@@ -69,8 +69,8 @@ func (a *app) compareTopics(cmd *cobra.Command, f topicsFlags, apply bool) error
 	return nil
 }
 
-func (a *app) printTopicChanges(changes []cluster.Change, applied bool) (held int) {
-	hints := map[cluster.Setting]string{cluster.Retention: "; allow with --shorten-retention", cluster.Partitions: "; allow with --add-partitions"}
+func (a *app) printTopicChanges(changes []kafkaclient.Change, applied bool) (held int) {
+	hints := map[kafkaclient.Setting]string{kafkaclient.Retention: "; allow with --shorten-retention", kafkaclient.Partitions: "; allow with --add-partitions"}
 	for _, change := range changes {
 		state := "todo"
 		switch {
@@ -84,7 +84,7 @@ func (a *app) printTopicChanges(changes []cluster.Change, applied bool) (held in
 		a.out.line("%s  %s", state, change)
 		a.out.object(struct {
 			State string `json:"state"`
-			cluster.Change
+			kafkaclient.Change
 		}{state, change})
 	}
 	return held

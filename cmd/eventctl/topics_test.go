@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/launch"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
 	"github.com/kazmaps/eventkit/topics"
 )
 

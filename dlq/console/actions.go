@@ -7,20 +7,20 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
 )
 
 const maxForm = 64 << 10
 
 type verb struct {
-	do          ops.Verb
+	do          admin.Verb
 	title, past string
 }
 
 var verbs = map[string]verb{
-	"replay":  {ops.Replay, "Replay", "replayed"},
-	"discard": {ops.Discard, "Discard", "discarded"},
+	"replay":  {admin.Replay, "Replay", "replayed"},
+	"discard": {admin.Discard, "Discard", "discarded"},
 }
 
 // request is an action on the events with the ids or, if all is set, on those of the filter.
@@ -29,7 +29,7 @@ type request struct {
 	name   string
 	all    bool
 	ids    []string
-	filter ops.Filter
+	filter admin.Filter
 }
 
 // read takes a request from a form, whose field "do" is a verb, or a verb and "-all".
@@ -57,7 +57,7 @@ type confirmation struct {
 	Discard         bool
 	Count           int64
 	IDs             []string
-	Causes          []ops.Cause
+	Causes          []admin.Cause
 	Fields          []field
 }
 
@@ -98,12 +98,12 @@ func (h *handler) act(w http.ResponseWriter, post *http.Request, p *page) (next 
 	if err != nil {
 		return "", err
 	}
-	action := ops.Action{Group: r.filter.Group, Actor: p.Operator, Reason: post.PostForm.Get("reason")}
+	action := admin.Action{Group: r.filter.Group, Actor: p.Operator, Reason: post.PostForm.Get("reason")}
 	if err := action.Validate(); err != nil {
 		return "", refusal{err, http.StatusBadRequest}
 	}
 	var done, kept int
-	note := func(result ops.Result) {
+	note := func(result admin.Result) {
 		switch {
 		case result.Refused != nil && len(p.Errors) < pageSize:
 			p.Errors = append(p.Errors, result.Refused.Error())
@@ -116,7 +116,7 @@ func (h *handler) act(w http.ResponseWriter, post *http.Request, p *page) (next 
 	if r.all {
 		err = h.store.ApplyAll(ctx, r.do, action, r.filter, note)
 	} else {
-		var results []ops.Result
+		var results []admin.Result
 		results, err = h.store.Apply(ctx, r.do, action, r.ids)
 		for _, result := range results {
 			note(result)

@@ -23,7 +23,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
@@ -49,7 +49,7 @@ type Broker interface {
 
 type handler struct {
 	config Config
-	store  *ops.Store
+	store  *admin.Store
 	origin *http.CrossOriginProtection
 }
 
@@ -63,7 +63,7 @@ func New(pool *pgxpool.Pool, config Config) (http.Handler, error) {
 		return nil, fmt.Errorf("console: Config.Schema: %w", err)
 	}
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	return &handler{config: config, store: ops.New(pool, name), origin: http.NewCrossOriginProtection()}, nil
+	return &handler{config: config, store: admin.New(pool, name), origin: http.NewCrossOriginProtection()}, nil
 }
 
 // ServeHTTP goes by the query alone, and every link is only a query. So the page

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/kazmaps/eventkit/dlq/console"
-	"github.com/kazmaps/eventkit/internal/ops/opstest"
+	"github.com/kazmaps/eventkit/internal/admin/admintest"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/kafka"
 )
@@ -26,7 +26,7 @@ func onCall(*http.Request) string { return "on-call" }
 
 // site is the page over group g, whose dead letter a1 holds back a2.
 type site struct {
-	*opstest.Group
+	*admintest.Group
 	t    *testing.T
 	page http.Handler
 }
@@ -34,9 +34,9 @@ type site struct {
 func newSite(t *testing.T, config console.Config) site {
 	t.Helper()
 	t.Parallel()
-	g := opstest.NewDatabase(t).Group("g", opstest.Key("made"))
-	g.Kill(opstest.Record("made", "a1", "a"), "out of stock")
-	g.Deliver(opstest.Record("made", "a2", "a"))
+	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"))
+	g.Kill(admintest.Record("made", "a1", "a"), "out of stock")
+	g.Deliver(admintest.Record("made", "a2", "a"))
 	config.Schema, config.Logger = g.Schema, testenv.Logger(t)
 	page, err := console.New(g.Pool, config)
 	g.Must(err)
@@ -182,7 +182,7 @@ func TestACauseLeadsToItsLettersPageByPage(t *testing.T) {
 
 func TestSearchFindsByEventOrCorrelationID(t *testing.T) {
 	s := newSite(t, console.Config{})
-	s.Deliver(opstest.Record("made", "b1", "b"))
+	s.Deliver(admintest.Record("made", "b1", "b"))
 	if got := matches(s.get(http.StatusOK, "?view=search&q=+request-a"), eventLink); !slices.Equal(got, []string{"a1", "a2"}) {
 		t.Errorf("got %v", got)
 	}
@@ -208,7 +208,7 @@ func TestDiscardAllTakesOnlyWhatWasConfirmed(t *testing.T) {
 func TestWhatEventsAndPeopleWriteStaysText(t *testing.T) {
 	const markup = `"'><img src=x>`
 	s := newSite(t, console.Config{Operator: func(*http.Request) string { return markup }})
-	r := opstest.Record("made", markup, markup, markup, markup)
+	r := admintest.Record("made", markup, markup, markup, markup)
 	r.Value = []byte(`{"token":"secret-token","note":"</pre><img src=x>` + "\u202e\xff" + `"}`)
 	s.Kill(r, "secret-token "+markup)
 	id := url.QueryEscape(markup)

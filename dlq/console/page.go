@@ -13,8 +13,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/ops"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
 )
 
 var (
@@ -55,7 +55,7 @@ type page struct {
 	Overview *overview
 	Letters  *letters
 	Event    *event
-	Found    *ops.Found
+	Found    *admin.Found
 	Audit    *audit
 	Confirm  *confirmation
 	Errors   []string
@@ -77,7 +77,7 @@ func (p *page) fail(err error) {
 	status := http.StatusInternalServerError
 	if r, ok := errors.AsType[refusal](err); ok {
 		status = r.status
-	} else if errors.Is(err, ops.ErrNotFound) {
+	} else if errors.Is(err, admin.ErrNotFound) {
 		status = http.StatusNotFound
 	}
 	*p = page{Title: http.StatusText(status), Schema: p.Schema, Operator: p.Operator, Query: p.Query, Errors: append(p.Errors, err.Error()), status: status}

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/ops"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/consume/park"
 )
 
 // query is a page's address, or a form's fields.
@@ -56,8 +56,8 @@ func (h *handler) moment(ctx context.Context, q query, name string) (time.Time, 
 	return now.Add(-ago), err
 }
 
-func (h *handler) filter(ctx context.Context, q query) (f ops.Filter, err error) {
-	f = ops.Filter{
+func (h *handler) filter(ctx context.Context, q query) (f admin.Filter, err error) {
+	f = admin.Filter{
 		Group: q.Get("group"), Type: strings.TrimSpace(q.Get("type")), AggregateID: strings.TrimSpace(q.Get("aggregate")),
 		State: cmp.Or(park.State(q.Get("state")), park.Dead), Cause: q.Get("cause"),
 	}
@@ -71,13 +71,13 @@ func (h *handler) filter(ctx context.Context, q query) (f ops.Filter, err error)
 	return f, err
 }
 
-var states = []park.State{park.Dead, park.Retrying, park.Waiting, ops.AnyState}
+var states = []park.State{park.Dead, park.Retrying, park.Waiting, admin.AnyState}
 
 // field is a hidden field of a form.
 type field struct{ Name, Value string }
 
 // fieldsOf is the reverse of filter, with fixed times.
-func fieldsOf(f ops.Filter) []field {
+func fieldsOf(f admin.Filter) []field {
 	stamp := func(t time.Time) string {
 		if t.IsZero() {
 			return ""

@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kazmaps/eventkit/internal/display"
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/ops"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
@@ -29,9 +29,9 @@ const (
 )
 
 type overview struct {
-	ops.Status
-	Problems []ops.Problem
-	Causes   []ops.Cause
+	admin.Status
+	Problems []admin.Problem
+	Causes   []admin.Cause
 }
 
 func (h *handler) overview(ctx context.Context, p *page) error {
@@ -40,24 +40,24 @@ func (h *handler) overview(ctx context.Context, p *page) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		v.Status, err = h.store.Status(ctx, h.config.Broker)
-		v.Problems = v.Status.Problems(ops.DefaultMaxAge)
+		v.Problems = v.Status.Problems(admin.DefaultMaxAge)
 		return err
 	})
 	group.Go(func() (err error) {
-		v.Causes, err = h.store.Causes(ctx, ops.Filter{}, maxCauses)
+		v.Causes, err = h.store.Causes(ctx, admin.Filter{}, maxCauses)
 		return err
 	})
 	return group.Wait()
 }
 
 type letters struct {
-	Filter ops.Filter
+	Filter admin.Filter
 	Fields []field
 	Groups []string
 	States []park.State
 	Total  int64
-	Causes []ops.Cause
-	Rows   []ops.Letter
+	Causes []admin.Cause
+	Rows   []admin.Letter
 	// Next is the cursor of the next page; "" on the last.
 	Next string
 }
@@ -112,7 +112,7 @@ func (h *handler) letters(ctx context.Context, p *page) error {
 }
 
 type event struct {
-	ops.Detail
+	admin.Detail
 	Key, Value             string
 	Headers                map[string]string
 	Masked, Cut, Tombstone bool
@@ -121,7 +121,7 @@ type event struct {
 func (h *handler) event(ctx context.Context, p *page) error {
 	id := p.Query.Get("id")
 	d, err := h.store.Show(ctx, p.Query.Get("group"), id)
-	if errors.Is(err, ops.ErrNotFound) {
+	if errors.Is(err, admin.ErrNotFound) {
 		// It may have been handled since the link was made.
 		if h.find(ctx, p, id) == nil && !p.Found.Empty() {
 			return nil
@@ -133,7 +133,7 @@ func (h *handler) event(ctx context.Context, p *page) error {
 	slices.Reverse(d.Failures)
 	r, masked := d.Masked()
 	v := &event{Detail: d, Key: string(r.Key), Headers: r.Headers, Masked: masked, Cut: len(r.Value) > maxShown, Tombstone: r.Value == nil}
-	v.Value = failure.Clip(string(r.Value), maxShown)
+	v.Value = retry.Clip(string(r.Value), maxShown)
 	var indented bytes.Buffer
 	if len(r.Value) <= maxIndented && json.Indent(&indented, r.Value, "", "  ") == nil && indented.Len() <= maxShown {
 		v.Value = indented.String()
@@ -147,7 +147,7 @@ func (h *handler) search(ctx context.Context, p *page) error {
 }
 
 func (h *handler) find(ctx context.Context, p *page, id string) (err error) {
-	p.Title, p.Found = id, &ops.Found{}
+	p.Title, p.Found = id, &admin.Found{}
 	if id == "" {
 		p.Title = "Search"
 		return nil
@@ -157,7 +157,7 @@ func (h *handler) find(ctx context.Context, p *page, id string) (err error) {
 }
 
 type audit struct {
-	Rows []ops.AuditEntry
+	Rows []admin.AuditEntry
 	Next string
 	// Done says what the operator has just done.
 	Done string
@@ -170,7 +170,7 @@ func (h *handler) audit(ctx context.Context, p *page) error {
 	}
 	v := &audit{}
 	p.Title, p.Tab, p.Audit = "Audit", "audit", v
-	v.Rows, err = h.store.Audit(ctx, ops.AuditFilter{Group: p.Query.Get("group"), BeforeID: before, Limit: pageSize + 1})
+	v.Rows, err = h.store.Audit(ctx, admin.AuditFilter{Group: p.Query.Get("group"), BeforeID: before, Limit: pageSize + 1})
 	if len(v.Rows) > pageSize {
 		v.Rows, v.Next = v.Rows[:pageSize], strconv.FormatInt(v.Rows[pageSize-1].ID, 10)
 	}
@@ -180,7 +180,7 @@ func (h *handler) audit(ctx context.Context, p *page) error {
 		if kept, _ := p.Query.number("kept"); kept > 0 {
 			v.Done += " Kafka may have no copy of " + display.Number(kept) + ", whose records are kept in the table discarded_records."
 		}
-		if slices.ContainsFunc(v.Rows, func(e ops.AuditEntry) bool { return e.Outcome == ops.Pending }) {
+		if slices.ContainsFunc(v.Rows, func(e admin.AuditEntry) bool { return e.Outcome == admin.Pending }) {
 			p.Refresh = pendingRefresh
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/payload"
+	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
 // entry is one event of a catalog, with all that is derived from it.

@@ -11,7 +11,7 @@ import (
 	"github.com/invopop/jsonschema"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/payload"
+	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
 // JSONSchema returns the JSON Schema (draft 2020-12) of the Kafka value of p's

@@ -12,7 +12,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/outboxops"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 

@@ -170,7 +170,7 @@ func TestThePackageLinksNoContainerOrServer(t *testing.T) {
 	if !strings.Contains(string(deps), "eventkit/inbox\n") {
 		t.Fatalf("go list says %q", deps)
 	}
-	for _, heavy := range []string{"testcontainers", "docker", "embedded-postgres", "kfake", "internal/launch"} {
+	for _, heavy := range []string{"testcontainers", "docker", "embedded-postgres", "kfake", "internal/testenv/launch"} {
 		if strings.Contains(string(deps), heavy) {
 			t.Errorf("the package links %s", heavy)
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/consume"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/consume/park"
 )
 
 // Deliver gives each event to c as the broker would, and returns once its handler has

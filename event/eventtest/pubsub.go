@@ -11,8 +11,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 const nackPause = 5 * time.Millisecond
@@ -163,7 +163,7 @@ func (b *Broker) feed(ctx context.Context, group, topic string, out chan<- *mess
 			c.committed++
 			b.mu.Unlock()
 		default:
-			outage.Sleep(ctx, nackPause)
+			retry.Sleep(ctx, nackPause)
 		}
 	}
 }

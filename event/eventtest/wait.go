@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/outboxops"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const lookInterval = 5 * time.Millisecond
@@ -42,7 +42,7 @@ func (b *Broker) Wait() {
 // Events that wait behind one count as quiet.
 func (b *Broker) DeadLetters() []DeadLetter {
 	b.t.Helper()
-	for deadline := time.Now().Add(patience); ; outage.Sleep(context.Background(), lookInterval) {
+	for deadline := time.Now().Add(patience); ; retry.Sleep(context.Background(), lookInterval) {
 		must(b.t, b.takeFailure())
 		dead, busy, err := b.look(context.Background())
 		must(b.t, err)

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/event/ltans"
-	"github.com/kazmaps/eventkit/internal/launch"
+	"github.com/kazmaps/eventkit/internal/testservers"
 	"github.com/kazmaps/eventkit/kafka"
 )
 
@@ -30,7 +30,7 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	servers, err := launch.StartServers(ctx, os.Stdout)
+	servers, err := testservers.StartServers(ctx, os.Stdout)
 	if err != nil {
 		return err
 	}

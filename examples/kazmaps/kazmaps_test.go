@@ -11,9 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kazmaps/eventkit/event/eventtest/servers"
-	"github.com/kazmaps/eventkit/internal/launch"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -23,7 +22,7 @@ func TestServicesWorkTogether(t *testing.T) {
 	broker, err := launch.StartKafka(t.Context(), launch.KafkaConfig{})
 	testenv.Check(t, err)
 	t.Cleanup(broker.Close)
-	url := servers.Postgres(t)
+	url := testenv.Database(t)
 	env := []string{"DATABASE_URL=" + url, "KAFKA_BROKERS=" + strings.Join(broker.Brokers, ",")}
 	launcher := testenv.Start(t, env, testenv.Build(t, "."), "-port", "0")
 	launcher.Await(t, "the services are ready", func() bool { return strings.Contains(launcher.Output(), "Ready.") })

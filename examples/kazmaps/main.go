@@ -20,7 +20,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kazmaps/eventkit/internal/launch"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
+	"github.com/kazmaps/eventkit/internal/testservers"
 )
 
 var (
@@ -40,7 +41,7 @@ func main() {
 }
 
 func run(ctx context.Context, firstPort int) error {
-	servers, err := launch.StartServers(ctx, os.Stdout)
+	servers, err := testservers.StartServers(ctx, os.Stdout)
 	if err != nil {
 		return err
 	}

@@ -5,16 +5,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kazmaps/eventkit/event/eventtest/servers"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestEachRunsReviewIsThankedOnce(t *testing.T) {
-	program, url := testenv.Build(t, "."), servers.Postgres(t)
+	program, url := testenv.Build(t, "."), testenv.Database(t)
 	pool := testenv.Pool(t, url)
-	env := []string{"DATABASE_URL=" + url, "KAFKA_BROKERS=" + strings.Join(servers.Kafka(t), ",")}
+	env := []string{"DATABASE_URL=" + url, "KAFKA_BROKERS=" + strings.Join(testenv.Kafka(t), ",")}
 	const query = `SELECT count(*), count(DISTINCT id) FROM reviews JOIN thanks ON review_id = id`
 	for run := 1; run <= 2; run++ {
 		var thanks, reviews int

@@ -5,9 +5,9 @@ import (
 	"maps"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/park"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 const absenceInterval = 500 * time.Millisecond
@@ -42,7 +42,7 @@ func (s *session) watchAbsences(ctx context.Context) {
 		return
 	}
 	samples := map[string]sample{}
-	for outage.Sleep(ctx, absenceInterval) {
+	for retry.Sleep(ctx, absenceInterval) {
 		awaiting, err := s.store.Awaiting(ctx)
 		s.database.Observe(ctx, err)
 		if err == nil && len(awaiting) == 0 {

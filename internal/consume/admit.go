@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 )
 
 // admit is the short way for a new event whose predecessors this process has just

@@ -7,7 +7,7 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
@@ -20,10 +20,10 @@ const (
 )
 
 var (
-	errRevoked   = failure.Blameless(errors.New("the handler was interrupted by a shutdown or a rebalance"))
+	errRevoked   = retry.Blameless(errors.New("the handler was interrupted by a shutdown or a rebalance"))
 	errSwallowed = errors.New("the handler returned nil after an SQL error that aborted its transaction")
 	errOpenRows  = errors.New("the handler left rows or batch results open")
-	errEnded     = failure.Permanent(errors.New("the handler ended its transaction with SQL of its own: its writes may be committed"))
+	errEnded     = retry.Permanent(errors.New("the handler ended its transaction with SQL of its own: its writes may be committed"))
 	errExited    = errors.New("the handler ended its goroutine without returning")
 )
 
@@ -138,5 +138,5 @@ func judge(err error, lost bool) verdict {
 		return verdict{err: err, slowSince: timeout.since}
 	}
 	own := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, errOpenRows)
-	return verdict{err: err, blameless: failure.IsBlameless(err) || lost && !own}
+	return verdict{err: err, blameless: retry.IsBlameless(err) || lost && !own}
 }

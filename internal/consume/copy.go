@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/deadletter"
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/deadletter"
 )
 
 const (
@@ -24,7 +24,7 @@ func (s *session) copyDeadLetters(ctx context.Context) {
 	if s.broker == nil {
 		return // another replica of the group may have one
 	}
-	tracker := outage.New(s.telemetry.logger, "inbox: copying dead letters to the broker")
+	tracker := retry.NewOutage(s.telemetry.logger, "inbox: copying dead letters to the broker")
 	for {
 		letters, err := s.store.TakeUncopied(ctx, copyPage, copyLease)
 		s.database.Observe(ctx, err)

@@ -26,9 +26,9 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/park"
-	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
@@ -36,7 +36,7 @@ import (
 type Config struct {
 	Service, Group string
 	Schema         schema.Name
-	Retry          failure.Retry
+	Retry          retry.Policy
 	Concurrency    int
 	HandlerTimeout time.Duration
 	Retention      time.Duration

@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/consume/park"
 )
 
 // gate limits how many of a pool's connections handlers hold. All consumers on

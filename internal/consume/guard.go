@@ -12,12 +12,11 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/deadletter"
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/park"
-	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
+	"github.com/kazmaps/eventkit/internal/wire/deadletter"
 )
 
 // ErrNotMine is wrapped by the error of a guarded function for a record that it
@@ -32,7 +31,7 @@ type Guard struct {
 	engine    *Engine
 	migrated  atomic.Bool
 	nextPrune atomic.Pointer[time.Time]
-	pruning   *outage.Tracker
+	pruning   *retry.Outage
 	// Owners maps a topic to the name of the one Router handler that may read it.
 	Owners sync.Map
 }
@@ -42,13 +41,13 @@ func (e *Engine) Guard() *Guard {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.guard == nil {
-		e.guard = &Guard{engine: e, pruning: outage.New(e.telemetry.logger, "inbox: pruning old claims")}
+		e.guard = &Guard{engine: e, pruning: retry.NewOutage(e.telemetry.logger, "inbox: pruning old claims")}
 	}
 	return e.guard
 }
 
 // Once calls run in the transaction that claims the record, unless the group has
-// that event already. An error that is not run's own fault is failure.Blameless.
+// that event already. An error that is not run's own fault is retry.Blameless.
 func (g *Guard) Once(ctx context.Context, r envelope.Record, run func(context.Context, pgx.Tx) error) error {
 	e := g.engine
 	if group := r.Header(deadletter.HeaderRedriveGroup); group != "" && group != e.config.Group {
@@ -56,10 +55,10 @@ func (g *Guard) Once(ctx context.Context, r envelope.Record, run func(context.Co
 	}
 	env, err := envelope.Read(r)
 	if err != nil {
-		return failure.Permanent(err)
+		return retry.Permanent(err)
 	}
 	if err := g.maintain(ctx); err != nil {
-		return failure.Blameless(err)
+		return retry.Blameless(err)
 	}
 	it := &item{route: route.Route{Envelope: env, Handler: route.Raw(r.Topic)}}
 	it.Event = park.File(e.config.Group, r, it.route, "")
@@ -71,9 +70,9 @@ func (g *Guard) Once(ctx context.Context, r envelope.Record, run func(context.Co
 		var failed error
 		err := e.alone(ctx, it, func(p *pass, answer park.Answer) { failed = p.claimAndCall(ctx, it, answer) })
 		switch {
-		case errors.Is(err, errLaneBusy) && outage.Sleep(ctx, lockBackoff.Delay(tries)):
+		case errors.Is(err, errLaneBusy) && retry.Sleep(ctx, lockBackoff.Delay(tries)):
 		case err != nil:
-			return failure.Blameless(err)
+			return retry.Blameless(err)
 		default:
 			return g.confirm(ctx, failed)
 		}
@@ -115,7 +114,7 @@ func (p *pass) claimAndCall(parent context.Context, it *item, answer park.Answer
 	ctx, span := p.telemetry.begin(parent, p.runs)
 	err := p.call(ctx)
 	switch {
-	case errors.Is(err, ErrNotMine) && !failure.IsPermanent(err):
+	case errors.Is(err, ErrNotMine) && !retry.IsPermanent(err):
 		span.end(ctx, nil)
 		return nil
 	case errors.Is(err, errRevoked) && errors.Is(parent.Err(), context.DeadlineExceeded):
@@ -124,7 +123,7 @@ func (p *pass) claimAndCall(parent context.Context, it *item, answer park.Answer
 		return fmt.Errorf("the handler timed out: %w", parent.Err())
 	case err == nil:
 		if _, err = p.tx.Commit(ctx, p.config.HandlerTimeout); !errors.Is(err, park.ErrRefused) {
-			err = failure.Blameless(err)
+			err = retry.Blameless(err)
 		}
 	}
 	span.end(ctx, err)
@@ -133,7 +132,7 @@ func (p *pass) claimAndCall(parent context.Context, it *item, answer park.Answer
 		return nil
 	}
 	if p.rollback(ctx); judge(err, p.conn == nil).blameless {
-		return failure.Blameless(err)
+		return retry.Blameless(err)
 	}
 	return err
 }
@@ -141,11 +140,11 @@ func (p *pass) claimAndCall(parent context.Context, it *item, answer park.Answer
 // confirm blames a handler only if Postgres answers now: an outage can reach it as
 // a timeout, or as an error from any other connection.
 func (g *Guard) confirm(ctx context.Context, failed error) error {
-	if failed == nil || failure.IsBlameless(failed) {
+	if failed == nil || retry.IsBlameless(failed) {
 		return failed
 	}
 	if _, err := g.engine.store.Generation(context.WithoutCancel(ctx)); err != nil {
-		return failure.Blameless(errors.Join(err, failed))
+		return retry.Blameless(errors.Join(err, failed))
 	}
 	return failed
 }

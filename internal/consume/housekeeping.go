@@ -6,9 +6,8 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const pruneInterval = time.Minute
@@ -21,8 +20,8 @@ func (s *session) announce(ctx context.Context) {
 	for _, h := range s.Handlers() {
 		keys = append(keys, h.Key.String())
 	}
-	for alive := true; alive; alive = outage.Sleep(ctx, park.HeartbeatInterval) {
-		err := s.store.Heartbeat(ctx, replica, failure.Printable(host), keys)
+	for alive := true; alive; alive = retry.Sleep(ctx, park.HeartbeatInterval) {
+		err := s.store.Heartbeat(ctx, replica, retry.Printable(host), keys)
 		if err == nil {
 			// An idle replica too must learn of changes, which decide what it polls for.
 			_, err = s.fresh(ctx)
@@ -36,8 +35,8 @@ func (s *session) announce(ctx context.Context) {
 
 // prune deletes old claims.
 func (s *session) prune(ctx context.Context) {
-	tracker := outage.New(s.telemetry.logger, "inbox: pruning old claims")
-	for alive := true; alive; alive = outage.Sleep(ctx, min(pruneInterval, max(s.config.Retention, time.Second))) {
+	tracker := retry.NewOutage(s.telemetry.logger, "inbox: pruning old claims")
+	for alive := true; alive; alive = retry.Sleep(ctx, min(pruneInterval, max(s.config.Retention, time.Second))) {
 		tracker.Observe(ctx, s.store.Prune(ctx, s.config.Retention))
 	}
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/park"
-	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // errStaleSet ends a pass that finds the group's handlers changed.
@@ -102,7 +102,7 @@ func (p *pass) run(ctx context.Context, lanes [][]*item) ([]*item, error) {
 	var woken []*item
 	if err == nil {
 		if woken, err = p.commit(ctx); !errors.Is(err, park.ErrRefused) {
-			err = failure.Blameless(err)
+			err = retry.Blameless(err)
 		}
 	}
 	span.end(ctx, err)

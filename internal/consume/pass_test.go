@@ -11,9 +11,9 @@ import (
 	tracenoop "go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/park"
-	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
@@ -28,7 +28,7 @@ func newEngine(t *testing.T) *Engine {
 	testenv.Check(t, err)
 	testenv.Check(t, schema.Migrate(t.Context(), pool, parsed))
 	e, err := New(pool, Config{
-		Service: "s", Group: "g", Schema: parsed, Retry: failure.Retry{Attempts: 1}, HandlerTimeout: testenv.Patience,
+		Service: "s", Group: "g", Schema: parsed, Retry: retry.Policy{Attempts: 1}, HandlerTimeout: testenv.Patience,
 		Logger: testenv.Logger(t), TracerProvider: tracenoop.NewTracerProvider(), MeterProvider: metricnoop.NewMeterProvider(),
 	})
 	testenv.Check(t, err)

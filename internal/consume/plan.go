@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/order"
-	"github.com/kazmaps/eventkit/internal/park"
-	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 )
 
 // plan decides what happens to one item whose lane is locked, and queues the writes.

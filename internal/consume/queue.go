@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 )
 
 // lockBackoff spaces the tries at a lane that another replica has locked.
-var lockBackoff = failure.Retry{Initial: 2 * time.Millisecond, Max: 250 * time.Millisecond}
+var lockBackoff = retry.Policy{Initial: 2 * time.Millisecond, Max: 250 * time.Millisecond}
 
 // lane is the items of one aggregate. At any time it is in queue.ready, with one
 // worker, or paused.

@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/consume/park"
 )
 
 func TestOnlyBatchesThatCouldGrowAreSpaced(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // ErrUnreadable is wrapped by the error of Receive for a record that the group
@@ -90,7 +90,7 @@ func (e *Engine) settle(ctx context.Context, it *item) (Result, error) {
 		if it.outcome != unsettled {
 			return Result{ID: it.ID, Outcome: it.outcome, Err: it.err}, nil
 		}
-		if !outage.Sleep(ctx, lockBackoff.Delay(tries)) {
+		if !retry.Sleep(ctx, lockBackoff.Delay(tries)) {
 			return Result{}, ctx.Err()
 		}
 	}

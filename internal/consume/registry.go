@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kazmaps/eventkit/internal/park"
-	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/schema"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // current returns the group's handlers as last seen, registering ours if need be.

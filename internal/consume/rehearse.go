@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/consume/park"
 )
 
 // Rehearse runs a record's handler and rolls back, as a crash just before the commit

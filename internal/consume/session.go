@@ -11,18 +11,17 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/outage"
-	"github.com/kazmaps/eventkit/internal/park"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
-	"github.com/kazmaps/eventkit/internal/transport"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // brokerTimeout bounds each question to the broker.
 const brokerTimeout = 10 * time.Second
 
 // outageBackoff spaces the tries of an activity whose server is in trouble.
-var outageBackoff = failure.Retry{Initial: 20 * time.Millisecond, Max: time.Second}
+var outageBackoff = retry.Policy{Initial: 20 * time.Millisecond, Max: time.Second}
 
 // Broker is inbox.Broker.
 type Broker interface {
@@ -42,7 +41,7 @@ type session struct {
 	pollNow, copyNow bell
 	receiving        atomic.Bool
 	subscriber       message.Subscriber // set before receiving
-	database, kafka  *outage.Tracker
+	database, kafka  *retry.Outage
 
 	cancel context.CancelFunc
 	fatal  atomic.Pointer[error]
@@ -54,8 +53,8 @@ func (e *Engine) Run(ctx context.Context, broker Broker) error {
 	defer cancel()
 	s := &session{
 		Engine: e, broker: broker, queue: newQueue(), pollNow: newBell(), copyNow: newBell(), cancel: cancel,
-		database: outage.New(e.telemetry.logger, "inbox: using Postgres"),
-		kafka:    outage.New(e.telemetry.logger, "inbox: using the broker"),
+		database: retry.NewOutage(e.telemetry.logger, "inbox: using Postgres"),
+		kafka:    retry.NewOutage(e.telemetry.logger, "inbox: using the broker"),
 	}
 	s.marks.Store(&marks{})
 	s.progress, _ = broker.(transport.Progress)
@@ -119,14 +118,14 @@ func (s *session) fail(err error) {
 }
 
 // persist repeats try until it works, and reports false if ctx ends first.
-func (s *session) persist(ctx context.Context, tracker *outage.Tracker, try func() error) bool {
+func (s *session) persist(ctx context.Context, tracker *retry.Outage, try func() error) bool {
 	for failures := 1; ; failures++ {
 		err := try()
 		tracker.Observe(ctx, err)
 		if err == nil {
 			return true
 		}
-		if !outage.Sleep(ctx, outageBackoff.Delay(failures)) {
+		if !retry.Sleep(ctx, outageBackoff.Delay(failures)) {
 			return false
 		}
 	}
@@ -154,7 +153,7 @@ func (s *session) work(ctx context.Context) {
 			if failures++; err == nil {
 				failures = 0
 			} else {
-				outage.Sleep(ctx, outageBackoff.Delay(failures))
+				retry.Sleep(ctx, outageBackoff.Delay(failures))
 			}
 		}
 		s.queue.giveBack(shares)

@@ -12,7 +12,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/failure"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // processing is one call of a handler, and its commit.
@@ -72,7 +72,7 @@ func (p processing) end(ctx context.Context, err error) {
 	for i, it := range p.runs {
 		payloads[i] = it.Record.Value
 	}
-	p.span.SetStatus(codes.Error, failure.Cause(err.Error(), payloads...))
+	p.span.SetStatus(codes.Error, retry.Cause(err.Error(), payloads...))
 	p.duration.Record(ctx, seconds, p.labels.operation, metric.WithAttributes(kind))
 }
 
@@ -84,9 +84,9 @@ func errorType(err error) string {
 		return "panic"
 	}
 	switch {
-	case failure.IsBlameless(err):
+	case retry.IsBlameless(err):
 		return "interrupted"
-	case failure.IsPermanent(err):
+	case retry.IsPermanent(err):
 		return "permanent"
 	}
 	return "handler"

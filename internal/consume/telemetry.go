@@ -11,9 +11,9 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/kazmaps/eventkit/internal/failure"
-	"github.com/kazmaps/eventkit/internal/park"
-	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const scope = "github.com/kazmaps/eventkit"
@@ -157,7 +157,7 @@ func (t *telemetry) settled(ctx context.Context, s settlement) {
 		return
 	}
 	// Only the cause is logged, since an error's particulars may quote the payload.
-	details := []slog.Attr{slog.Int("attempts", s.hold.Attempts), slog.String("error", failure.Cause(s.hold.Err.Error(), it.Record.Value))}
+	details := []slog.Attr{slog.Int("attempts", s.hold.Attempts), slog.String("error", retry.Cause(s.hold.Err.Error(), it.Record.Value))}
 	if s.outcome == Dead {
 		t.log(ctx, slog.LevelError, "inbox: event is a dead letter", it, details...)
 	} else {

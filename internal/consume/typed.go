@@ -6,8 +6,8 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/payload"
-	"github.com/kazmaps/eventkit/internal/route"
+	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
 // Typed returns a handler for the payload type t, whose Spec has its defaults, with Run left to fill in.

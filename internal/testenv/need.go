@@ -8,9 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/kazmaps/eventkit/event/eventtest/servers"
-	"github.com/kazmaps/eventkit/internal/launch"
-	"github.com/kazmaps/eventkit/internal/provision"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
 )
 
 // Lacks ends a test that this machine cannot run: it skips on a user's machine,
@@ -45,10 +43,10 @@ func Need(t testing.TB, program string) string {
 // RealKafka returns the brokers, or calls Lacks if they are kfake.
 func RealKafka(t testing.TB) []string {
 	t.Helper()
-	if provision.Kafka.Must(t).Fake {
+	if kafka.Must(t).Fake {
 		Lacks(t, "it needs real Kafka, and the broker is kfake")
 	}
-	return servers.Kafka(t)
+	return Kafka(t)
 }
 
 // NewestPostgres returns the directory of the newest Postgres's programs, for
@@ -73,17 +71,17 @@ func PgBouncer(t testing.TB, url string, size int) string {
 	return pooler.URL
 }
 
-// Root returns the directory of go.mod.
+// Root returns the top directory of the repository.
 func Root(t testing.TB) string {
 	t.Helper()
 	dir, err := os.Getwd()
 	Check(t, err)
 	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+		if _, err := os.Stat(filepath.Join(dir, "Makefile")); err == nil {
 			return dir
 		}
 	}
-	t.Fatal("the test does not run inside a module")
+	t.Fatal("the test does not run inside the repository")
 	return ""
 }
 

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/kazmaps/eventkit/internal/launch"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
 )
 
 // Build compiles the main package pkg, and returns the path of the program.

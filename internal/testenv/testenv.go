@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"regexp"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,12 +17,17 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"go.uber.org/goleak"
 
-	"github.com/kazmaps/eventkit/event/eventtest/servers"
-	"github.com/kazmaps/eventkit/internal/provision"
+	"github.com/kazmaps/eventkit/internal/testenv/provision"
 )
 
 // Patience is how long a test waits for a condition. It is meant for busy machines.
 const Patience = 90 * time.Second
+
+// The shared servers are those that "make test" names in the environment, or else local processes.
+var (
+	postgres = provision.From(provision.GivenPostgres, provision.LocalPostgres(nil))
+	kafka    = provision.From(provision.GivenKafka, provision.LocalKafka, provision.FakeKafka)
+)
 
 // Main is a whole TestMain. It runs the tests with a fixed seed for property
 // tests unless one is given, stops the servers, and fails if a goroutine is left.
@@ -32,7 +38,9 @@ func Main(m *testing.M, ignore ...goleak.Option) {
 			panic(err)
 		}
 	}
-	code := servers.Main(m)
+	code := m.Run()
+	postgres.Close()
+	kafka.Close()
 	if code == 0 {
 		if err := findLeaks(ignore); err != nil {
 			fmt.Fprintln(os.Stderr, "FAIL: after all tests:", err)
@@ -45,8 +53,7 @@ func Main(m *testing.M, ignore ...goleak.Option) {
 func findLeaks(ignore []goleak.Option) (err error) {
 	ignore = append(ignore,
 		// Sarama's metrics start one ticker for the life of the program.
-		goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"),
-		goleak.IgnoreAnyFunction("github.com/testcontainers/testcontainers-go.(*Reaper).connect.func1"))
+		goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
 	// pgx takes up to 15 s to close a connection that has gone silent.
 	for deadline := time.Now().Add(20 * time.Second); time.Now().Before(deadline); {
 		if err = goleak.Find(ignore...); err == nil {
@@ -67,7 +74,19 @@ func Schema(t testing.TB) (pool *pgxpool.Pool, schema string) {
 // SchemaURL is Schema for tests that open their own connections.
 func SchemaURL(t testing.TB) (url, schema string) {
 	t.Helper()
-	return provision.Schema(t)
+	return postgres.Schema(t)
+}
+
+// Database returns the URL of a new, empty database, which goes at cleanup.
+func Database(t testing.TB) string {
+	t.Helper()
+	return postgres.Database(t)
+}
+
+// Kafka returns the shared brokers.
+func Kafka(t testing.TB) []string {
+	t.Helper()
+	return strings.Split(kafka.Must(t).Address, ",")
 }
 
 // Pool opens a pool of eight connections, unless tune says otherwise, and closes

@@ -31,14 +31,15 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/kazmaps/eventkit/internal/provision"
+	"github.com/kazmaps/eventkit/internal/testenv/provision"
+	"github.com/kazmaps/eventkit/internal/testservers"
 )
 
 // Main runs the tests, stops the servers that they started, and returns the code
 // for os.Exit.
 func Main(m *testing.M) int {
-	defer provision.Postgres.Close()
-	defer provision.Kafka.Close()
+	defer testservers.Postgres.Close()
+	defer testservers.Kafka.Close()
 	return m.Run()
 }
 
@@ -46,7 +47,7 @@ func Main(m *testing.M) int {
 // test ends.
 func Postgres(t testing.TB) string {
 	t.Helper()
-	return provision.Database(t)
+	return testservers.Postgres.Database(t)
 }
 
 // Pool returns a pool of eight connections to a new, empty database. It is
@@ -61,5 +62,5 @@ func Pool(t testing.TB) *pgxpool.Pool {
 // topic unasked.
 func Kafka(t testing.TB) []string {
 	t.Helper()
-	return strings.Split(provision.Kafka.Must(t).Address, ",")
+	return strings.Split(testservers.Kafka.Must(t).Address, ",")
 }

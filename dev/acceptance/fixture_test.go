@@ -1,0 +1,176 @@
+package acceptance
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"os"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/dlq"
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
+	"github.com/kazmaps/eventkit/topics"
+)
+
+// The fixtures are what the first release wrote. Once it is out they never change:
+// a later format gets a folder of its own.
+const (
+	databaseFixture = "testdata/format1/database.sql"
+	wireFixture     = "testdata/format1/records.json"
+	foreignFixture  = "testdata/format1/foreign.json"
+
+	regenerate = "go test ./dev/acceptance -run TestFirstFormat -update"
+	unreadable = "not JSON \x00\xff"
+)
+
+var update = flag.Bool("update", false, "write the fixtures anew with the current code")
+
+func TestFirstFormat(t *testing.T) {
+	t.Parallel()
+	if *update && !t.Run("write", writeFixtures) {
+		return
+	}
+	for name, test := range map[string]func(*testing.T){
+		"database": func(t *testing.T) { finishDatabase(t, testenv.Database(t)) },
+		"database on the newest Postgres": func(t *testing.T) {
+			finishDatabase(t, privatePostgres(t, launch.PostgresConfig{Bin: testenv.NewestPostgres(t)}).URL)
+		},
+		"migrates to the same tables as a new database": compareDefinitions,
+		"records": finishRecords,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t)
+		})
+	}
+}
+
+func loadDatabase(t *testing.T, url string) database {
+	dump, err := os.ReadFile(databaseFixture)
+	testenv.Check(t, err)
+	conn, err := pgx.Connect(t.Context(), url)
+	testenv.Check(t, err)
+	defer conn.Close(t.Context())
+	_, err = conn.Exec(t.Context(), string(dump))
+	testenv.Check(t, err)
+	return openDatabase(t, url, "")
+}
+
+func finishDatabase(t *testing.T, url string) {
+	f := newFleet(t, loadDatabase(t, url))
+	f.start(func(string) error { return nil })
+	unblocked := []string{
+		`EvidenceGenerated {"aggregateId":"arc-1","state":"EVIDENCE_READY","reference":"evidence:arc-1:1"}`,
+		`user.push_token.deleted {"user_id":1,"token":"one","platform":"android"}`,
+		`user.level_changed {"user_id":3,"old_level":1,"new_level":2}`,
+		`user.level_changed {"user_id":6,"level":2}`,
+	}
+	f.awaitEffects(unblocked...)
+	f.awaitParked("dead", "dead", "waiting", "waiting")
+
+	letters, err := f.queue.List(t.Context(), dlq.Filter{})
+	testenv.Check(t, err)
+	for _, letter := range letters {
+		detail, err := f.queue.Show(t.Context(), letter.Group, letter.ID)
+		testenv.Check(t, err)
+		if string(detail.Record.Value) == unreadable {
+			testenv.Check(t, f.queue.Discard(t.Context(), operator, letter.ID))
+			continue
+		}
+		if len(detail.Failures) != 1 || detail.Failures[0].Error != "the template is missing" || letter.CorrelationID != "the-request" {
+			t.Errorf("the dead letter has lost its history: %+v", detail)
+		}
+		testenv.Check(t, f.queue.Replay(t.Context(), operator, letter.ID))
+	}
+	f.awaitEffects(slices.Insert(unblocked, 2,
+		`user.push_token.created {"user_id":2,"token":"two","platform":"android"}`,
+		`user.push_token.deleted {"user_id":2,"token":"two","platform":"android"}`,
+		`user.push_token.created {"user_id":2,"token":"two again","platform":"ios"}`)...)
+	f.awaitParked()
+
+	entries, err := f.queue.Audit(t.Context(), dlq.AuditFilter{})
+	testenv.Check(t, err)
+	var audit []string
+	for _, e := range entries {
+		audit = append(audit, e.Actor+" "+e.Action+" "+e.Outcome)
+	}
+	slices.Sort(audit)
+	if want := []string{"on-call discard discarded", "on-call discard discarded", "on-call replay handled", "on-call replay handled"}; !slices.Equal(audit, want) {
+		t.Errorf("the audit, old and new, is %q, want %q", audit, want)
+	}
+	if absent := query[string](t, f.database, `SELECT event_id FROM eventkit.inbox WHERE outcome = 'absent'`); len(absent) > 0 {
+		t.Errorf("the old claims of %v were not recognised", absent)
+	}
+}
+
+// compareDefinitions fails when a migration was edited after the fixture had applied it.
+func compareDefinitions(t *testing.T) {
+	const definitions = `
+		SELECT concat_ws(' ', 'column', table_name, column_name, udt_name, is_nullable, column_default, collation_name)
+		FROM information_schema.columns WHERE table_schema = 'eventkit'
+		UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'eventkit'
+		UNION ALL SELECT concat_ws(' ', 'function', oid::regprocedure, md5(pg_get_functiondef(oid))) FROM pg_proc WHERE pronamespace = 'eventkit'::regnamespace`
+	old := query[string](t, newFleet(t, loadDatabase(t, testenv.Database(t))).database, definitions)
+	fresh := query[string](t, newFleet(t, openDatabase(t, testenv.Database(t), "")).database, definitions)
+	for _, definition := range slices.Concat(old, fresh) {
+		if !slices.Contains(old, definition) || !slices.Contains(fresh, definition) {
+			t.Errorf("in only one of the two: %s", definition)
+		}
+	}
+	if t.Failed() {
+		t.Log("Add a migration instead of editing one. Before the first release only, run: " + regenerate)
+	}
+}
+
+func loadRecords(t *testing.T, path string) (records []wireRecord) {
+	text, err := os.ReadFile(path)
+	testenv.Check(t, err)
+	testenv.Check(t, json.Unmarshal(text, &records))
+	return records
+}
+
+func finishRecords(t *testing.T) {
+	f := newFleet(t, openDatabase(t, testenv.Database(t), ""))
+	ours := loadRecords(t, wireFixture)
+	// The first try at a token fails, so that only the headers keep its deletion behind it.
+	var tried atomic.Bool
+	f.start(func(aggregate string) error {
+		if aggregate == "push_tokens:1" && !tried.Swap(true) {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	f.produce(slices.Concat(ours, ours, loadRecords(t, foreignFixture))...)
+	eventctl(t, f.database, f.brokers, 0, "dlq", "redrive", "--topic", topics.UserPushTokenCreated, "--group", "notification", "--reason", "mended")
+	f.awaitEffects(
+		`EvidenceGenerated {"aggregateId":"arc-1","state":"EVIDENCE_READY","reference":"evidence:arc-1:1"}`,
+		`EvidenceGenerated {"aggregateId":"arc-test-001","state":"EVIDENCE_READY","reference":"evidence:arc-test-001:1"}`,
+		`moderation.rejected {"photo_id":501,"reason":"bare"}`,
+		`moderation.rejected {"photo_id":502,"reason":"CloudEvents"}`,
+		`moderation.rejected {"photo_id":503,"reason":"Debezium"}`,
+		`user.push_token.created {"user_id":1,"token":"one","platform":"android"}`,
+		`user.push_token.deleted {"user_id":1,"token":"one","platform":"android"}`,
+		`user.push_token.created {"user_id":2,"token":"two","platform":"android"}`,
+		`user.level_changed {"user_id":6,"level":2}`,
+		`user.level_changed {"user_id":7,"old_level":1,"new_level":2}`,
+	)
+	f.awaitParked()
+	ids := query[string](t, f.database, `SELECT event_id FROM effects`)
+	for _, r := range ours {
+		if id := r.Headers[envelope.HeaderEventID]; !slices.Contains(ids, id) {
+			t.Errorf("no effect has the id %s of a record on %s", id, r.Topic)
+		}
+	}
+	// Claims are kept by id, so a reader that named a foreign event otherwise would apply it again.
+	for _, id := range []string{"evt-test-001", "7c9e6679-7425-40de-944b-e07fc1f90ae7", "%2Fmoderation#502", "moderation.rejected:406c07f3-26f0-4eea-a50c-109940064b8f"} {
+		if !slices.Contains(ids, id) {
+			t.Errorf("no effect has the id %s: %q", id, ids)
+		}
+	}
+}

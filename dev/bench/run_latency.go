@@ -1,0 +1,171 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kazmaps/eventkit/dev/bench/report"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
+)
+
+const (
+	latencyEvents = 1000
+	// latencyLead events come first and do not count: they cover the relay's start.
+	latencyLead = 150
+	// writeInterval makes 200 events a second.
+	writeInterval = 5 * time.Millisecond
+)
+
+func latencyInProcess(ctx context.Context, l *lab) (report.Sample, error) {
+	db, err := l.fresh(ctx, blank)
+	if err != nil {
+		return nil, err
+	}
+	return l.latency(ctx, db, job{Table: roleRelay, WithRelay: true}, 0)
+}
+
+func latencyEventkit(ctx context.Context, l *lab) (report.Sample, error) {
+	return l.latencyOfChild(ctx, blank, job{Role: roleRelay})
+}
+
+func latencyForwarder(tuned bool) trial {
+	return func(ctx context.Context, l *lab) (report.Sample, error) {
+		return l.latencyOfChild(ctx, l.forwarderFixture(workload{}, tuned), job{Role: roleForwarder, Tuned: tuned})
+	}
+}
+
+func latencyDebezium(ctx context.Context, l *lab) (report.Sample, error) {
+	if err := l.warmConnect(ctx); err != nil {
+		return nil, err
+	}
+	db, err := l.fresh(ctx, blank)
+	if err != nil {
+		return nil, err
+	}
+	c, err := l.startConnector(ctx, db, true)
+	if err != nil {
+		return nil, err
+	}
+	return l.latency(ctx, db, job{Table: roleDebezium}, c.PID())
+}
+
+func (l *lab) latencyOfChild(ctx context.Context, f fixture, j job) (report.Sample, error) {
+	db, err := l.fresh(ctx, f)
+	if err != nil {
+		return nil, err
+	}
+	c, err := l.start(ctx, db, j)
+	if err != nil {
+		return nil, err
+	}
+	sample, err := l.latency(c.ctx, db, job{Table: j.Role, Tuned: j.Tuned, Unprofiled: true}, c.PID())
+	return sample, errors.Join(err, c.stop())
+}
+
+// latency runs a writer, and times each event from its commit to its arrival. The relay
+// is the process pid, or else in the writer.
+func (l *lab) latency(ctx context.Context, db database, j job, pid int) (report.Sample, error) {
+	j.Role, j.Workload = roleWriter, workload{Events: latencyLead + l.size(latencyEvents), Aggregates: aggregates}
+	from, err := l.ends(ctx, l.relayTopic)
+	if err != nil {
+		return nil, err
+	}
+	writer, err := l.start(ctx, db, j)
+	if err != nil {
+		return nil, err
+	}
+	if j.WithRelay {
+		pid = writer.PID()
+	}
+	before := l.usage(pid)
+	arrived, err := l.follow(writer.ctx, from, newArrivals(j.Workload, j.Table == roleRelay))
+	if err != nil {
+		return nil, err
+	}
+	sample := l.cost(pid, before, j.Workload.Events)
+	written, err := writer.outcome()
+	if err != nil {
+		return nil, err
+	}
+	var delays []float64
+	for n := latencyLead; n < j.Workload.Events; n++ {
+		delays = append(delays, milliseconds(arrived[n].Sub(written.Commits[n])))
+	}
+	sample[report.Events] = float64(len(delays))
+	sample[report.P50], sample[report.P99] = report.Percentile(delays, 50), report.Percentile(delays, 99)
+	return sample, writer.stop()
+}
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
+
+// follow keeps a fetch waiting at the broker, whose own stamps are too coarse, and
+// returns when each event first came back.
+func (l *lab) follow(ctx context.Context, from offsets, a *arrivals) ([]time.Time, error) {
+	var positions []kafkaclient.Position
+	for partition, offset := range from {
+		positions = append(positions, kafkaclient.Position{Topic: l.relayTopic, Partition: partition, Epoch: -1, Offset: offset})
+	}
+	arrived := make([]time.Time, a.Events)
+	for a.complete(a.Events, 0) != nil {
+		fetched, err := l.cluster.Fetch(ctx, l.Broker, 500*time.Millisecond, 1<<20, positions)
+		now := time.Now()
+		if err != nil {
+			return nil, errors.Join(a.complete(a.Events, 0), context.Cause(ctx), err)
+		}
+		for i, got := range fetched {
+			if got.Err != nil {
+				return nil, got.Err
+			}
+			positions[i].Offset = got.Next
+			for _, r := range got.Records {
+				n, err := a.add(r.Key, r.Message(positions[i].Partition).Payload, now.UnixMilli())
+				if err != nil {
+					return nil, err
+				}
+				if arrived[n].IsZero() {
+					arrived[n] = now
+				}
+			}
+		}
+	}
+	return arrived, nil
+}
+
+// writeSteadily is the writer's side: one event a transaction, on a schedule that a
+// slow commit does not shift.
+func (w *worker) writeSteadily(ctx context.Context) error {
+	box, err := w.outbox()
+	if err != nil {
+		return err
+	}
+	tasks, ctx := errgroup.WithContext(ctx)
+	if w.WithRelay {
+		tasks.Go(func() error { return w.relayFrom(ctx, box) })
+	}
+	tasks.Go(func() error {
+		commits, start := make([]time.Time, w.Workload.Events), time.Now()
+		for n := range commits {
+			err := sleep(ctx, time.Until(start.Add(time.Duration(n)*writeInterval)))
+			switch {
+			case err != nil:
+			case w.Table == roleRelay:
+				err = writeOutbox(ctx, w.pool, box, w.Workload, n, n+1)
+			case w.Table == roleForwarder:
+				err = writeForwarder(ctx, w.pool, w.Topic, w.Workload, w.Tuned, n, n+1)
+			default:
+				err = writeDebezium(ctx, w.pool, w.Topic, w.Workload, n, n+1)
+			}
+			if err != nil {
+				return fmt.Errorf("event %d: %w", n, err)
+			}
+			commits[n] = time.Now()
+		}
+		w.tell(outcome{Commits: commits})
+		return nil
+	})
+	return tasks.Wait()
+}

@@ -1,0 +1,126 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/kazmaps/eventkit/dev/bench/report"
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
+)
+
+// operate returns the slowest of a tool's answers on each of the large fixtures.
+func operate(slowest func(context.Context, *lab, database) (time.Duration, error)) trial {
+	return func(ctx context.Context, l *lab) (report.Sample, error) {
+		if err := l.buildEventctl(ctx); err != nil {
+			return nil, err
+		}
+		var longest time.Duration
+		for _, f := range []fixture{
+			l.outboxFixture(workload{Events: l.size(manyRows), Aggregates: aggregates}),
+			claimsFixture(l.size(manyRows)),
+			parkedRun{parked: manyParked}.fixture(l),
+			parkedRun{parked: manyParked, chain: true}.fixture(l),
+		} {
+			// The tools only read, so they need no copy.
+			name, err := l.template(ctx, f)
+			if err != nil {
+				return nil, err
+			}
+			db, err := l.open(ctx, name, "")
+			if err != nil {
+				return nil, err
+			}
+			took, err := slowest(ctx, l, db)
+			db.Close()
+			if err != nil {
+				return nil, fmt.Errorf("with %s: %w", f.key, err)
+			}
+			progress("  %4.0f ms with %s", milliseconds(took), f.key)
+			longest = max(longest, took)
+		}
+		return report.Sample{report.Longest: milliseconds(longest)}, nil
+	}
+}
+
+func (l *lab) buildEventctl(ctx context.Context) error {
+	if l.eventctl != "" {
+		return nil
+	}
+	path := filepath.Join(l.dir, "eventctl")
+	if err := launch.Run(ctx, exec.Command("go", "build", "-o", path, "github.com/kazmaps/eventkit/cmd/eventctl")); err != nil { //nolint:gosec // our own directory
+		return err
+	}
+	l.eventctl = path
+	return nil
+}
+
+func (l *lab) eventctlCommand(db database, args ...string) *exec.Cmd {
+	return exec.Command(l.eventctl, append(args, "--database-url", db.url, "--brokers", l.Broker)...) //nolint:gosec // built above
+}
+
+func timeStatus(ctx context.Context, l *lab, db database) (time.Duration, error) {
+	var out bytes.Buffer
+	cmd := l.eventctlCommand(db, "status", "--json")
+	cmd.Stdout = &out
+	start := time.Now()
+	err := launch.Run(ctx, cmd)
+	took := time.Since(start)
+	// It exits with 1 both when it finds something stuck and when it fails.
+	if !bytes.Contains(out.Bytes(), []byte(`"summary"`)) {
+		return 0, errors.Join(errors.New("eventctl status gave no summary"), err)
+	}
+	return took, nil
+}
+
+// timeConsole opens each view once, and returns the time of the slowest.
+func timeConsole(ctx context.Context, l *lab, db database) (time.Duration, error) {
+	port, err := launch.FreePort()
+	if err != nil {
+		return 0, err
+	}
+	address := "127.0.0.1:" + strconv.Itoa(port)
+	cmd := l.eventctlCommand(db, "console", "--listen", address)
+	cmd.Stderr = os.Stderr
+	console, err := launch.Start(cmd, "")
+	if err != nil {
+		return 0, err
+	}
+	defer console.Kill()
+	ctx = whileAlive(ctx, console, "eventctl console")
+	err = await(ctx, 20*time.Millisecond, func() (bool, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		return err == nil && conn.Close() == nil, nil
+	})
+	if err != nil {
+		return 0, err
+	}
+
+	var dead string
+	if err := db.QueryRow(ctx, "SELECT coalesce(min(event_id), '') FROM eventkit.parked WHERE state = 'dead'").Scan(&dead); err != nil {
+		return 0, err
+	}
+	views := []string{"", "view=letters", "view=letters&state=all", "view=audit", "view=search&q=" + cmp.Or(dead, envelope.NewID())}
+	if dead != "" {
+		views = append(views, "view=event&group="+service+"&id="+dead)
+	}
+	var longest time.Duration
+	for _, view := range views {
+		start := time.Now()
+		if _, err := call(ctx, http.MethodGet, "http://"+address+"/?"+view, nil); err != nil {
+			return 0, err
+		}
+		longest = max(longest, time.Since(start))
+	}
+	return longest, nil
+}

@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
+)
+
+// firstPosition is as long as a real one, which counts microseconds.
+const firstPosition = 1_790_000_000_000_000
+
+// offsets maps a topic's partitions to a position in each.
+type offsets map[int32]int64
+
+func (o offsets) sum() (total int) {
+	for _, offset := range o {
+		total += int(offset)
+	}
+	return total
+}
+
+func (l *lab) ends(ctx context.Context, topic string) (offsets, error) {
+	ends, err := l.cluster.EndOffsets(ctx, []string{topic})
+	return ends[topic], err
+}
+
+// createTopic makes a topic whose records the broker stamps as it appends them.
+func (l *lab) createTopic(ctx context.Context, name string, partitions int) error {
+	err := l.topics.CreateTopic(name, &sarama.TopicDetail{
+		NumPartitions: int32(partitions), ReplicationFactor: 1, //nolint:gosec // 1 or 6
+		ConfigEntries: map[string]*string{"message.timestamp.type": new("LogAppendTime")},
+	}, false)
+	if err != nil {
+		return fmt.Errorf("creating topic %s: %w", name, err)
+	}
+	return await(ctx, 20*time.Millisecond, func() (bool, error) {
+		ends, err := l.ends(ctx, name)
+		return len(ends) == partitions, err
+	})
+}
+
+// stream is a workload's events in Kafka, with the headers that a relay gives them.
+type stream struct {
+	workload
+	topic     string
+	published int
+	latest    [][]order.Entry // for each aggregate, its latest event of each type
+	// middle and end are where a parked run's backlog and its further events end.
+	middle, end offsets
+}
+
+// stream returns the workload's topics, which it fills on first use. Every run reads
+// them with a new group.
+func (l *lab) stream(ctx context.Context, w workload) (*stream, error) {
+	if s, ok := l.streams[w]; ok {
+		return s, nil
+	}
+	progress("publishing %d events", w.Events)
+	s := &stream{workload: w, topic: l.unique(), latest: make([][]order.Entry, w.Aggregates)}
+	for kind := range w.Types {
+		if err := l.createTopic(ctx, topicOf(s.topic, kind), w.Partitions); err != nil {
+			return nil, err
+		}
+	}
+	if err := l.publish(ctx, s, w.Events); err != nil {
+		return nil, err
+	}
+	l.streams[w] = s
+	return s, nil
+}
+
+// publish appends more events to the stream. It makes one batch while the last is on its way.
+func (l *lab) publish(ctx context.Context, s *stream, more int) error {
+	var sending errgroup.Group
+	sending.SetLimit(1)
+	for end := s.published + more; s.published < end; {
+		count := min(end-s.published, 1000)
+		topics, messages := make([]string, count), make([]*message.Message, count)
+		for i := range count {
+			var err error
+			if topics[i], messages[i], err = s.next(ctx); err != nil {
+				return errors.Join(err, sending.Wait())
+			}
+		}
+		sending.Go(func() error { return firstError(l.broker.PublishBatch(ctx, topics, messages)) })
+	}
+	return sending.Wait()
+}
+
+func (s *stream) next(ctx context.Context) (topic string, _ *message.Message, _ error) {
+	n := s.published
+	r, err := s.record(ctx, n)
+	if err != nil {
+		return "", nil, err
+	}
+	s.published++
+	kind, latest := s.kind(n), &s.latest[n%s.Aggregates]
+	r.Headers[envelope.HeaderPublishedAt] = time.Now().UTC().Format(time.RFC3339Nano)
+	r.Headers[envelope.HeaderPosition] = order.Position{Outbox: "0123456789abcdef", Row: firstPosition + int64(n)}.String()
+	if len(*latest) > 0 {
+		r.Headers[envelope.HeaderAfter] = order.FormatAfter(*latest)
+	}
+	self := order.Entry{Type: eventTypes[kind], ID: r.Headers[envelope.HeaderEventID], Topic: topicOf(s.topic, kind)}
+	*latest = append(slices.DeleteFunc(*latest, func(e order.Entry) bool { return e.Type == self.Type }), self)
+	return self.Topic, transport.Message(r), nil
+}
+
+func firstError(errs []error) error {
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// groupAt returns a new consumer group that will read the topic from the given offsets.
+func (l *lab) groupAt(ctx context.Context, topic string, from offsets) (string, error) {
+	group := l.unique()
+	if _, err := l.cluster.Coordinator(ctx, group); err != nil {
+		return "", err
+	}
+	coordinator, err := l.kafka.Coordinator(group)
+	if err != nil {
+		return "", err
+	}
+	request := &sarama.OffsetCommitRequest{Version: 2, ConsumerGroup: group, ConsumerGroupGeneration: -1, RetentionTime: -1}
+	for partition, offset := range from {
+		request.AddBlock(topic, partition, offset, 0, "")
+	}
+	return group, await(ctx, 50*time.Millisecond, func() (bool, error) {
+		response, err := coordinator.CommitOffset(request)
+		if err != nil {
+			return false, err
+		}
+		for _, code := range response.Errors[topic] {
+			if code == sarama.ErrOffsetsLoadInProgress || code == sarama.ErrNotCoordinatorForConsumer {
+				return false, nil // a new broker's coordinator is not ready yet
+			}
+			if err := kafkaclient.Code(code); err != nil {
+				return false, err
+			}
+		}
+		return true, nil
+	})
+}
+
+// warmBroker has the JVM compile its paths for large requests, small ones and reads, so
+// that whoever runs first does not pay for that.
+func (l *lab) warmBroker(ctx context.Context) error {
+	progress("warming the broker up")
+	s := &stream{workload: workload{Aggregates: aggregates}, topic: l.relayTopic, latest: make([][]order.Entry, aggregates)}
+	if err := l.publish(ctx, s, l.size(50_000)); err != nil {
+		return err
+	}
+	for range l.size(25_000) {
+		if err := l.publish(ctx, s, 1); err != nil {
+			return err
+		}
+	}
+	return l.cluster.Scan(ctx, s.topic, nil, nil, func(*message.Message) error { return nil })
+}

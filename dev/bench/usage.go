@@ -1,0 +1,101 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kazmaps/eventkit/dev/bench/report"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
+)
+
+// tick is the unit of CPU time in Linux's /proc. Without /proc, CPU and memory are left out.
+const tick = 10 * time.Millisecond
+
+// usage is the CPU time so far of a contender and the servers.
+type usage map[report.Metric]time.Duration
+
+func (l *lab) usage(pid int) usage {
+	u := usage{}
+	paths, _ := filepath.Glob("/proc/[0-9]*/stat")
+	for _, path := range paths {
+		stat, _ := os.ReadFile(filepath.Clean(path)) // the process may have ended
+		switch id, parent, cpu := parseStat(string(stat)); {
+		case id == 0:
+		case id == pid:
+			u[report.OwnCPU] = cpu
+		case id == l.KafkaPID:
+			u[report.KafkaCPU] = cpu
+		case id == l.PostgresPID || parent == l.PostgresPID:
+			u[report.PostgresCPU] += cpu
+		}
+	}
+	return u
+}
+
+// parseStat reads a line of /proc/PID/stat. The CPU time includes children that have ended.
+func parseStat(stat string) (pid, parent int, cpu time.Duration) {
+	id, _, _ := strings.Cut(stat, " ")
+	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+	if len(fields) < 15 {
+		return 0, 0, 0
+	}
+	pid, _ = strconv.Atoi(id)
+	parent, _ = strconv.Atoi(fields[1])
+	for _, field := range fields[11:15] {
+		ticks, _ := strconv.Atoi(field)
+		cpu += time.Duration(ticks) * tick
+	}
+	return pid, parent, cpu
+}
+
+// cost returns the CPU time for each of the events since before, and the process's peak memory.
+func (l *lab) cost(pid int, before usage, events int) report.Sample {
+	sample := report.Sample{}
+	if events > 0 {
+		for metric, cpu := range l.usage(pid) {
+			sample[metric] = float64((cpu - before[metric]).Microseconds()) / float64(events)
+		}
+	}
+	if bytes := procBytes(fmt.Sprintf("/proc/%d/status", pid), "VmHWM"); bytes > 0 {
+		sample[report.PeakMemory] = bytes / 1e6
+	}
+	return sample
+}
+
+func procField(path, name string) string {
+	text, _ := os.ReadFile(filepath.Clean(path))
+	for line := range strings.Lines(string(text)) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == name {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+func procBytes(path, name string) float64 {
+	kib, _ := strconv.ParseFloat(strings.TrimSuffix(procField(path, name), " kB"), 64)
+	return kib * 1024
+}
+
+func machine(postgresVersion string) string {
+	hardware := fmt.Sprintf("%d cores (%s)", runtime.NumCPU(), cmp.Or(procField("/proc/cpuinfo", "model name"), runtime.GOARCH))
+	if memory := procBytes("/proc/meminfo", "MemTotal"); memory > 0 {
+		hardware += fmt.Sprintf(" and %.0f GiB", memory/(1<<30))
+	}
+	postgres, _, _ := strings.Cut(postgresVersion, " ")
+	return fmt.Sprintf("%s, shared by the contender, PostgreSQL %s and Kafka %s; %s on %s",
+		hardware, postgres, launch.KafkaVersion, runtime.Version(), runtime.GOOS)
+}
+
+func commit(ctx context.Context) string {
+	out, _ := exec.CommandContext(ctx, "git", "describe", "--always", "--dirty").Output()
+	return cmp.Or(strings.TrimSpace(string(out)), "unknown")
+}

@@ -1,0 +1,2 @@
+// Package browser has only tests: the console in a real browser.
+package browser

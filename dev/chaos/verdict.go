@@ -1,0 +1,162 @@
+package chaos
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/kazmaps/eventkit/dev/chaos/bank"
+	"github.com/kazmaps/eventkit/dev/chaos/check"
+)
+
+// settle ends production, replays what dies, and waits until nothing is on its way.
+// No replica is restarted for it: they must finish in whatever state the storm left them.
+func (w *world) settle(ctx context.Context) error {
+	w.say("the storm is over; waiting for the rest")
+	// The constraint waits for the transactions in flight, and refuses later ones.
+	if err := execute(ctx, w.producerDB, "UPDATE orders SET rate = 0; ALTER TABLE facts ADD CHECK (false) NOT VALID"); err != nil {
+		return err
+	}
+	least, since := int64(-1), time.Now()
+	for {
+		if err := w.replay(ctx); err != nil {
+			return err
+		}
+		// In the order in which events travel, so that none slips between two looks.
+		pending, pendingErr := number(ctx, w.producerDB, "SELECT count(*) FROM eventkit.outbox")
+		lag, lagErr := w.lag(ctx)
+		parked, parkedErr := number(ctx, w.consumerDB, "SELECT count(*) FROM eventkit.parked")
+		if err := errors.Join(pendingErr, lagErr, parkedErr); err != nil {
+			return err
+		}
+		state := fmt.Sprintf("%d in the outbox, %d unread, %d parked", pending, lag, parked)
+		w.say("  %s", state)
+		left := pending*int64(len(bank.Groups)+1) + lag + parked
+		switch {
+		case left == 0:
+			return nil
+		case least < 0 || left < least:
+			least, since = left, time.Now()
+		case time.Since(since) > patience/2:
+			return fmt.Errorf("no progress for %s, with %s", patience/2, state)
+		}
+		bank.Sleep(ctx, 3*time.Second)
+	}
+}
+
+func (w *world) lag(ctx context.Context) (lag int64, err error) {
+	err = until(ctx, "Kafka tells the groups' lag", func(ctx context.Context) error {
+		ends, err := w.admin.ListEndOffsets(ctx, bank.Topics...)
+		if err = errors.Join(err, ends.Error()); err != nil {
+			return err
+		}
+		lag = 0
+		for _, group := range bank.Groups {
+			committed, err := w.admin.FetchOffsets(ctx, group)
+			if err = errors.Join(err, committed.Error()); err != nil {
+				return err
+			}
+			ends.Each(func(end kadm.ListedOffset) {
+				at, _ := committed.Lookup(end.Topic, end.Partition)
+				lag += max(0, end.Offset-max(0, at.At))
+			})
+		}
+		return nil
+	})
+	return lag, err
+}
+
+// readTopics calls each for every record that the topics hold.
+func (w *world) readTopics(ctx context.Context, each func(*kgo.Record), topics ...string) error {
+	var left int64
+	err := until(ctx, "Kafka tells the topics' ends", func(ctx context.Context) error {
+		ends, err := w.admin.ListEndOffsets(ctx, topics...)
+		left = 0
+		ends.Each(func(end kadm.ListedOffset) { left += end.Offset })
+		return errors.Join(err, ends.Error())
+	})
+	if err != nil {
+		return err
+	}
+	client, err := w.kafkaClient(kgo.ConsumeTopics(topics...))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for left > 0 && ctx.Err() == nil {
+		for record := range client.PollFetches(ctx).RecordsAll() {
+			each(record)
+			left--
+		}
+	}
+	return ctx.Err()
+}
+
+// judge prints the verdict, and returns an error unless it is clean.
+func (w *world) judge(ctx context.Context, profile Profile) error {
+	ledger, err := check.Load(ctx, w.producerDB, w.consumerDB, bank.Groups...)
+	if err != nil {
+		return err
+	}
+	var records, copies int
+	var all []string
+	for _, topic := range bank.Topics {
+		all = append(all, topic, topic+".dlq")
+	}
+	err = w.readTopics(ctx, func(record *kgo.Record) {
+		if !strings.HasSuffix(record.Topic, ".dlq") {
+			records++
+			return
+		}
+		var value struct{ Token int64 }
+		_ = json.Unmarshal(record.Value, &value) // token 0 is no poison, so this counts against the run
+		ledger.DeadLetters = append(ledger.DeadLetters, check.DeadLetter{Token: value.Token, Reason: "found in " + record.Topic})
+		copies++
+	}, all...)
+	stumbles, stumblesErr := number(ctx, w.consumerDB, "SELECT coalesce(sum(times), 0) FROM stumbles")
+	dead, deadErr := number(ctx, w.consumerDB, "SELECT count(DISTINCT token) FROM dead_letters")
+	aggregates, aggregatesErr := number(ctx, w.producerDB, "SELECT count(*) FROM accounts")
+	if err := errors.Join(err, stumblesErr, deadErr, aggregatesErr); err != nil {
+		return err
+	}
+	fmt.Fprintf(w.out, "\n%d events on %d aggregates and %d topics became %d Kafka records and %d effects in %d groups.\n",
+		len(ledger.Facts), aggregates, len(bank.Topics), records, len(ledger.Effects), len(bank.Groups))
+	fmt.Fprintf(w.out, "Flaky handlers failed %d times. %d events were dead-lettered, with %d copies in .dlq topics.\n", stumbles, dead, copies)
+
+	var problems []error
+	if int64(len(ledger.Facts)) < profile.Events || stumbles == 0 || dead == 0 {
+		problems = append(problems, errors.New("the run was too small to show anything"))
+	}
+	for _, group := range bank.Groups {
+		_, err := w.eventctl(ctx, w.consumerDB.Config().ConnString(), "reconcile", "--group", group, "--brokers", strings.Join(w.kafka.Brokers, ","))
+		if problems = append(problems, err); err == nil {
+			fmt.Fprintf(w.out, "eventctl reconcile --group %s: clean\n", group)
+		}
+	}
+	verdict := ledger.Judge()
+	for _, lines := range [][]string{verdict.Lost, verdict.Twice, verdict.OutOfOrder, verdict.HealthyDead, verdict.Invented} {
+		for _, line := range lines[:min(len(lines), 10)] {
+			fmt.Fprintln(w.out, "  "+line)
+		}
+	}
+	fmt.Fprintln(w.out, verdict)
+	if !verdict.OK() {
+		problems = append(problems, errors.New("the promise was broken"))
+	}
+	if err := errors.Join(problems...); err != nil {
+		return err
+	}
+	for _, r := range slices.Concat(w.producers, w.consumers) {
+		problems = append(problems, r.stop(ctx))
+	}
+	return errors.Join(problems...)
+}

@@ -1,0 +1,9 @@
+package admin_test
+
+import (
+	"testing"
+
+	"github.com/kazmaps/eventkit/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }

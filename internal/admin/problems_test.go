@@ -1,0 +1,46 @@
+package admin_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+)
+
+func TestWhatNeedsAPerson(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		want   string
+		outbox outboxops.Status
+		group  admin.GroupStatus
+	}{
+		{want: ""},
+		{want: "", outbox: outboxops.Status{Depth: 9, OldestAge: time.Second, Retrying: 1, Relay: "r"}},
+		{want: "no-relay", outbox: outboxops.Status{Depth: 1}},
+		{want: "outbox-slow", outbox: outboxops.Status{Depth: 1, OldestAge: time.Hour, Relay: "r"}},
+		{want: "rejected", outbox: outboxops.Status{Depth: 1, OldestAge: time.Hour, Rejected: 1, Relay: "r"}},
+		{want: "", group: admin.GroupStatus{Waiting: 5, Retrying: 1, Oldest: time.Second, Lag: new(int64(1000))}},
+		{want: "parked-long", group: admin.GroupStatus{Waiting: 1, Oldest: time.Hour}},
+		{want: "dead-letters", group: admin.GroupStatus{Dead: 1, Waiting: 1, Oldest: time.Hour}},
+		{want: "unserved no-broker", group: admin.GroupStatus{Unserved: make([]admin.Handler, 5), LagErr: errors.New("down")}},
+	} {
+		var codes []string
+		for _, p := range (admin.Status{Outboxes: []outboxops.Status{c.outbox}, Groups: []admin.GroupStatus{c.group}}).Problems(time.Minute) {
+			codes = append(codes, p.Code)
+		}
+		if got := strings.Join(codes, " "); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
+
+func TestAdviceIsSafeToPaste(t *testing.T) {
+	t.Parallel()
+	problems := admin.Status{Groups: []admin.GroupStatus{{Group: "a'; b", Dead: 1}}}.Problems(time.Minute)
+	if got, want := problems[0].Advice, `eventctl dlq list --group 'a'\''; b'`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}

@@ -1,0 +1,84 @@
+package reconcile
+
+import (
+	"testing"
+	"time"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/topics"
+)
+
+var adopted = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+
+func handler(topic, eventType string, began map[int32]int64) admin.Handler {
+	key := route.Key{Topic: topic, Type: eventType, Major: 1}
+	return admin.Handler{Registration: park.Registration{Handler: route.Handler{Key: key}, Began: began}, RegisteredAt: adopted}
+}
+
+func TestARecordWithoutAClaimIsClassedByWhereItLies(t *testing.T) {
+	t.Parallel()
+	j := newJudge("g", []admin.Handler{
+		handler("t", "first", map[int32]int64{0: 10}), handler("t", "added", map[int32]int64{0: 50}), handler("t", "untold", nil),
+	})
+	j.committed[partition{"t", 0}], j.committed[partition{"t", 1}] = 100, 100
+	for _, c := range []struct {
+		eventType string
+		partition int32
+		offset    int64
+		age       time.Duration // before the handlers were registered
+		want      class
+	}{
+		{"first", 0, 9, 0, beforeAdoption},
+		{"first", 0, 10, time.Hour, missing},
+		{"first", 0, 99, 0, missing},
+		{"first", 0, 100, 0, notReached},
+		{"first", 1, 0, 0, missing},    // a partition that began does not list
+		{"first", 2, 0, 0, notReached}, // one with no commit
+		{"added", 0, 49, 0, beforeAdoption},
+		{"added", 0, 50, 0, missing},
+		{"untold", 0, 99, time.Second, beforeAdoption},
+		{"untold", 0, 0, 0, missing},
+		{"", 0, 9, time.Hour, beforeAdoption}, // unreadable
+		{"", 0, 10, time.Hour, missing},
+		{"foreign", 0, 20, 0, skipped},
+	} {
+		r := envelope.Record{Topic: "t", Partition: c.partition, Offset: c.offset, Time: adopted.Add(-c.age), Headers: map[string]string{
+			envelope.HeaderEventType: c.eventType, envelope.HeaderSchemaVersion: "1",
+		}}
+		if got := j.unclaimed(r, j.set.Route(r)); got != c.want {
+			t.Errorf("%+v: got class %d", c, got)
+		}
+	}
+}
+
+func TestOnlyAFinalClaimOrAParkedRowAccountsForAnEvent(t *testing.T) {
+	t.Parallel()
+	for status, want := range map[park.Status][2]class{
+		park.Unknown: {missing, forgotten}, park.Absent: {missing, forgotten}, park.Parked: {parked, parked},
+		park.Handled: {handled, handled}, park.Skipped: {claimedSkipped, claimedSkipped}, park.Discarded: {discarded, discarded},
+	} {
+		if got := [2]class{settle(missing, status, false), settle(missing, status, true)}; got != want {
+			t.Errorf("%q: got %v, want %v", status, got, want)
+		}
+	}
+}
+
+func TestALegacyRecordIsRepairedUnderItsPayloadsAggregate(t *testing.T) {
+	t.Parallel()
+	j := newJudge("g", []admin.Handler{handler(topics.UserPushTokenCreated, topics.UserPushTokenCreated, nil)})
+	for value, want := range map[string]string{
+		`{"user_id":7,"token":"t","platform":"ios"}`: event.UserPushTokenCreated{UserID: 7}.AggregateID(),
+		`{"user_id":`: "",
+	} {
+		r := envelope.Record{Topic: topics.UserPushTokenCreated, Value: []byte(value), Headers: map[string]string{
+			envelope.HeaderEventType: topics.UserPushTokenCreated, envelope.HeaderSchemaVersion: "1",
+		}}
+		if got := payloadAggregate(r, j.set.Route(r)); got != want {
+			t.Errorf("%s: got %q, want %q", value, got, want)
+		}
+	}
+}

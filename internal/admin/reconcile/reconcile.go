@@ -1,0 +1,163 @@
+// Package reconcile compares a group's topics with its claims, to show that no event
+// was lost, and parks those that were. It moves no offset.
+package reconcile
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"time"
+
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
+)
+
+// Options says what to reconcile. Only Group is required.
+type Options struct {
+	Group string
+	// Since leaves out the records stamped before it.
+	Since time.Time
+	// Repair parks the missing events to be run, audited under Actor and Reason.
+	Repair        bool
+	Actor, Reason string
+	// Missing is called once for each missing event, after its repair.
+	Missing func(Missing)
+	// Progress is called now and then with the records read, and about how many there are.
+	Progress func(read, total int64)
+}
+
+func (o Options) action() admin.Action {
+	return admin.Action{Group: o.Group, Actor: o.Actor, Reason: o.Reason}
+}
+
+// Missing is an event that the group has passed and has no trace of. Its JSON is eventctl's.
+type Missing struct {
+	ID        string    `json:"event_id"`
+	Type      string    `json:"event_type"`
+	Topic     string    `json:"topic"`
+	Partition int32     `json:"partition"`
+	Offset    int64     `json:"offset"`
+	Time      time.Time `json:"time,omitzero"`
+	Repaired  bool      `json:"repaired"`
+}
+
+// Report accounts for every event id once, however many copies it has. Its JSON is eventctl's.
+type Report struct {
+	Group   string `json:"group"`
+	Records int64  `json:"records"`
+	// Events is the sum of the next eight.
+	Events         int64 `json:"events"`
+	Handled        int64 `json:"handled"`
+	Parked         int64 `json:"parked"`
+	Discarded      int64 `json:"discarded"`
+	Skipped        int64 `json:"skipped"`
+	BeforeAdoption int64 `json:"before_adoption"`
+	// Forgotten events are so old that their claims may have been pruned.
+	Forgotten  int64 `json:"forgotten"`
+	NotReached int64 `json:"not_reached"`
+	Missing    int64 `json:"missing"`
+	// Repaired is how many of the missing were parked.
+	Repaired int64 `json:"repaired"`
+}
+
+// digest stands for an event id in 12 bytes, which is all that is kept of each.
+type digest [12]byte
+
+func digestOf(id string) digest {
+	sum := sha256.Sum256([]byte(id))
+	return digest(sum[:])
+}
+
+// run is one reconciliation. It reads the topics twice: all of them, to class every
+// id, since a later copy can change an id's class; then only where events are missing.
+type run struct {
+	Options
+	store  *admin.Store
+	client *kafkaclient.Client
+	judge  judge
+
+	classes  map[digest]class
+	suspects map[string]span // by topic
+	report   Report
+}
+
+// span is offsets [from, to) of a topic's partitions.
+type span struct{ from, to map[int32]int64 }
+
+func newSpan() span { return span{map[int32]int64{}, map[int32]int64{}} }
+
+// Run reconciles one group. With an error, the report is incomplete.
+func Run(ctx context.Context, store *admin.Store, client *kafkaclient.Client, o Options) (Report, error) {
+	r := &run{Options: o, store: store, client: client, classes: map[digest]class{}, suspects: map[string]span{}, report: Report{Group: o.Group}}
+	if o.Repair || o.Group == "" {
+		if err := o.action().Validate(); err != nil {
+			return r.report, err
+		}
+	}
+	spans, total, err := r.survey(ctx)
+	if err != nil {
+		return r.report, err
+	}
+	if err := r.classify(ctx, spans, total); err != nil {
+		return r.report, err
+	}
+	if err = r.revisit(ctx); err == nil && o.Repair {
+		err = store.ReleaseRepairs(ctx, o.action())
+	}
+	if err != nil && r.report.Repaired > 0 {
+		err = fmt.Errorf("the repair stopped after %d events, which wait for you to run it again: %w", r.report.Repaired, err)
+	}
+	r.count()
+	return r.report, err
+}
+
+// survey fixes what to read and how to judge it, before any claim is read: a claim is
+// committed before its offset, so whatever lies below these offsets has its claim by then.
+func (r *run) survey(ctx context.Context) (spans map[string]span, total int64, err error) {
+	handlers, err := r.store.Handlers(ctx, r.Group)
+	if err != nil {
+		return nil, 0, err
+	}
+	if len(handlers) == 0 {
+		return nil, 0, fmt.Errorf("group %s has no handlers", r.Group)
+	}
+	r.judge = newJudge(r.Group, handlers)
+	topics := r.judge.set.Topics()
+	lags, err := r.client.Lag(ctx, r.Group, topics)
+	if err != nil {
+		return nil, 0, fmt.Errorf("reading the group's offsets: %w", err)
+	}
+	var starts map[string]map[int32]int64
+	if !r.Since.IsZero() {
+		if starts, err = r.client.OffsetsAt(ctx, topics, r.Since); err != nil {
+			return nil, 0, fmt.Errorf("finding the offsets at %s: %w", r.Since.Format(time.RFC3339), err)
+		}
+	}
+	spans = map[string]span{}
+	for _, lag := range lags {
+		if _, ok := spans[lag.Topic]; !ok {
+			spans[lag.Topic] = newSpan()
+		}
+		from := max(lag.First, starts[lag.Topic][lag.Partition])
+		spans[lag.Topic].from[lag.Partition], spans[lag.Topic].to[lag.Partition] = from, lag.End
+		total += max(0, lag.End-from)
+		// A commit beyond the end is that of an older topic of the same name.
+		if lag.Committed <= lag.End {
+			r.judge.committed[partition{lag.Topic, lag.Partition}] = lag.Committed
+		}
+	}
+	return spans, total, nil
+}
+
+func (r *run) count() {
+	p := &r.report
+	counters := [...]*int64{
+		skipped: &p.Skipped, notReached: &p.NotReached, missingLesser: &p.Missing, missing: &p.Missing, reported: &p.Missing,
+		forgotten: &p.Forgotten, beforeAdoption: &p.BeforeAdoption, parked: &p.Parked,
+		claimedSkipped: &p.Skipped, discarded: &p.Discarded, handled: &p.Handled,
+	}
+	for _, c := range r.classes {
+		*counters[c]++
+	}
+	p.Events = int64(len(r.classes))
+}

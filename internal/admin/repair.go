@@ -1,0 +1,111 @@
+package admin
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/internal/consume/park"
+)
+
+// Knowledge is what a group knows of some event ids, from one snapshot: an event
+// that is moving from parked to finished is seen as one or the other.
+type Knowledge struct {
+	Statuses []park.Status
+	// PrunedThrough is a little after the newest pruned claim was made; zero if none was pruned.
+	PrunedThrough time.Time
+}
+
+// Forgotten reports whether the claim of an event from time t may have been pruned.
+func (k Knowledge) Forgotten(t time.Time) bool {
+	return !k.PrunedThrough.IsZero() && t.Before(k.PrunedThrough)
+}
+
+const knowSQL = `SELECT ARRAY(SELECT coalesce(
+			(SELECT 'parked' FROM {{schema}}.parked WHERE event_id = id AND (group_name = $1) IS TRUE),
+			(SELECT outcome FROM {{schema}}.inbox WHERE event_id = id AND group_name = $1),
+			'')
+		FROM unnest($2::text[]) id),
+	(SELECT through FROM {{schema}}.inbox_pruned WHERE group_name = $1)`
+
+// Know looks up event ids in a group.
+func (s *Store) Know(ctx context.Context, group string, ids []string) (Knowledge, error) {
+	return one(query(ctx, s, scanKnowledge, knowSQL, group, ids))
+}
+
+func scanKnowledge(row pgx.CollectableRow) (Knowledge, error) {
+	var (
+		statuses []string
+		through  *time.Time
+	)
+	err := row.Scan(&statuses, &through)
+	k := Knowledge{Statuses: make([]park.Status, len(statuses)), PrunedThrough: utc(through)}
+	for i, status := range statuses {
+		k.Statuses[i] = park.Status(status)
+	}
+	return k, err
+}
+
+// Missed is an event to repair, and the earliest time it is known to have existed.
+type Missed struct {
+	park.Event
+	Time time.Time
+}
+
+// repairHold is when repaired events run if ReleaseRepairs is never called.
+const repairHold = time.Hour
+
+// Repair parks up to MaxLocks events with distinct ids, leaving out those that turn
+// out, under their locks, to be known or possibly forgotten. It returns what it saw.
+//
+// They run after ReleaseRepairs. Were they due at once, a consumer could run one
+// before its predecessor from another topic had been parked.
+func (s *Store) Repair(ctx context.Context, a Action, missed []Missed) (k Knowledge, err error) {
+	if err := a.Validate(); err != nil {
+		return k, err
+	}
+	lanes, ids := make([]int64, len(missed)), make([]string, len(missed))
+	for i, m := range missed {
+		lanes[i], ids[i] = m.Lane, m.ID
+	}
+	group := park.New(s.pool, s.schema, a.Group)
+	err = s.locked(ctx, lanes, func(ctx context.Context, tx pgx.Tx) (err error) {
+		if k, err = one(queryOn(ctx, s, tx, scanKnowledge, knowSQL, a.Group, ids)); err != nil {
+			return err
+		}
+		var (
+			events     []*park.Event
+			ids, types []string
+		)
+		for i, m := range missed {
+			if k.Lacks(i) && !k.Forgotten(m.Time) {
+				events, ids, types = append(events, &missed[i].Event), append(ids, m.ID), append(types, m.Type)
+			}
+		}
+		if len(events) == 0 {
+			return nil
+		}
+		audits, err := s.record(ctx, tx, a, "repair", "", ids, types)
+		if err != nil {
+			return err
+		}
+		var batch pgx.Batch
+		for i, e := range events {
+			group.QueueRepair(&batch, e, repairHold, audits[i])
+		}
+		return tx.SendBatch(ctx, &batch).Close()
+	})
+	return k, err
+}
+
+// Lacks reports whether the i-th event is neither finished nor parked. To be recorded as absent is neither.
+func (k Knowledge) Lacks(i int) bool {
+	return k.Statuses[i] == park.Unknown || k.Statuses[i] == park.Absent
+}
+
+// ReleaseRepairs makes the group's repaired events due now, those of an interrupted repair too.
+func (s *Store) ReleaseRepairs(ctx context.Context, a Action) error {
+	held := &conditions{terms: []string{"state = 'waiting' AND replay_id IS NOT NULL AND due_at > now()"}}
+	return s.actOnAll(ctx, lookAgain, a, held.with("group_name = ?", a.Group), func(Result) {})
+}

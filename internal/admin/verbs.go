@@ -1,0 +1,104 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/topics"
+)
+
+// ErrNotDead is matched by the refusal to replay an event that waits, or is already being replayed.
+var ErrNotDead = errors.New("not dead")
+
+const (
+	// A dead letter gets a full set of attempts; a retrying event only loses its pause.
+	replaySQL = `UPDATE {{schema}}.parked p
+		SET state = CASE WHEN tried THEN 'retrying' ELSE 'waiting' END, attempts = CASE WHEN state = 'dead' THEN 0 ELSE attempts END,
+			due_at = now(), dead_at = NULL, replay_id = ($3::bigint[])[array_position($2::text[], event_id COLLATE "default")]
+		WHERE group_name = $1 AND event_id = ANY ($2::text[])`
+	// An event with no offset came from a webhook, so its source topic lacks it too.
+	keepSQL = `WITH expired AS (
+			DELETE FROM {{schema}}.discarded_records WHERE discarded_at < now() - $3::bigint * interval '1 microsecond')
+		INSERT INTO {{schema}}.discarded_records (group_name, event_id, topic, record_key, record_value, record_headers)
+		SELECT group_name, event_id, topic, record_key, record_value, record_headers FROM {{schema}}.parked
+		WHERE group_name = $1 AND event_id = ANY ($2::text[]) AND (copy_at IS NOT NULL OR kafka_offset < 0)
+		RETURNING event_id`
+	discardSQL = `SELECT count(*) FROM unnest($2::text[]) id, {{schema}}.inbox_finish($1, id, 'discarded')`
+	dueSQL     = `UPDATE {{schema}}.parked SET due_at = now(), waits_for = NULL, awaited_topic = NULL
+		WHERE group_name = $1 AND event_id = ANY ($2::text[])`
+)
+
+// Replay is the Verb that makes a dead or retrying event due. The consumer adds the outcome to the audit.
+func Replay(ctx context.Context, s *Store, tx pgx.Tx, a Action, rows []row) ([]Result, error) {
+	var (
+		results []Result
+		due     []row
+	)
+	for _, r := range rows {
+		if why := refusal(r); why != nil {
+			results = append(results, Result{ID: r.ID, Type: r.Type, Refused: why, AuditID: r.ReplayID})
+		} else {
+			due = append(due, r)
+		}
+	}
+	if len(due) == 0 {
+		return results, nil
+	}
+	ids, types := idsAndTypes(due)
+	audits, err := s.record(ctx, tx, a, "replay", "", ids, types)
+	if err != nil {
+		return nil, err
+	}
+	for i, r := range due {
+		results = append(results, Result{ID: r.ID, Type: r.Type, AuditID: audits[i]})
+	}
+	return results, s.exec(ctx, tx, replaySQL, a.Group, ids, audits)
+}
+
+// refusal says why an event cannot be replayed.
+func refusal(r row) error {
+	switch {
+	case r.State == park.Dead:
+		return nil
+	case r.ReplayID != 0:
+		return errorOf(ErrNotDead, "event %s is no longer dead: it is already being replayed (audit entry %d)", r.ID, r.ReplayID)
+	case r.State == park.Retrying:
+		return nil
+	case r.WaitsFor != "":
+		return errorOf(ErrNotDead, "event %s is not dead: it waits for %s, and runs after it", r.ID, r.WaitsFor)
+	default:
+		return errorOf(ErrNotDead, "event %s is not dead: it waits for its turn", r.ID)
+	}
+}
+
+// Discard is the Verb that ends an event without running it, and wakes what waits for it.
+func Discard(ctx context.Context, s *Store, tx pgx.Tx, a Action, rows []row) ([]Result, error) {
+	ids, types := idsAndTypes(rows)
+	audits, err := s.record(ctx, tx, a, "discard", string(park.Discarded), ids, types)
+	if err != nil {
+		return nil, err
+	}
+	kept, err := queryOn(ctx, s, tx, pgx.RowTo[string], keepSQL, a.Group, ids, topics.DeadLetters.Microseconds())
+	if err != nil {
+		return nil, err
+	}
+	results := make([]Result, len(rows))
+	for i, r := range rows {
+		results[i] = Result{ID: r.ID, Type: r.Type, AuditID: audits[i], Kept: slices.Contains(kept, r.ID)}
+	}
+	return results, s.exec(ctx, tx, discardSQL, a.Group, ids)
+}
+
+// lookAgain is the Verb that has a consumer decide afresh what an event waits for.
+func lookAgain(ctx context.Context, s *Store, tx pgx.Tx, a Action, rows []row) ([]Result, error) {
+	results := make([]Result, len(rows))
+	for i, r := range rows {
+		results[i] = Result{ID: r.ID, Type: r.Type}
+	}
+	ids, _ := idsAndTypes(rows)
+	return results, s.exec(ctx, tx, dueSQL, a.Group, ids)
+}

@@ -1,0 +1,215 @@
+package order_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/kazmaps/eventkit/dlq"
+	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/inbox"
+	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
+)
+
+// script is a broker that delivers a scenario's records in the scenario's order,
+// which real Kafka cannot be made to do. Its partitions are spread over two replicas.
+type script struct {
+	messages []*message.Message
+	topics   []string
+	channels [2]map[string]chan *message.Message
+}
+
+func newScript(s scenario) *script {
+	b := &script{}
+	for i := range b.channels {
+		b.channels[i] = map[string]chan *message.Message{}
+		for _, topic := range topicNames {
+			b.channels[i][topic] = make(chan *message.Message)
+		}
+	}
+	for _, r := range s.arrivals {
+		msg := message.NewMessage(r.ID, []byte("{}"))
+		msg.Metadata = message.Metadata{
+			"Event-Type": r.Topic, "Schema-Version": "1", "After": order.FormatAfter(r.After), transport.KeyMetadata: r.Aggregate,
+			transport.PartitionMetadata: fmt.Sprint(r.Partition), transport.OffsetMetadata: strconv.FormatInt(r.offset, 10),
+		}
+		if r.Position.Outbox != "" {
+			msg.Metadata["Position"] = r.Position.String()
+		}
+		b.messages, b.topics = append(b.messages, msg), append(b.topics, r.Topic)
+	}
+	return b
+}
+
+// play keeps up to window records unacknowledged.
+func (b *script) play(ctx context.Context, s scenario, window int) error {
+	for i, r := range s.arrivals {
+		if i >= window {
+			select {
+			case <-b.messages[i-window].Acked():
+			case <-ctx.Done():
+				return nil
+			}
+		}
+		select {
+		case b.channels[(int(r.Partition)+slices.Index(topicNames, r.Topic))%2][r.Topic] <- b.messages[i]:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return nil
+}
+
+func (b *script) acknowledged(wanted func(topic string) bool) bool {
+	for i, msg := range b.messages {
+		select {
+		case <-msg.Acked():
+		default:
+			if wanted(b.topics[i]) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// replica is one member's view of the script.
+type replica struct {
+	*script
+	index int
+}
+
+func (r replica) Subscriber(string) (message.Subscriber, error) { return r, nil }
+func (replica) Publish(string, ...*message.Message) error       { return nil }
+func (replica) Close() error                                    { return nil }
+
+func (r replica) Subscribe(_ context.Context, topic string) (<-chan *message.Message, error) {
+	return r.channels[r.index][topic], nil
+}
+
+func (replica) CommittedOffsets(context.Context, string, []string) (transport.Offsets, error) {
+	return transport.Offsets{}, nil
+}
+
+// EndOffsets needs only to name the topic: all of it is written before the script plays.
+func (replica) EndOffsets(_ context.Context, topics []string) (transport.Offsets, error) {
+	return transport.Offsets{topics[0]: {}}, nil
+}
+
+func (r replica) Drained(_ context.Context, _ string, ends transport.Offsets) (bool, error) {
+	return r.acknowledged(func(topic string) bool { return ends[topic] != nil }), nil
+}
+
+type (
+	stepA struct{}
+	stepB struct{}
+)
+
+func (stepA) Spec() event.Spec    { return event.Spec{Type: "step.a", Version: "1", Publisher: "steps"} }
+func (stepB) Spec() event.Spec    { return event.Spec{Type: "step.b", Version: "1", Publisher: "steps"} }
+func (stepA) AggregateID() string { return "" }
+func (stepB) AggregateID() string { return "" }
+
+// flaky fails each event as often as its fact says. Only a failure alone counts,
+// since that of a batch spends no attempt.
+type flaky struct {
+	mu    sync.Mutex
+	facts map[string]*fact
+	spent map[string]int
+}
+
+func (f *flaky) apply(ctx context.Context, tx pgx.Tx, ids ...string) error {
+	for _, id := range ids {
+		if _, err := tx.Exec(ctx, `INSERT INTO effects (id) VALUES ($1)`, id); err != nil {
+			return err
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, id := range ids {
+		if fact := f.facts[id]; f.spent[id] < fact.Failures || fact.Discarded && fact.Failures >= attempts {
+			if len(ids) == 1 {
+				f.spent[id]++
+			}
+			return errors.New("flaky")
+		}
+	}
+	return nil
+}
+
+func column(t *testing.T, pool *pgxpool.Pool, sql string) []string {
+	t.Helper()
+	rows, err := pool.Query(t.Context(), sql)
+	testenv.Check(t, err)
+	values, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	testenv.Check(t, err)
+	return values
+}
+
+func TestTheConsumerPassesTheModelsScenarios(t *testing.T) {
+	for seed := range 6 {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
+			s := scenarios(60, 80, 4).Example(seed)
+			pool, schema := testenv.Schema(t)
+			_, err := pool.Exec(t.Context(), `CREATE TABLE effects (n bigserial, id text)`)
+			testenv.Check(t, err)
+			broker, handler := newScript(s), &flaky{facts: map[string]*fact{}, spent: map[string]int{}}
+			for _, f := range s.facts {
+				handler.facts[f.ID] = f
+			}
+			for index := range broker.channels {
+				c := consumer(t, pool, schema, handler)
+				testenv.Go(t, func(ctx context.Context) error { return c.Run(ctx, replica{broker, index}) })
+			}
+			testenv.Go(t, func(ctx context.Context) error { return broker.play(ctx, s, []int{1, 4, 100}[seed%3]) })
+
+			queue, err := dlq.New(pool, dlq.Config{Schema: schema})
+			testenv.Check(t, err)
+			testenv.Eventually(t, "every event to finish", func() bool {
+				for _, id := range column(t, pool, `SELECT event_id FROM parked WHERE state = 'dead'`) {
+					act := queue.Replay
+					if handler.facts[id].Discarded {
+						act = queue.Discard
+					}
+					testenv.Check(t, act(t.Context(), dlq.Action{Group: "group", Reason: "scenario"}, id))
+				}
+				return broker.acknowledged(func(string) bool { return true }) && len(column(t, pool, `SELECT event_id FROM parked`)) == 0
+			})
+			testenv.Check(t, s.check(column(t, pool, `SELECT id FROM effects ORDER BY n`)))
+		})
+	}
+}
+
+// consumer has one handler of each kind.
+func consumer(t *testing.T, pool *pgxpool.Pool, schema string, handler *flaky) *inbox.Consumer {
+	t.Helper()
+	c, err := inbox.New(pool, inbox.Config{
+		Service: "group", Schema: schema, Retry: dlq.Retry{Attempts: attempts, Initial: time.Millisecond}, Logger: testenv.Logger(t),
+	})
+	testenv.Check(t, err)
+	testenv.Check(t, c.Migrate(t.Context()))
+	inbox.Handle(c, func(ctx context.Context, tx pgx.Tx, e event.Event[stepA]) error { return handler.apply(ctx, tx, e.ID) })
+	inbox.HandleBatch(c, func(ctx context.Context, tx pgx.Tx, events []event.Event[stepB]) error {
+		var ids []string
+		for _, e := range events {
+			ids = append(ids, e.ID)
+		}
+		return handler.apply(ctx, tx, ids...)
+	})
+	inbox.HandleRaw(c, []string{"step.c"}, func(ctx context.Context, tx pgx.Tx, e inbox.Raw) error {
+		return handler.apply(ctx, tx, e.Envelope.ID)
+	})
+	return c
+}

@@ -1,0 +1,186 @@
+package order_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/kazmaps/eventkit/internal/consume/order"
+)
+
+type rule func(order.Place, []order.Predecessor, []order.Parked) order.Verdict
+
+// row is a parked event of the model.
+type row struct {
+	*fact
+	seq, attempts    int
+	tried, due, dead bool
+	waitsFor         string
+}
+
+// model is a consumer group reduced to its decisions. As in the real one, a parked
+// event is looked at again only when the one it waits for ends, or a topic drains.
+type model struct {
+	decide   rule
+	arrivals []record
+	seq      int
+	parked   []*row
+	finished map[string]bool
+	marks    map[string]int
+	failed   map[string]int
+	effects  []string
+}
+
+// play takes steps in the order that pick chooses, until none is possible.
+func play(s scenario, decide rule, pick func(n int) int) error {
+	m := &model{decide: decide, arrivals: s.arrivals, finished: map[string]bool{}, marks: map[string]int{}, failed: map[string]int{}}
+	for steps := m.possible(); len(steps) > 0; steps = m.possible() {
+		steps[pick(len(steps))]()
+	}
+	if len(m.parked) > 0 {
+		return fmt.Errorf("%s waits for %s for ever", m.parked[0].ID, m.parked[0].waitsFor)
+	}
+	return s.check(m.effects)
+}
+
+func (m *model) possible() (steps []func()) {
+	if len(m.arrivals) > 0 {
+		steps = append(steps, m.arrive)
+	}
+	for _, r := range m.parked {
+		switch {
+		case r.due:
+			steps = append(steps, func() { m.look(r) })
+		case r.dead && r.Discarded:
+			steps = append(steps, func() { m.finish(r.ID) })
+		case r.dead:
+			steps = append(steps, func() { r.dead, r.due, r.attempts = false, true, 0 })
+		}
+	}
+	for _, topic := range topicNames {
+		if m.marks[topic] < m.seq && !slices.ContainsFunc(m.arrivals, func(r record) bool { return r.Topic == topic }) {
+			steps = append(steps, func() { m.drain(topic) })
+		}
+	}
+	return steps
+}
+
+func (m *model) find(id string) int {
+	return slices.IndexFunc(m.parked, func(r *row) bool { return r.ID == id })
+}
+
+func (m *model) arrive() {
+	f := m.arrivals[0].fact
+	m.arrivals = m.arrivals[1:]
+	if !m.finished[f.ID] && m.find(f.ID) < 0 {
+		m.seq++
+		r := &row{fact: f, seq: m.seq}
+		m.parked = append(m.parked, r)
+		m.look(r)
+	}
+}
+
+func (m *model) drain(topic string) {
+	m.marks[topic] = m.seq
+	for _, r := range m.parked {
+		if m.find(r.waitsFor) < 0 && slices.Contains(r.After, order.Entry{Type: topic, ID: r.waitsFor, Topic: topic}) {
+			r.due = true
+		}
+	}
+}
+
+func (m *model) look(r *row) {
+	r.due = false
+	if !r.tried {
+		verdict := m.decide(r.Place, m.predecessors(r), m.neighbours(r))
+		if r.waitsFor = verdict.WaitsFor; r.waitsFor != "" || verdict.Cyclic {
+			return
+		}
+		for _, id := range verdict.Absent {
+			m.finished[id] = true
+		}
+	}
+	if m.failed[r.ID] == r.Failures {
+		m.effects = append(m.effects, r.ID)
+		m.finish(r.ID)
+		return
+	}
+	m.failed[r.ID]++
+	r.attempts++
+	r.tried, r.dead, r.due = true, r.attempts == attempts, r.attempts < attempts
+}
+
+func (m *model) predecessors(r *row) (after []order.Predecessor) {
+	for _, e := range r.After {
+		standing := order.Unseen
+		switch {
+		case e.Topic == unhandled || m.finished[e.ID]:
+			continue
+		case m.find(e.ID) >= 0:
+			standing = order.Pending
+		case m.marks[e.Topic] >= r.seq:
+			standing = order.Gone
+		case slices.ContainsFunc(m.parked, func(o *row) bool { return o != r && o.waitsFor == e.ID }):
+			standing = order.Awaited
+		}
+		after = append(after, order.Predecessor{ID: e.ID, Standing: standing})
+	}
+	return after
+}
+
+func (m *model) neighbours(r *row) (parked []order.Parked) {
+	for _, o := range m.parked {
+		if o != r && o.Aggregate == r.Aggregate {
+			parked = append(parked, order.Parked{ID: o.ID, Place: o.Place, Failed: o.tried})
+		}
+	}
+	return parked
+}
+
+func (m *model) finish(id string) {
+	m.finished[id] = true
+	m.parked = slices.Delete(m.parked, m.find(id), m.find(id)+1)
+	for _, r := range m.parked {
+		if r.waitsFor == id {
+			r.due, r.waitsFor = true, ""
+		}
+	}
+}
+
+func TestNothingIsReorderedOrRepeatedAndEverythingFinishes(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		for range 10 {
+			s := scenarios(1, 40, 3).Draw(t, "scenario")
+			if err := play(s, order.Decide, func(n int) int { return rapid.IntRange(0, n-1).Draw(t, "step") }); err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+}
+
+func TestTheModelCatchesWeakerRules(t *testing.T) {
+	for name, weaker := range map[string]rule{
+		"ignoring After": func(e order.Place, _ []order.Predecessor, parked []order.Parked) order.Verdict {
+			return order.Decide(e, nil, parked)
+		},
+		"ignoring parked events": func(e order.Place, after []order.Predecessor, _ []order.Parked) order.Verdict {
+			return order.Decide(e, after, nil)
+		},
+		"ordering by arrival": func(e order.Place, after []order.Predecessor, parked []order.Parked) order.Verdict {
+			if len(parked) > 0 {
+				return order.Verdict{WaitsFor: parked[len(parked)-1].ID}
+			}
+			return order.Decide(e, after, nil)
+		},
+	} {
+		caught := false
+		for seed := 0; seed < 200 && !caught; seed++ {
+			caught = play(scenarios(30, 40, 2).Example(seed), weaker, func(int) int { return 0 }) != nil
+		}
+		if !caught {
+			t.Errorf("the model accepts a rule that works by %s", name)
+		}
+	}
+}

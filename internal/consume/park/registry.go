@@ -1,0 +1,112 @@
+package park
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/internal/consume/route"
+)
+
+// HeartbeatInterval is how often a running consumer refreshes its replicas row.
+// One that has not for LiveWindow counts as gone.
+const (
+	HeartbeatInterval = 5 * time.Second
+	LiveWindow        = 30 * time.Second
+)
+
+const (
+	// The new generation is the time, not a count, so that a group that was
+	// removed or restored from a backup never shows an old one again.
+	registerSQL = `WITH added AS (
+			INSERT INTO {{schema}}.handlers AS h (group_name, topic, event_type, major, external, began)
+			SELECT $1::text, topic, type, major, external, began
+			FROM jsonb_to_recordset($3::text::jsonb) AS r (topic text, type text, major integer, external boolean, began jsonb)
+			ORDER BY topic, type, major
+			ON CONFLICT (group_name, topic, event_type, major) DO UPDATE
+			SET external = excluded.external, began = coalesce(h.began, excluded.began)
+			WHERE h.external <> excluded.external OR h.began IS NULL AND excluded.began IS NOT NULL
+			RETURNING 1)
+		INSERT INTO {{schema}}.groups AS g (group_name, service, generation)
+		SELECT $1::text, $2, (extract(epoch FROM clock_timestamp()) * 1e6)::bigint WHERE (SELECT count(*) FROM added) > 0
+		ON CONFLICT (group_name) DO UPDATE SET service = excluded.service, generation = greatest(g.generation + 1, excluded.generation)`
+	registeredSQL = `SELECT coalesce((SELECT generation FROM {{schema}}.groups WHERE group_name = $1), 0),
+			coalesce(h.topic, ''), coalesce(h.event_type, ''), coalesce(h.major, 0), coalesce(h.external, false),
+			coalesce(h.began::text, 'null')
+		FROM (SELECT) one LEFT JOIN {{schema}}.handlers h ON h.group_name = $1 ORDER BY 2, 3, 4`
+	generationSQL = `SELECT coalesce((SELECT generation FROM {{schema}}.groups WHERE group_name = $1), 0)`
+	heartbeatSQL  = `INSERT INTO {{schema}}.replicas (group_name, replica_id, host, handlers, seen_at) VALUES ($1, $2, $3, $4, now())
+		ON CONFLICT (replica_id) DO UPDATE SET seen_at = now()`
+	leaveSQL = `DELETE FROM {{schema}}.replicas WHERE group_name = $1 AND (replica_id = $2 OR seen_at < now() - interval '1 day')`
+)
+
+// Registration is a handler with the offsets at which its group began with it.
+type Registration struct {
+	route.Handler
+	// Began is nil when the broker could not tell.
+	Began map[int32]int64
+}
+
+// Register adds handlers to the group. It never removes one, nor changes the
+// offsets of one that has them.
+func (s *Store) Register(ctx context.Context, service string, registrations []Registration) error {
+	type row struct {
+		Topic    string          `json:"topic"`
+		Type     string          `json:"type"`
+		Major    int             `json:"major"`
+		External bool            `json:"external"`
+		Began    map[int32]int64 `json:"began"`
+	}
+	rows := make([]row, len(registrations))
+	for i, r := range registrations {
+		rows[i] = row{r.Topic, r.Type, r.Major, r.External, r.Began}
+	}
+	encoded, err := json.Marshal(rows)
+	if err != nil {
+		return err
+	}
+	_, err = s.exec(ctx, registerSQL, service, string(encoded))
+	return err
+}
+
+// Registered returns the group's handlers and their generation, from one snapshot.
+func (s *Store) Registered(ctx context.Context) (registrations []Registration, generation int64, err error) {
+	registrations, err = collect(ctx, s, func(row pgx.CollectableRow) (Registration, error) {
+		var (
+			r     Registration
+			began string
+		)
+		if err := row.Scan(&generation, &r.Topic, &r.Type, &r.Major, &r.External, &began); err != nil {
+			return r, err
+		}
+		err := json.Unmarshal([]byte(began), &r.Began)
+		return r, err
+	}, registeredSQL)
+	if err != nil || registrations[0].Topic == "" {
+		return nil, generation, err
+	}
+	return registrations, generation, nil
+}
+
+// Generation returns the number that changes with the group's handlers.
+func (s *Store) Generation(ctx context.Context) (int64, error) {
+	generations, err := collect(ctx, s, pgx.RowTo[int64], generationSQL)
+	if err != nil {
+		return 0, err
+	}
+	return generations[0], nil
+}
+
+// Heartbeat records that a replica with these handlers is running.
+func (s *Store) Heartbeat(ctx context.Context, replica, host string, handlers []string) error {
+	_, err := s.exec(ctx, heartbeatSQL, replica, host, handlers)
+	return err
+}
+
+// Leave removes a replica's row, and those of replicas that died long ago.
+func (s *Store) Leave(ctx context.Context, replica string) error {
+	_, err := s.exec(ctx, leaveSQL, replica)
+	return err
+}

@@ -1,0 +1,181 @@
+package park
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/kazmaps/eventkit/internal/retry"
+)
+
+const (
+	// A claim has no ON CONFLICT: were the id claimed under another aggregate's
+	// lock meanwhile, the violation must undo the handler's work.
+	claimSQL    = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) VALUES ($1, $2, 'handled')`
+	claimAllSQL = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) SELECT $1, unnest($2::text[]), 'handled'`
+	absentSQL   = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) SELECT $1, unnest($2::text[]), 'absent'
+		ON CONFLICT DO NOTHING`
+	// Any further events that it woke are left for the poll.
+	finishSQL = `SELECT ` + StoredColumns + ` FROM {{schema}}.inbox_finish($1, $2, $3) LIMIT 2`
+	forgetSQL = `SELECT {{schema}}.inbox_forget($1, $2, 'skipped')`
+	wakeSQL   = `SELECT count(*) FROM {{schema}}.inbox_wake($1, $2)`
+
+	// An upsert finds its row through the index, whatever the statistics say.
+	upsertSQL = `INSERT INTO {{schema}}.parked AS p (
+			group_name, event_id, lane, aggregate_id, event_type, major, correlation_id, handler, outbox, outbox_row,
+			topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers,
+			state, due_at, waits_for, awaited_topic, tried, attempts, cause, errors, failed_at, dead_at, copy_at)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,
+			$18::text, clock_timestamp() + $19::bigint * interval '1 microsecond', nullif($20, ''), nullif($21, ''),
+			$22, $23, $24, $25::bytea[], array_fill(now(), ARRAY[cardinality($25::bytea[])]),
+			CASE WHEN $18::text = 'dead' THEN now() END, CASE WHEN $18::text = 'dead' THEN now() END)
+		ON CONFLICT (event_id, group_name) DO UPDATE SET `
+	holdSQL = upsertSQL + `
+			handler = excluded.handler, state = excluded.state, due_at = excluded.due_at,
+			waits_for = excluded.waits_for, awaited_topic = excluded.awaited_topic,
+			tried = excluded.tried, attempts = excluded.attempts, cause = coalesce(nullif(excluded.cause, ''), p.cause),
+			errors = (p.errors || excluded.errors)[cardinality(p.errors || excluded.errors) - 19:],
+			failed_at = (p.failed_at || excluded.failed_at)[cardinality(p.failed_at || excluded.failed_at) - 19:],
+			dead_at = excluded.dead_at, copy_at = coalesce(excluded.copy_at, p.copy_at),
+			replay_id = CASE WHEN excluded.state <> 'dead' THEN p.replay_id END`
+	spareSQL = upsertSQL + `spare = ARRAY[convert_to(excluded.topic, 'UTF8'), convert_to(excluded.kafka_partition::text, 'UTF8'),
+			convert_to(excluded.kafka_offset::text, 'UTF8'), excluded.record_value] || excluded.record_headers`
+	supersedeSQL = upsertSQL + `spare = ARRAY[convert_to(p.topic, 'UTF8'), convert_to(p.kafka_partition::text, 'UTF8'),
+			convert_to(p.kafka_offset::text, 'UTF8'), p.record_value] || p.record_headers,
+			seq = DEFAULT, parked_at = now(), major = excluded.major, topic = excluded.topic, kafka_partition = excluded.kafka_partition,
+			kafka_offset = excluded.kafka_offset, record_value = excluded.record_value, record_headers = excluded.record_headers`
+	replayFailedSQL = `INSERT INTO {{schema}}.audit (action, group_name, event_id, event_type, outcome, refers_to)
+		VALUES ('outcome', $1, $2, $3, 'dead', $4)`
+)
+
+// maxError bounds each stored error; holdSQL keeps an event's last 20.
+const maxError = 8 << 10
+
+// Claim records an event as handled. It is for one that is not parked or recorded
+// as absent, in a lane that is not crowded; Finish is for all others.
+func (t *Tx) Claim(id string) {
+	t.claims = append(t.claims, id)
+}
+
+// Woken is an event that the end of another made due.
+type Woken struct {
+	Stored
+	By string
+}
+
+// Finish ends an event with the given outcome, and wakes what waits for it.
+func (t *Tx) Finish(id string, outcome Status) {
+	t.writes.Queue(t.store.sql.finish, t.store.group, id, string(outcome)).Query(func(rows pgx.Rows) error {
+		woken, err := pgx.CollectRows(rows, scanStored)
+		for _, s := range woken {
+			t.woken = append(t.woken, Woken{Stored: s, By: id})
+		}
+		return err
+	})
+}
+
+// RecordAbsent releases the successors of events that will never come.
+func (t *Tx) RecordAbsent(ids []string) {
+	t.writes.Queue(t.store.sql.absent, t.store.group, ids)
+}
+
+// Forget removes an event's parked row and its record as absent.
+func (t *Tx) Forget(id string) {
+	t.writes.Queue(t.store.sql.forget, t.store.group, id)
+}
+
+// Wake makes the waiters of an unfinished event look again.
+func (t *Tx) Wake(id string) {
+	t.writes.Queue(t.store.sql.wake, t.store.group, id)
+}
+
+// Hold says how an event is parked.
+type Hold struct {
+	State        State
+	Due          bool // a worker looks at it again after Delay
+	Delay        time.Duration
+	WaitsFor     string
+	AwaitedTopic string
+	Tried        bool
+	Attempts     int
+	Err          error // added to its history, unless nil
+	ReplayID     int64 // the replay under way, which fails if State is Dead
+}
+
+// Hold parks an event, or changes how it is parked.
+func (t *Tx) Hold(e *Event, h Hold) {
+	t.writes.Queue(t.store.sql.hold, t.store.holdArgs(e, h)...)
+	if h.State == Dead && h.ReplayID != 0 {
+		t.writes.Queue(t.store.sql.replayFailed, t.store.group, e.ID, e.Type, h.ReplayID)
+	}
+}
+
+// KeepSpare stores e beside its parked copy of a higher version.
+func (t *Tx) KeepSpare(e *Event) {
+	t.writes.Queue(t.store.schema.SQL(spareSQL), t.store.holdArgs(e, Hold{State: Waiting})...)
+}
+
+// Supersede puts e in the place of its parked copy of a lower version, which becomes its spare.
+func (t *Tx) Supersede(e *Event) {
+	t.writes.Queue(t.store.schema.SQL(supersedeSQL), t.store.holdArgs(e, Hold{State: Waiting})...)
+}
+
+func (s *Store) holdArgs(e *Event, h Hold) []any {
+	var delay *int64
+	if h.Due {
+		delay = new(h.Delay.Microseconds())
+	}
+	cause, errs := "", [][]byte{}
+	if h.Err != nil {
+		text := retry.Clip(h.Err.Error(), maxError)
+		cause, errs = retry.Cause(text, e.Record.Value), append(errs, []byte(text))
+	}
+	r := e.Record
+	return []any{
+		s.group, e.ID, e.Lane, e.Aggregate, e.Type, e.Major, e.CorrelationID, e.Handler.String(), e.Position.Outbox, e.Position.Row,
+		r.Topic, r.Partition, r.Offset, storableTime(r.Time), r.Key, r.Value, flatten(r.Headers),
+		string(h.State), delay, h.WaitsFor, h.AwaitedTopic, h.Tried, h.Attempts, cause, errs,
+	}
+}
+
+// ErrRefused is wrapped by an error of Commit if Postgres took our writes and
+// then refused the COMMIT, as it does for a deferred constraint.
+var ErrRefused = errors.New("commit refused")
+
+// Commit sends the writes and commits, and returns the events that they woke.
+// Deferred triggers may take as long as patience. If Commit fails, the caller
+// still calls Rollback; if the connection is then lost, it may have committed.
+func (t *Tx) Commit(ctx context.Context, patience time.Duration) ([]Woken, error) {
+	switch len(t.claims) {
+	case 0:
+	case 1:
+		t.writes.Queue(t.store.sql.claim, t.store.group, t.claims[0])
+	default:
+		t.writes.Queue(t.store.sql.claimAll, t.store.group, t.claims)
+	}
+	if t.writes.Len() == 0 {
+		ctx, cancel := context.WithTimeout(ctx, max(Timeout, patience))
+		defer cancel()
+		return nil, committed(t.conn.Exec(ctx, "COMMIT"))
+	}
+	t.writes.Queue("COMMIT").Fn = func(results pgx.BatchResults) error { return committed(results.Exec()) }
+	if err := t.send(ctx, &t.writes, max(Timeout, patience)); err != nil {
+		return nil, err
+	}
+	return t.woken, nil
+}
+
+// committed judges the answer to COMMIT.
+func committed(tag pgconn.CommandTag, err error) error {
+	if _, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return fmt.Errorf("%w: %w", ErrRefused, err)
+	}
+	if err == nil && tag.String() != "COMMIT" {
+		return pgx.ErrTxCommitRollback
+	}
+	return err
+}

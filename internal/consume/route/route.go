@@ -1,0 +1,142 @@
+package route
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/wire/deadletter"
+)
+
+// ErrCyclic is the cause of an event that would wait for itself.
+var ErrCyclic = errors.New("header After is cyclic: the event would wait for itself")
+
+// Route is what a group does with one record: skip it, dead-letter it for Err,
+// or give it to Handler.
+type Route struct {
+	// Envelope is as much as could be read. Its ID is never empty; its
+	// AggregateID is, if only the payload or the key names the aggregate.
+	Envelope envelope.Envelope
+	Major    int
+	Position order.Position
+	After    []order.Entry
+
+	Skip    bool
+	Err     error
+	Handler Key
+	// Better is the handler of a higher version in which the same event was also
+	// published. That copy runs instead, and this one only if it never comes.
+	Better Key
+}
+
+// Route classifies a record.
+func (s *Set) Route(r envelope.Record) Route {
+	env, readErr := envelope.Read(r)
+	rt := Route{Envelope: env}
+	if group := r.Header(deadletter.HeaderRedriveGroup); group != "" && group != s.Group {
+		rt.Skip = true
+		return rt
+	}
+	s.assumeExternal(r.Topic, &rt.Envelope)
+	matchErr := s.match(r, &rt)
+	if rt.Skip {
+		return rt
+	}
+	// Another producer may mean something else by these two names, so they count for
+	// nothing if they are not in our form. Only beside our Position is that an error.
+	var afterErr error
+	rt.Position, _ = order.ParsePosition(r.Header(envelope.HeaderPosition))
+	if rt.After, afterErr = order.ParseAfter(r.Header(envelope.HeaderAfter)); rt.Position == (order.Position{}) {
+		afterErr = nil
+	}
+	if slices.ContainsFunc(rt.After, func(e order.Entry) bool { return e.ID == env.ID }) {
+		afterErr = ErrCyclic
+	}
+	rt.Err = cmp.Or(readErr, matchErr, afterErr)
+	return rt
+}
+
+// assumeExternal supplies the type and version that an external publisher may
+// leave out: the topic's only external type, in its lowest version.
+func (s *Set) assumeExternal(topic string, env *envelope.Envelope) {
+	if env.Type != "" && env.SchemaVersion != "" {
+		return
+	}
+	var found Key
+	for _, h := range s.handlers {
+		switch {
+		case !h.External || h.Topic != topic || env.Type != "" && env.Type != h.Type:
+		case found.Type != "" && found.Type != h.Type:
+			return
+		case found.Type == "" || h.Major < found.Major:
+			found = h.Key
+		}
+	}
+	if found.Type != "" {
+		env.Type = found.Type
+		env.SchemaVersion = cmp.Or(env.SchemaVersion, strconv.Itoa(found.Major))
+	}
+}
+
+// match sets the route's Major, Handler, Better and Skip, or says why no handler fits.
+func (s *Set) match(r envelope.Record, rt *Route) error {
+	env := rt.Envelope
+	major, versionErr := envelope.Major(env.SchemaVersion)
+	rt.Major = major
+	typed := s.byType[env.Type]
+	here := slices.ContainsFunc(typed, func(h Handler) bool { return h.Topic == r.Topic })
+	switch {
+	case !here && s.Has(Raw(r.Topic)):
+		rt.Handler = Raw(r.Topic)
+		return nil
+	case env.Type == "":
+		return fmt.Errorf("the record has no type: header %s is missing", envelope.HeaderEventType)
+	case len(typed) == 0:
+		rt.Skip = true
+		return nil
+	case env.SchemaVersion == "":
+		return fmt.Errorf("%s has no version: header %s is missing", env.Type, envelope.HeaderSchemaVersion)
+	case versionErr != nil:
+		return fmt.Errorf("%s: %w", env.Type, versionErr)
+	}
+	best := highest(typed, r.Header(envelope.HeaderSchemaVersions))
+	if best.Type != "" && best.Major > major {
+		rt.Better = best
+	}
+	switch key := (Key{r.Topic, env.Type, major}); {
+	case s.Has(key):
+		rt.Handler = key
+	case best.Type != "" && best.Major < major:
+		rt.Skip = true
+	case !here:
+		return fmt.Errorf("group %s handles %s, but not on topic %s", s.Group, env.Type, r.Topic)
+	default:
+		return fmt.Errorf("group %s has no handler for version %d of %s", s.Group, major, env.Type)
+	}
+	return nil
+}
+
+// highest returns the handler of the highest version in a Schema-Versions header.
+func highest(typed []Handler, listed string) Key {
+	var best Key
+	if listed == "" {
+		return best
+	}
+	for version := range strings.SplitSeq(listed, ",") {
+		major, err := envelope.Major(strings.TrimSpace(version))
+		if err != nil {
+			continue
+		}
+		for _, h := range typed {
+			if h.Major == major && (best.Type == "" || major > best.Major) {
+				best = h.Key
+			}
+		}
+	}
+	return best
+}

@@ -1,0 +1,69 @@
+package route_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/consume/route"
+)
+
+var (
+	one      = route.Key{Topic: "t", Type: "a", Major: 1}
+	three    = route.Key{Topic: "t.v3", Type: "a", Major: 3}
+	external = route.Key{Topic: "x", Type: "ext", Major: 1}
+	set      = route.NewSet("group", 1, []route.Handler{
+		{Key: one}, {Key: three}, {Key: route.Raw("raw")},
+		{Key: route.Key{Topic: "x", Type: "ext", Major: 2}, External: true}, {Key: external, External: true},
+		{Key: route.Key{Topic: "y", Type: "p", Major: 1}, External: true}, {Key: route.Key{Topic: "y", Type: "q", Major: 1}, External: true},
+	})
+)
+
+func TestRoute(t *testing.T) {
+	for name, c := range map[string]struct {
+		topic, eventType, version, listed string
+		skip                              bool
+		handler, better                   route.Key
+		cause                             string
+	}{
+		"a minor version":                {topic: "t", eventType: "a", version: "1.3", handler: one},
+		"another type":                   {topic: "t", eventType: "b", version: "nonsense", skip: true},
+		"the raw type's name":            {topic: "t", eventType: "*", version: "0", skip: true},
+		"no type":                        {topic: "t", cause: "no type"},
+		"an unknown version":             {topic: "t", eventType: "a", version: "2", cause: "no handler for version 2"},
+		"a broken version":               {topic: "t", eventType: "a", version: "one", cause: "version"},
+		"the wrong topic":                {topic: "x", eventType: "a", version: "1", cause: "not on topic x"},
+		"a copy that is too new":         {topic: "t", eventType: "a", version: "2", listed: "2,1", skip: true},
+		"the best copy":                  {topic: "t", eventType: "a", version: "1", listed: "2,1", handler: one},
+		"a copy with a better one":       {topic: "t", eventType: "a", version: "1", listed: "3, 1", handler: one, better: three},
+		"no listed version is handled":   {topic: "t", eventType: "a", version: "2", listed: "4,2", cause: "no handler for version 2"},
+		"external, with nothing":         {topic: "x", handler: external},
+		"external, with only a type":     {topic: "x", eventType: "ext", handler: external},
+		"external, but which of the two": {topic: "y", cause: "no type"},
+		"raw, with nothing":              {topic: "raw", handler: route.Raw("raw")},
+		"raw, with a type from afar":     {topic: "raw", eventType: "a", version: "1", handler: route.Raw("raw")},
+	} {
+		got := set.Route(envelope.Record{Topic: c.topic, Value: []byte("{}"), Headers: map[string]string{
+			"Event-Type": c.eventType, "Schema-Version": c.version, "Schema-Versions": c.listed,
+		}})
+		if got.Skip != c.skip || got.Handler != c.handler || got.Better != c.better ||
+			(got.Err != nil) != (c.cause != "") || got.Err != nil && !strings.Contains(got.Err.Error(), c.cause) {
+			t.Errorf("%s: got skip %t, handler %v, better %v, error %v", name, got.Skip, got.Handler, got.Better, got.Err)
+		}
+	}
+}
+
+func TestAPredecessorMayComeFromEveryTopicOfItsType(t *testing.T) {
+	for entry, want := range map[order.Entry][]string{
+		{Type: "a", Topic: "t"}:   {"t", "t.v3"},
+		{Type: "b", Topic: "raw"}: {"raw"},
+		{Type: "b", Topic: "t"}:   nil,
+		{Type: "*", Topic: "t"}:   nil,
+	} {
+		if got := set.Sources(entry); !slices.Equal(got, want) || set.Handles(entry) != (want != nil) {
+			t.Errorf("%v: handled is %t, from %v; want %v", entry, set.Handles(entry), got, want)
+		}
+	}
+}

@@ -1,0 +1,104 @@
+package kafkaclient
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/kazmaps/eventkit/internal/wire/transport"
+)
+
+// Lag is how far a group is behind in one partition.
+type Lag struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	// Committed is -1 if the group has no commit here.
+	Committed int64 `json:"committed"`
+	First     int64 `json:"first"`
+	End       int64 `json:"end"`
+	// Lag counts offsets, so transaction markers and compacted gaps are in it.
+	Lag int64 `json:"lag"`
+}
+
+// resume is where the group reads next: a commit outside the log counts as none.
+func (l Lag) resume() int64 {
+	if l.Committed > l.End {
+		return l.First
+	}
+	return max(l.Committed, l.First)
+}
+
+// Lag returns the group's lag in every partition of those topics that exist,
+// sorted. Nil topics means all that the group has commits in.
+func (c *Client) Lag(ctx context.Context, group string, topics []string) ([]Lag, error) {
+	// Commits first: then one beyond the end is no race, but an older topic's.
+	committed, err := c.CommittedOffsets(ctx, group, topics)
+	if err != nil {
+		return nil, err
+	}
+	if topics == nil {
+		topics = slices.Collect(maps.Keys(committed))
+	}
+	firsts, ends, err := c.bounds(ctx, topics)
+	if err != nil {
+		return nil, err
+	}
+	var lags []Lag
+	for topic, partitions := range ends {
+		for id, end := range partitions {
+			lag := Lag{Topic: topic, Partition: id, Committed: -1, First: firsts[topic][id], End: end}
+			if offset, ok := committed[topic][id]; ok {
+				lag.Committed = offset
+			}
+			lag.Lag = max(0, end-lag.resume())
+			lags = append(lags, lag)
+		}
+	}
+	slices.SortFunc(lags, func(a, b Lag) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return lags, nil
+}
+
+// bounds returns the first and end offsets of the same set of partitions.
+func (c *Client) bounds(ctx context.Context, topics []string) (firsts, ends transport.Offsets, err error) {
+	ends, err = persist(ctx, queryPatience, func() (transport.Offsets, error) {
+		layout, err := c.layout(ctx, topics)
+		if err != nil {
+			return nil, err
+		}
+		if firsts, err = c.listOffsets(ctx, layout, oldest); err != nil {
+			return nil, err
+		}
+		return c.listOffsets(ctx, layout, newest)
+	})
+	return firsts, ends, err
+}
+
+var errFound = errors.New("found a record")
+
+// Drained reports whether the group has no record left to read below ends.
+// Transaction markers, aborted records, and what compaction or retention removed
+// do not count; the records of a transaction that is still open do.
+func (c *Client) Drained(ctx context.Context, group string, ends transport.Offsets) (bool, error) {
+	if len(ends) == 0 {
+		return true, nil
+	}
+	lags, err := c.Lag(ctx, group, slices.Collect(maps.Keys(ends)))
+	if err != nil {
+		return false, err
+	}
+	for _, lag := range lags {
+		end := min(ends[lag.Topic][lag.Partition], lag.End)
+		reached, err := c.read(ctx, lag.Topic, lag.Partition, lag.resume(), end, probeBytes, func(Record) error { return errFound })
+		if errors.Is(err, errFound) {
+			return false, nil
+		}
+		if err != nil || !reached {
+			return false, err
+		}
+	}
+	return true, nil
+}

@@ -1,9 +1,0 @@
-package ops_test
-
-import (
-	"testing"
-
-	"github.com/kazmaps/eventkit/internal/testenv"
-)
-
-func TestMain(m *testing.M) { testenv.Main(m) }

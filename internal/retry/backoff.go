@@ -1,0 +1,60 @@
+package retry
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+// Policy is a bounded exponential backoff. dlq.Retry converts to it.
+type Policy struct {
+	Attempts     int
+	Initial, Max time.Duration
+}
+
+// Resolve fills in the defaults, or names the field that is wrong.
+func (r Policy) Resolve() (Policy, error) {
+	switch {
+	case r.Attempts < 0:
+		return r, fmt.Errorf("Retry.Attempts is %d, want 1 or more", r.Attempts)
+	case r.Initial < 0:
+		return r, fmt.Errorf("Retry.Initial is %s, want a positive duration", r.Initial)
+	case r.Max < 0:
+		return r, fmt.Errorf("Retry.Max is %s, want a positive duration", r.Max)
+	case r.Max != 0 && r.Max < r.Initial:
+		return r, fmt.Errorf("Retry.Max is %s, want at least Retry.Initial (%s)", r.Max, r.Initial)
+	}
+	r.Attempts = cmp.Or(r.Attempts, 10)
+	r.Max = cmp.Or(r.Max, max(time.Minute, r.Initial))
+	r.Initial = cmp.Or(r.Initial, min(time.Second, r.Max))
+	return r, nil
+}
+
+// Delay is the pause after the given number of failures, counted from 1: Initial
+// doubled for each earlier one up to Max, less a random share of at most half.
+func (r Policy) Delay(failures int) time.Duration {
+	delay := r.Initial
+	for ; failures > 1 && delay < r.Max; failures-- {
+		delay += min(delay, r.Max-delay)
+	}
+	return delay - rand.N(delay/2+1) //nolint:gosec // jitter needs no secrecy
+}
+
+// Next says whether another attempt follows the given one, which failed with
+// err, and after what pause.
+func (r Policy) Next(attempt int, err error) (delay time.Duration, again bool) {
+	if attempt >= r.Attempts || IsPermanent(err) {
+		return 0, false
+	}
+	delay = r.Delay(attempt)
+	if asked, ok := errors.AsType[delayedError](err); ok {
+		delay = max(delay, asked.delay)
+	}
+	return delay, true
+}
+
+// Server spaces the tries of an activity whose server is in trouble. Its ceiling lets
+// work resume within a few seconds of the server's return.
+var Server = Policy{Initial: 20 * time.Millisecond, Max: 3 * time.Second}

@@ -1,0 +1,89 @@
+package retry_test
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/kazmaps/eventkit/internal/retry"
+)
+
+func TestDelayDoublesUpToMaxWithJitter(t *testing.T) {
+	policy := retry.Policy{Initial: time.Second, Max: 5 * time.Second}
+	for failures, ceiling := range map[int]time.Duration{1: time.Second, 2: 2 * time.Second, 3: 4 * time.Second, 4: 5 * time.Second, math.MaxInt: 5 * time.Second} {
+		seen := map[time.Duration]bool{}
+		for range 100 {
+			delay := policy.Delay(failures)
+			if seen[delay] = true; delay < ceiling/2 || delay > ceiling {
+				t.Fatalf("after %d failures the delay is %s, want %s to %s", failures, delay, ceiling/2, ceiling)
+			}
+		}
+		if len(seen) < 2 {
+			t.Errorf("after %d failures the delay has no jitter", failures)
+		}
+	}
+	if delay := (retry.Policy{Initial: time.Hour, Max: math.MaxInt64}).Delay(500); delay < time.Hour {
+		t.Errorf("the delay overflowed to %s", delay)
+	}
+}
+
+func TestNextStopsAtTheBoundAndAtPermanentErrors(t *testing.T) {
+	policy, err := retry.Policy{Attempts: 3, Max: time.Millisecond}.Resolve()
+	if err != nil {
+		t.Fatal(err)
+	}
+	plain := errors.New("no")
+	if _, again := policy.Next(2, plain); !again {
+		t.Error("no third attempt of three")
+	}
+	if _, again := policy.Next(3, plain); again {
+		t.Error("a fourth attempt of three")
+	}
+	if _, again := policy.Next(1, fmt.Errorf("wrapped: %w", retry.Permanent(plain))); again {
+		t.Error("a permanent error is retried")
+	}
+	if delay, _ := policy.Next(1, retry.After(plain, time.Hour)); delay != time.Hour {
+		t.Errorf("the delay is %s although an hour was asked for", delay)
+	}
+	if retry.Permanent(nil) != nil || !errors.Is(retry.Permanent(plain), plain) {
+		t.Error("Permanent does not keep its argument")
+	}
+}
+
+func TestOnlyTheSurroundingsAreBlameless(t *testing.T) {
+	for code, want := range map[string]bool{
+		"40001": true, "40P01": true, "57P01": true, "53300": true, "08006": true, "25006": true,
+		"23505": false, "42P01": false, "22012": false, "57014": false, "55P03": false, "08P01": false,
+	} {
+		if got := retry.IsBlameless(fmt.Errorf("query: %w", &pgconn.PgError{Code: code})); got != want {
+			t.Errorf("SQLSTATE %s: blameless is %t, want %t", code, got, want)
+		}
+	}
+}
+
+func TestCauseGroupsLikeFailures(t *testing.T) {
+	for text, want := range map[string]string{
+		`user 1234 has no device "abc"`:            "user … has no device …",
+		"ERROR: division by zero (SQLSTATE 22012)": "ERROR: division by zero (SQLSTATE 22012)",
+		`relation "t1" does not exist`:             `relation "t1" does not exist`,
+		`"version 2" gave status 503`:              `… gave status 503`,
+		"panic\n\ngoroutine 7":                     "panic",
+		"bad \x00\xff\x1b":                         "bad \uFFFD\uFFFD\uFFFD",
+	} {
+		if got := retry.Cause(text); got != want {
+			t.Errorf("Cause(%q) = %q, want %q", text, got, want)
+		}
+	}
+	if got := retry.Cause("no device for very-secret", []byte(`{"token": "very-secret", "platform": "device"}`)); got != "no device for …" {
+		t.Errorf("with a token, the cause is %q", got)
+	}
+	if got := retry.Cause(strings.Repeat("語", 5000)); len(got) > 160 || !utf8.ValidString(got) {
+		t.Errorf("a long cause became %d bytes: %q", len(got), got)
+	}
+}
