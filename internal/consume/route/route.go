@@ -90,10 +90,13 @@ func (s *Set) match(r envelope.Record, rt *Route) error {
 	rt.Major = major
 	typed := s.byType[env.Type]
 	here := slices.ContainsFunc(typed, func(h Handler) bool { return h.Topic == r.Topic })
+	if !here {
+		if raw, ok := s.RawFor(r.Topic); ok {
+			rt.Handler = raw
+			return nil
+		}
+	}
 	switch {
-	case !here && s.Has(Raw(r.Topic)):
-		rt.Handler = Raw(r.Topic)
-		return nil
 	case env.Type == "":
 		return fmt.Errorf("the record has no type: header %s is missing", envelope.HeaderEventType)
 	case len(typed) == 0:

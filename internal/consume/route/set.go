@@ -69,7 +69,7 @@ func NewSet(group string, generation int64, handlers []Handler) *Set {
 // Handlers lists the set's members.
 func (s *Set) Handlers() []Handler { return s.handlers }
 
-// Topics lists the topics that the group reads.
+// Topics lists the topics that the group reads. Expand resolves the patterns among them.
 func (s *Set) Topics() []string { return s.topics }
 
 // Has reports whether the handler is registered.
@@ -77,7 +77,11 @@ func (s *Set) Has(key Key) bool { return s.keys[key] }
 
 // Handles reports whether the group handles the event that an After entry names.
 func (s *Set) Handles(entry order.Entry) bool {
-	return len(s.byType[entry.Type]) > 0 || s.Has(Raw(entry.Topic))
+	if len(s.byType[entry.Type]) > 0 {
+		return true
+	}
+	_, raw := s.RawFor(entry.Topic)
+	return raw
 }
 
 // Sources lists the topics from which the group may get the event that an After
@@ -87,7 +91,7 @@ func (s *Set) Sources(entry order.Entry) []string {
 	for _, h := range s.byType[entry.Type] {
 		topics = append(topics, h.Topic)
 	}
-	if s.Has(Raw(entry.Topic)) {
+	if _, raw := s.RawFor(entry.Topic); raw {
 		topics = append(topics, entry.Topic)
 	}
 	return topics

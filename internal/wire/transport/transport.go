@@ -59,6 +59,11 @@ type Progress interface {
 	Drained(ctx context.Context, group string, ends Offsets) (bool, error)
 }
 
+// TopicLister is a broker that can list its topics, which a pattern needs.
+type TopicLister interface {
+	Topics(ctx context.Context) ([]string, error)
+}
+
 type pipelineKey struct{}
 
 // WithPipelining marks the context of a Subscribe call whose reader keeps order

@@ -1,0 +1,97 @@
+// Package query runs our own statements so that no setting of the server, the role or
+// the pool changes their result.
+//
+// Nothing is prepared, so each statement is planned for its tables' present size and
+// passes a transaction pooler. Results come in binary, so DateStyle and the like do not
+// matter. A statement outside a transaction runs at READ COMMITTED.
+package query
+
+import (
+	"context"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const readOnly = "25006"
+
+// Rows runs a statement on a connection of the pool, and scans its rows.
+func Rows[T any](ctx context.Context, pool *pgxpool.Pool, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
+	err = pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		found, err = RowsOn(ctx, conn.Conn(), scan, sql, args...)
+		return err
+	})
+	return found, LeaveReadOnly(pool, err)
+}
+
+// RowsOn is Rows on one connection, within its transaction if it has one.
+func RowsOn[T any](ctx context.Context, conn *pgx.Conn, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
+	err = run(ctx, conn, sql, args, func(rows pgx.Rows) error {
+		found, err = pgx.CollectRows(rows, scan)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return found, nil
+}
+
+// Exec runs a statement on a connection of the pool, and returns how many rows it changed.
+func Exec(ctx context.Context, pool *pgxpool.Pool, sql string, args ...any) (changed int64, err error) {
+	err = pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		changed, err = ExecOn(ctx, conn.Conn(), sql, args...)
+		return err
+	})
+	return changed, LeaveReadOnly(pool, err)
+}
+
+// ExecOn is Exec on one connection, within its transaction if it has one.
+func ExecOn(ctx context.Context, conn *pgx.Conn, sql string, args ...any) (changed int64, err error) {
+	err = run(ctx, conn, sql, args, func(rows pgx.Rows) error {
+		rows.Close()
+		changed = rows.CommandTag().RowsAffected()
+		return rows.Err()
+	})
+	return changed, err
+}
+
+func run(ctx context.Context, conn *pgx.Conn, sql string, args []any, read func(pgx.Rows) error) error {
+	var params pgx.ExtendedQueryBuilder
+	if err := params.Build(conn.TypeMap(), nil, args); err != nil {
+		return err
+	}
+	wire, binary := conn.PgConn(), []int16{pgx.BinaryFormatCode}
+	if wire.TxStatus() != 'I' {
+		return read(pgx.RowsFromResultReader(conn.TypeMap(), wire.ExecParams(ctx, sql, params.ParamValues, nil, params.ParamFormats, binary)))
+	}
+	// One message, so that a client that freezes holds no lock.
+	var batch pgconn.Batch
+	batch.ExecParams("BEGIN ISOLATION LEVEL READ COMMITTED", nil, nil, nil, nil)
+	batch.ExecParams(sql, params.ParamValues, nil, params.ParamFormats, binary)
+	batch.ExecParams("COMMIT", nil, nil, nil, nil)
+	results := wire.ExecBatch(ctx, &batch)
+	var err error
+	if results.NextResult() {
+		if _, err = results.ResultReader().Close(); err == nil && results.NextResult() {
+			err = read(pgx.RowsFromResultReader(conn.TypeMap(), results.ResultReader()))
+		}
+	}
+	if closeErr := results.Close(); err == nil {
+		err = closeErr
+	}
+	if !wire.IsClosed() && wire.TxStatus() != 'I' {
+		_ = wire.Exec(ctx, "ROLLBACK").Close() // if it fails, the pool drops the connection
+	}
+	return err
+}
+
+// LeaveReadOnly returns err. If err says that the server is read-only, it first has the
+// pool drop its connections: after a switchover they would stay on the old primary.
+func LeaveReadOnly(pool *pgxpool.Pool, err error) error {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == readOnly {
+		pool.Reset()
+	}
+	return err
+}
