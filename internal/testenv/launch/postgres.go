@@ -35,21 +35,31 @@ type Postgres struct {
 	Version string // as the server reports it
 
 	dir     string
-	args    []string
-	env     []string
+	port    string
+	config  PostgresConfig
 	remove  func()
 	process *Process
 }
 
-// StartPostgres makes a new cluster and returns once it accepts connections.
-func StartPostgres(ctx context.Context, config PostgresConfig) (_ *Postgres, err error) {
+// newPostgres picks a port and a directory for a cluster that has no data yet.
+func newPostgres(config PostgresConfig) (*Postgres, error) {
 	port, err := FreePort()
 	if err != nil {
 		return nil, err
 	}
-	p := &Postgres{Addr: address(port), Bin: config.Bin, env: config.Env}
-	p.URL = "postgres://postgres@" + p.Addr + "/postgres?sslmode=disable"
-	if p.dir, p.remove, err = TempDir("postgres"); err != nil {
+	p := &Postgres{URL: postgresURL(address(port)), Addr: address(port), Bin: config.Bin, port: strconv.Itoa(port), config: config}
+	p.dir, p.remove, err = TempDir("postgres")
+	return p, err
+}
+
+func postgresURL(hosts string) string {
+	return "postgres://postgres@" + hosts + "/postgres?sslmode=disable"
+}
+
+// StartPostgres makes a new cluster and returns once it accepts connections.
+func StartPostgres(ctx context.Context, config PostgresConfig) (_ *Postgres, err error) {
+	p, err := newPostgres(config)
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -71,10 +81,6 @@ func StartPostgres(ctx context.Context, config PostgresConfig) (_ *Postgres, err
 	if err := Run(ctx, initdb); err != nil {
 		return nil, err
 	}
-	p.args = []string{"-D", dataDir, "-p", strconv.Itoa(port), "-h", loopback, "-c", "unix_socket_directories="}
-	for name, value := range config.Settings {
-		p.args = append(p.args, "-c", name+"="+value)
-	}
 	return p, p.Restart(ctx)
 }
 
@@ -82,8 +88,12 @@ func StartPostgres(ctx context.Context, config PostgresConfig) (_ *Postgres, err
 // running, and returns once it accepts connections.
 func (p *Postgres) Restart(ctx context.Context) error {
 	p.Stop()
-	cmd := command(filepath.Join(p.Bin, "postgres"), p.args...)
-	cmd.Env = append(cmd.Environ(), p.env...)
+	args := []string{"-D", dataDir, "-p", p.port, "-h", loopback, "-c", "unix_socket_directories="}
+	for name, value := range p.config.Settings {
+		args = append(args, "-c", name+"="+value)
+	}
+	cmd := command(filepath.Join(p.Bin, "postgres"), args...)
+	cmd.Env = append(cmd.Environ(), p.config.Env...)
 	if err := unprivileged(cmd, p.dir); err != nil {
 		return err
 	}
