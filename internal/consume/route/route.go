@@ -22,6 +22,9 @@ type Route struct {
 	// Envelope is as much as could be read. Its ID is never empty; its
 	// AggregateID is, if only the payload or the key names the aggregate.
 	Envelope envelope.Envelope
+	// FormerID is the id under which format 1 claims the record, if that is not
+	// Envelope.ID. A claim on either one makes the record a duplicate.
+	FormerID string
 	Major    int
 	Position order.Position
 	After    []order.Entry
