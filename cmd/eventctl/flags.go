@@ -2,56 +2,35 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"os"
 	"os/user"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // moment is a flag for a time: how long ago, or when.
 type moment struct {
 	text string
-	ago  time.Duration
-	at   time.Time
+	when display.Moment
 }
 
 func (m *moment) String() string { return m.text }
 func (m *moment) Type() string   { return "time" }
 
-func (m *moment) Set(text string) error {
-	*m = moment{text: text}
-	for _, layout := range [...]string{time.RFC3339, time.DateOnly} {
-		if at, err := time.Parse(layout, text); err == nil {
-			m.at = at
-			return nil
-		}
-	}
-	ago, err := time.ParseDuration(text)
-	if digits, ok := strings.CutSuffix(text, "d"); ok {
-		var days int64
-		days, err = strconv.ParseInt(digits, 10, 16)
-		ago = time.Duration(days) * 24 * time.Hour
-	}
-	if m.ago = ago; err != nil || ago < 0 {
-		return errors.New("want an age such as 90m, 24h or 7d, or a time such as 2026-01-31T09:00:00Z")
-	}
-	return nil
+func (m *moment) Set(text string) (err error) {
+	m.text = text
+	m.when, err = display.ParseMoment(text)
+	return err
 }
 
 // time is zero if the flag was not given.
-func (m *moment) time(now time.Time) time.Time {
-	if m.text == "" || !m.at.IsZero() {
-		return m.at
-	}
-	return now.Add(-m.ago)
-}
+func (m *moment) time(now time.Time) time.Time { return m.when.Time(now) }
 
 // period is the flags --since and --until.
 type period struct{ since, until moment }

@@ -3,12 +3,12 @@ package admin
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/wire/tokens"
 )
 
 // Letter describes a parked event, without its payload or the payload's tokens.
@@ -94,7 +94,7 @@ const (
 		SELECT seq, group_name, event_id, event_type, aggregate_id, correlation_id, state, attempts,
 			errors[cardinality(errors)], CASE WHEN state = 'waiting' THEN 0 ELSE coalesce(waiting, 0) END, coalesce(waits_for, ''),
 			topic, kafka_partition, kafka_offset, parked_at, dead_at, due_at, now(),
-			coalesce({{schema}}.token_pattern(record_value), '')
+			CASE WHEN encode(record_value, 'escape') COLLATE "C" ~* 'token' THEN record_value END
 		FROM shown LEFT JOIN lanes USING (lane) ORDER BY place`
 	listSQL = `WITH page AS (SELECT event_id, group_name, seq AS place FROM {{schema}}.parked WHERE %s ORDER BY seq LIMIT %d)` + lettersSQL
 
@@ -131,36 +131,20 @@ func scanLetter(row pgx.CollectableRow) (Letter, error) {
 		failure   []byte
 		dead, due *time.Time
 		now       time.Time
-		pattern   string
+		payload   []byte // only if it may have a token
 	)
 	if err := row.Scan(&l.Seq, &l.Group, &l.ID, &l.Type, &l.AggregateID, &l.CorrelationID, &l.State, &l.Attempts,
-		&failure, &l.Blocked, &l.WaitsFor, &l.Topic, &l.Partition, &l.Offset, &l.ParkedAt, &dead, &due, &now, &pattern); err != nil {
+		&failure, &l.Blocked, &l.WaitsFor, &l.Topic, &l.Partition, &l.Offset, &l.ParkedAt, &dead, &due, &now, &payload); err != nil {
 		return l, err
 	}
 	l.ParkedAt, l.DeadAt, l.DueAt, l.Age = l.ParkedAt.UTC(), utc(dead), utc(due), now.Sub(l.ParkedAt)
 	if dead != nil {
 		l.Age = now.Sub(*dead)
 	}
-	mask, err := newMask(pattern)
-	l.Error, l.AggregateID = mask.apply(string(failure)), mask.apply(l.AggregateID)
-	return l, err
-}
-
-// mask hides what the SQL function token_pattern found in a payload.
-type mask struct{ tokens *regexp.Regexp }
-
-func newMask(pattern string) (m mask, err error) {
-	if pattern != "" {
-		m.tokens, err = regexp.Compile(pattern)
-	}
-	return m, err
-}
-
-func (m mask) apply(text string) string {
-	if m.tokens == nil {
-		return text
-	}
-	return m.tokens.ReplaceAllLiteralString(text, "***")
+	secrets := tokens.In(payload)
+	l.Error = secrets.Hide(string(failure))
+	l.AggregateID = secrets.Hide(l.AggregateID)
+	return l, nil
 }
 
 // Cause is the events of one group and type whose latest errors differ only in particulars.

@@ -11,6 +11,7 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin/display"
 	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/wire/tokens"
 )
 
 // MaxBehind is how many of the events behind one Show lists.
@@ -30,7 +31,7 @@ type Detail struct {
 	// History is the latest of what operators did with it, newest first.
 	History []AuditEntry
 
-	mask mask
+	secrets tokens.Set
 }
 
 // Failure is one failed attempt, without the payload's tokens.
@@ -41,7 +42,7 @@ type Failure struct {
 
 const (
 	oneLetterSQL = `WITH page AS (SELECT $2::text COLLATE "C" AS event_id, $1::text COLLATE "C" AS group_name, 0 AS place)` + lettersSQL
-	recordSQL    = `SELECT ` + park.StoredColumns + `, errors, failed_at, copy_at IS NOT NULL, coalesce({{schema}}.token_pattern(record_value), '')
+	recordSQL    = `SELECT ` + park.StoredColumns + `, errors, failed_at, copy_at IS NOT NULL
 		FROM {{schema}}.parked WHERE group_name = $1 AND event_id = $2`
 	// The recursion goes only as far as the LIMIT pulls it, and OFFSET keeps each step an index probe.
 	behindSQL = `WITH RECURSIVE chain (event_id) AS (
@@ -79,35 +80,25 @@ func (s *Store) Show(ctx context.Context, group, id string) (Detail, error) {
 
 func scanDetail(row pgx.CollectableRow) (Detail, error) {
 	var (
-		d       Detail
-		errs    [][]byte
-		times   []time.Time
-		pattern string
+		d     Detail
+		errs  [][]byte
+		times []time.Time
 	)
-	stored, err := park.ScanStored(row, &errs, &times, &d.Uncopied, &pattern)
+	stored, err := park.ScanStored(row, &errs, &times, &d.Uncopied)
 	if err != nil {
 		return d, err
 	}
 	d.Record = stored.Record
-	d.mask, err = newMask(pattern)
+	d.secrets = tokens.In(d.Record.Value)
 	for i := range min(len(errs), len(times)) {
-		d.Failures = append(d.Failures, Failure{times[i].UTC(), d.mask.apply(string(errs[i]))})
+		d.Failures = append(d.Failures, Failure{times[i].UTC(), d.secrets.Hide(string(errs[i]))})
 	}
 	return d, err
 }
 
 // Masked returns the record without its payload's tokens, and whether it had any.
 func (d Detail) Masked() (envelope.Record, bool) {
-	r := d.Record
-	if d.mask.tokens == nil {
-		return r, false
-	}
-	r.Key, r.Value = []byte(d.mask.apply(string(r.Key))), []byte(d.mask.apply(string(r.Value)))
-	r.Headers = make(map[string]string, len(r.Headers))
-	for name, value := range d.Record.Headers {
-		r.Headers[name] = d.mask.apply(value)
-	}
-	return r, true
+	return d.secrets.Record(d.Record), !d.secrets.Empty()
 }
 
 // notParked returns the error that says what became of an event.

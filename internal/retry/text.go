@@ -5,6 +5,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/kazmaps/eventkit/internal/wire/tokens"
 )
 
 const maxCause = 160
@@ -17,16 +19,10 @@ var (
 	particulars = regexp.MustCompile(kept.String() + `|"[^"]*"|[\w.:/+=-]*\d[\w/+=-]*`)
 )
 
-var tokenField = regexp.MustCompile(`(?i)token\w*"\s*:\s*"([^"]{4,})"`)
-
 // Cause reduces an error's text to one printable line that like failures share. It
-// leaves out the values of the payloads' fields that are named like "token".
+// leaves out the payloads' tokens.
 func Cause(text string, payloads ...[]byte) string {
-	for _, payload := range payloads {
-		for _, field := range tokenField.FindAllSubmatch(payload, 16) {
-			text = strings.ReplaceAll(text, string(field[1]), "…")
-		}
-	}
+	text = tokens.In(payloads...).Replace(text, "…")
 	line, _, _ := strings.Cut(Clip(text, 8*maxCause), "\n")
 	line = particulars.ReplaceAllStringFunc(Printable(line), func(match string) string {
 		if kept.FindString(match) == match {
