@@ -44,6 +44,10 @@ func Rejected(err error) bool {
 	return errors.As(err, &r) && r.Rejected()
 }
 
+// ErrNoLeader is in the result of a record whose partition is offline. It is no rejection,
+// and says nothing of other partitions: only the record's key has to wait.
+var ErrNoLeader = errors.New("the partition has no leader")
+
 // Offsets maps a topic and a partition to an offset.
 type Offsets = map[string]map[int32]int64
 

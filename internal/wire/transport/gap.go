@@ -1,0 +1,57 @@
+package transport
+
+import "context"
+
+// Gap is a place where a group could not go on from its offset. Records between the two
+// offsets were skipped if To is above From, and are read again or replaced if it is below.
+type Gap struct {
+	Topic     string
+	Partition int32
+	// From is the offset that the group would have read next, and To the one that it reads instead.
+	From, To int64
+	Cause    GapCause
+}
+
+// GapCause says what happened to a partition's log.
+type GapCause string
+
+const (
+	// Expired means that retention, or an operator, removed records before the group read them.
+	Expired GapCause = "expired"
+	// Truncated means that the log lost its end, as after an unclean election.
+	Truncated GapCause = "truncated"
+	// Recreated means that the topic was deleted. From is an offset of the old topic, and To is 0.
+	Recreated GapCause = "recreated"
+)
+
+type (
+	gapKey     struct{}
+	topicIDKey struct{}
+)
+
+// WithGapHandler marks the context of a Subscribe call whose reader wants to hear of gaps.
+// The subscriber calls handle until it returns nil. Until then it neither delivers nor
+// commits anything of that partition beyond the gap, so one gap may be reported twice.
+func WithGapHandler(ctx context.Context, handle func(context.Context, Gap) error) context.Context {
+	return context.WithValue(ctx, gapKey{}, handle)
+}
+
+// ReportGap calls the handler of WithGapHandler, if ctx has one.
+func ReportGap(ctx context.Context, gap Gap) error {
+	if handle, ok := ctx.Value(gapKey{}).(func(context.Context, Gap) error); ok {
+		return handle(ctx, gap)
+	}
+	return nil
+}
+
+// WithTopicID is for a subscriber that knows which incarnation of a topic its messages come from.
+func WithTopicID(ctx context.Context, id string) context.Context {
+	return context.WithValue(ctx, topicIDKey{}, id)
+}
+
+// TopicID returns, from a delivered message's context, the id of its topic, which changes
+// when the topic is deleted and created again. It is empty if the broker has no such ids.
+func TopicID(ctx context.Context) string {
+	id, _ := ctx.Value(topicIDKey{}).(string)
+	return id
+}
