@@ -34,10 +34,31 @@ func (a *app) schema() (schema.Name, error) {
 
 // postgres connects to the database, migrated or not.
 func (a *app) postgres(ctx context.Context) (*pgxpool.Pool, error) {
+	db, err := a.usualDatabase(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return db.Pool, ping(ctx, db.Pool)
+}
+
+// usualDatabase is the one of --database-url. It does not connect yet.
+func (a *app) usualDatabase(ctx context.Context) (namedDatabase, error) {
 	url := cmp.Or(a.databaseURL, a.getenv("DATABASE_URL"))
 	if url == "" {
-		return nil, usagef("no database: give --database-url or set DATABASE_URL")
+		return namedDatabase{}, usagef("no database: give --database-url or set DATABASE_URL")
 	}
+	config, err := poolConfig(url)
+	if err != nil {
+		return namedDatabase{}, err
+	}
+	name, err := a.schema()
+	if err != nil {
+		return namedDatabase{}, err
+	}
+	return a.openDatabase(ctx, cmp.Or(config.ConnConfig.Database, config.ConnConfig.User), config, name)
+}
+
+func poolConfig(url string) (*pgxpool.Config, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil || strayAt.MatchString(url) {
 		// pgx's own message quotes the URL.
@@ -48,17 +69,25 @@ func (a *app) postgres(ctx context.Context) (*pgxpool.Pool, error) {
 	conn.DefaultQueryExecMode = pgx.QueryExecModeExec // works under any pooler
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "eventctl")
+	return config, nil
+}
+
+func (a *app) openDatabase(ctx context.Context, name string, config *pgxpool.Config, tables schema.Name) (namedDatabase, error) {
 	pool, err := pgxpool.NewWithConfig(ctx, config)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		a.closers = append(a.closers, pool.Close)
 	}
-	a.closers = append(a.closers, pool.Close)
+	return namedDatabase{name, pool, tables}, err
+}
+
+func ping(ctx context.Context, pool *pgxpool.Pool) error {
+	conn := pool.Config().ConnConfig
 	ctx, cancel := context.WithTimeout(ctx, 2*conn.ConnectTimeout)
 	defer cancel()
 	if err := pool.Ping(ctx); err != nil {
-		return nil, fmt.Errorf("cannot connect to Postgres at %s: %w", net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port))), firstCause(err))
+		return fmt.Errorf("cannot connect to Postgres at %s: %w", net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port))), firstCause(err))
 	}
-	return pool, nil
+	return nil
 }
 
 // store connects to the database, and checks that it is migrated.

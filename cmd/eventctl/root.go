@@ -52,6 +52,8 @@ func (a *app) commands() []*cobra.Command {
 		a.groupCommand(),
 		a.reconcileCommand(),
 		a.findCommand(),
+		a.traceCommand(),
+		a.tailCommand(),
 		a.consoleCommand(),
 		a.migrateCommand(),
 		a.topicsCommand(),
