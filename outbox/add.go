@@ -8,6 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/relay"
+	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Add stores events in tx, in one round trip. They are published if tx commits, in the
@@ -30,16 +32,22 @@ func (o *Outbox) Add(ctx context.Context, tx pgx.Tx, events ...event.Any) error 
 	})
 }
 
+const (
+	undefinedSchema   = "3F000"
+	undefinedTable    = "42P01"
+	undefinedFunction = "42883"
+)
+
 var errNilTx = errors.New("outbox: the transaction is nil")
 
 func (o *Outbox) add(ctx context.Context, events []event.Any, insert func([]entry) error) (err error) {
 	if len(events) == 0 {
 		return nil
 	}
-	entries, errorType := make([]entry, 0, len(events)), errorInvalid
+	entries, errorType := make([]entry, 0, len(events)), relay.ErrorInvalid
 	defer func() {
 		for _, e := range entries {
-			endSpan(e.span, errorType, err)
+			relay.EndSpan(e.span, errorType, err)
 		}
 	}()
 	for _, e := range events {
@@ -49,13 +57,13 @@ func (o *Outbox) add(ctx context.Context, events []event.Any, insert func([]entr
 		}
 		entries = append(entries, next)
 	}
-	errorType = errorDatabase
+	errorType = relay.ErrorDatabase
 	if err := insert(entries); err != nil {
-		if hasCode(err, undefinedTable) || hasCode(err, undefinedSchema) || hasCode(err, undefinedFunction) {
+		if query.HasCode(err, undefinedTable, undefinedSchema, undefinedFunction) {
 			return fmt.Errorf(`outbox: schema %q has no outbox tables: call Migrate or run "eventctl migrate": %w`, o.schema, err)
 		}
 		return fmt.Errorf("outbox: adding %s: %w", entries[0].eventType(), err)
 	}
-	o.added.raise()
+	o.added.Wake()
 	return nil
 }

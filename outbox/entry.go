@@ -13,6 +13,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/relay"
 )
 
 // entry is a valid event, ready to be stored.
@@ -38,16 +39,16 @@ func (o *Outbox) encode(ctx context.Context, e event.Any) (entry, error) {
 	if described.IdempotencyKey != "" {
 		out.keyLife = spec.Retention
 	}
-	ctx, out.span = o.telemetry.tracer.Start(ctx, "create "+spec.Topic, producerSpan...)
+	ctx, out.span = o.telemetry.StartCreate(ctx, spec.Topic)
 	out.records, err = event.Encode(ctx, o.config.Service, e)
 	if err == nil {
 		err = o.checkSize(out)
 	}
 	if err != nil {
-		endSpan(out.span, errorInvalid, err)
+		relay.EndSpan(out.span, relay.ErrorInvalid, err)
 		return entry{}, invalidError{err}
 	}
-	o.telemetry.describe(out.span, "create", spec.Topic, out.records[0].Headers)
+	o.telemetry.Describe(out.span, "create", spec.Topic, out.records[0].Headers)
 	return out, nil
 }
 

@@ -27,7 +27,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -39,6 +38,8 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/kazmaps/eventkit/internal/relay"
+	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
@@ -92,14 +93,14 @@ type Outbox struct {
 	config    Config
 	pool      *pgxpool.Pool
 	schema    schema.Name
-	telemetry *telemetry
+	telemetry *relay.Telemetry
 
 	addOne, addMany string
 	// added tells the active relay, if it is in this process, that a commit is near.
-	added signal
+	added retry.Signal
 
 	mu     sync.Mutex
-	relays []*relay
+	relays []*relay.Relay
 }
 
 // New returns the outbox of config.Service. It starts nothing and runs no SQL.
@@ -115,13 +116,13 @@ func New(pool *pgxpool.Pool, config Config) (*Outbox, error) {
 	if err != nil {
 		return nil, fmt.Errorf("outbox: Config.Schema: %w", err)
 	}
-	t, err := newTelemetry(config)
+	t, err := relay.NewTelemetry(config.Service, config.TracerProvider, config.MeterProvider)
 	if err != nil {
 		return nil, fmt.Errorf("outbox: Config.MeterProvider: %w", err)
 	}
 	return &Outbox{
 		config: config, pool: pool, schema: name, telemetry: t,
-		addOne: name.SQL(addOne), addMany: name.SQL(addMany), added: newSignal(),
+		addOne: name.SQL(addOne), addMany: name.SQL(addMany), added: retry.NewSignal(),
 	}, nil
 }
 
@@ -132,46 +133,4 @@ func (o *Outbox) Migrate(ctx context.Context) error {
 		return fmt.Errorf("outbox: %w", err)
 	}
 	return nil
-}
-
-// Health returns nil while Relay runs in this process and its latest calls to
-// Postgres and the broker worked. A relay on standby is healthy, and so is one with
-// rejected rows, which a restart would not mend. Health does no I/O.
-func (o *Outbox) Health(context.Context) error {
-	o.mu.Lock()
-	relays := slices.Clone(o.relays)
-	o.mu.Unlock()
-	if len(relays) == 0 {
-		return errors.New("outbox: Relay is not running")
-	}
-	for _, r := range relays {
-		if err := r.health(); err != nil {
-			return fmt.Errorf("outbox: %w", err)
-		}
-	}
-	return nil
-}
-
-// register makes r count for Health until the result is called.
-func (o *Outbox) register(r *relay) (unregister func()) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.relays = append(o.relays, r)
-	return func() {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		o.relays = slices.DeleteFunc(o.relays, func(other *relay) bool { return other == r })
-	}
-}
-
-// signal wakes one waiter, now or when it next waits.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
 }

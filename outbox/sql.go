@@ -69,7 +69,7 @@ func (a adapter) InsertQuery(topic string, messages message.Messages) (wsql.Quer
 			return wsql.Query{}, fmt.Errorf("outbox: %w", err)
 		}
 	}
-	a.box.added.raise()
+	a.box.added.Wake()
 	return a.box.portableInsertion(entries), nil
 }
 

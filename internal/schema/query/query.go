@@ -9,6 +9,7 @@ package query
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -87,10 +88,16 @@ func run(ctx context.Context, conn *pgx.Conn, sql string, args []any, read func(
 	return err
 }
 
+// HasCode reports whether err is from Postgres, through any driver, with one of these SQLSTATEs.
+func HasCode(err error, codes ...string) bool {
+	var coded interface{ SQLState() string }
+	return errors.As(err, &coded) && slices.Contains(codes, coded.SQLState())
+}
+
 // LeaveReadOnly returns err. If err says that the server is read-only, it first has the
 // pool drop its connections: after a switchover they would stay on the old primary.
 func LeaveReadOnly(pool *pgxpool.Pool, err error) error {
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == readOnly {
+	if HasCode(err, readOnly) {
 		pool.Reset()
 	}
 	return err

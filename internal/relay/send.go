@@ -1,4 +1,4 @@
-package outbox
+package relay
 
 import (
 	"cmp"
@@ -156,7 +156,7 @@ func (t *term) publish(ctx context.Context, rows []*row) []error {
 	if len(messages) == 0 {
 		return results
 	}
-	spans := t.telemetry.startSends(ctx, topics, messages)
+	spans := t.config.Telemetry.startSends(ctx, topics, messages)
 	sent := t.sender.call(ctx, topics, messages, bytes)
 	next := 0
 	for i, r := range rows {
@@ -172,7 +172,7 @@ func (t *term) publish(ctx context.Context, rows []*row) []error {
 			results[i] = errBehind
 		}
 	}
-	t.telemetry.endSends(ctx, spans, topics, sent, time.Since(began))
+	t.config.Telemetry.endSends(ctx, spans, topics, sent, time.Since(began))
 	return results
 }
 

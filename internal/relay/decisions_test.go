@@ -1,4 +1,4 @@
-package outbox
+package relay
 
 import (
 	"context"
@@ -11,6 +11,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"pgregory.net/rapid"
+
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 func TestTheHorizonNeverPassesAnOpenWriterAndFollowsOnceItEnds(t *testing.T) {
@@ -117,10 +119,10 @@ func TestPollingIsQuickAfterAnAddAndSparseWhenIdle(t *testing.T) {
 func TestAnAddCutsTheReadersPauseShort(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		box := &Outbox{added: newSignal()}
-		r := newReader(&term{relay: &relay{Outbox: box}, window: newWindow()})
+		added := retry.NewSignal()
+		r := newReader(&term{Relay: &Relay{config: Config{Added: added}}, window: newWindow()})
 		for _, c := range []struct{ addAfter, want time.Duration }{{time.Hour, idlePoll}, {20 * time.Millisecond, 21 * time.Millisecond}} {
-			began, add := time.Now(), time.AfterFunc(c.addAfter, box.added.raise)
+			began, add := time.Now(), time.AfterFunc(c.addAfter, added.Wake)
 			r.pause(t.Context(), 0, false)
 			add.Stop()
 			if took := time.Since(began); took != c.want {

@@ -1,4 +1,4 @@
-package outbox
+package relay
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
@@ -49,7 +50,7 @@ func (t *term) prune(ctx, work context.Context) {
 		}
 		pause := prunePause
 		// Above READ COMMITTED, a race with an Add fails the statement instead of skipping the row.
-		if !hasCode(err, serializationFailure) {
+		if !query.HasCode(err, serializationFailure) {
 			pruning.Observe(ctx, err)
 			if err != nil {
 				pause = statementTimeout

@@ -1,4 +1,4 @@
-package outbox
+package relay
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
@@ -28,7 +29,7 @@ var (
 // A reader fills the window, senders publish from it, and a deleter removes what
 // they have had acknowledged.
 type term struct {
-	*relay
+	*Relay
 	id, identity string
 	window       *window
 	end          context.CancelCauseFunc
@@ -37,9 +38,9 @@ type term struct {
 	reading, publishing, deleting *retry.Outage
 }
 
-func newTerm(r *relay, id, identity string) *term {
+func newTerm(r *Relay, id, identity string) *term {
 	return &term{
-		relay: r, id: id, identity: identity, window: newWindow(),
+		Relay: r, id: id, identity: identity, window: newWindow(),
 		reading:    retry.NewOutage(r.config.Logger, "reading the outbox"),
 		publishing: retry.NewOutage(r.config.Logger, "publishing from the outbox"),
 		deleting:   retry.NewOutage(r.config.Logger, "deleting sent rows from the outbox"),
@@ -97,7 +98,7 @@ func (t *term) renew(ctx, work context.Context, leased time.Time) {
 
 // settle records the result of a statement, and pauses after a failure.
 func (t *term) settle(ctx context.Context, activity *retry.Outage, err error) (ok bool) {
-	if hasCode(err, termEnded) || errors.Is(err, errTermEnded) {
+	if query.HasCode(err, termEnded) || errors.Is(err, errTermEnded) {
 		t.end(errTermEnded)
 	}
 	activity.Observe(ctx, err)
@@ -120,7 +121,7 @@ func (t *term) deleteSent(ctx, work context.Context) {
 			return
 		}
 		if !t.settle(ctx, t.deleting, t.deleteOnce(work)) {
-			t.window.hasSent.raise()
+			t.window.hasSent.Wake()
 		}
 	}
 }

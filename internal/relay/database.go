@@ -1,8 +1,7 @@
-package outbox
+package relay
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -18,43 +17,35 @@ const (
 	retryPause = 500 * time.Millisecond
 
 	serializationFailure = "40001"
-	undefinedSchema      = "3F000"
-	undefinedTable       = "42P01"
-	undefinedFunction    = "42883"
 	termEnded            = "EK001" // raised by outbox_check_term
 )
 
-func hasCode(err error, code string) bool {
-	var coded interface{ SQLState() string } // the errors of pgx and of lib/pq
-	return errors.As(err, &coded) && coded.SQLState() == code
-}
-
-func (o *Outbox) exec(ctx context.Context, sql string, args ...any) error {
-	return o.query(ctx, sql, args, func(pgx.Rows) error { return nil })
+func (r *Relay) exec(ctx context.Context, sql string, args ...any) error {
+	return r.query(ctx, sql, args, func(pgx.Rows) error { return nil })
 }
 
 // query runs one of the relay's statements, and calls each for every row.
-func (o *Outbox) query(ctx context.Context, sql string, args []any, each func(pgx.Rows) error) error {
-	return o.queryWithin(ctx, statementTimeout, sql, args, each)
+func (r *Relay) query(ctx context.Context, sql string, args []any, each func(pgx.Rows) error) error {
+	return r.queryWithin(ctx, statementTimeout, sql, args, each)
 }
 
-func (o *Outbox) queryWithin(ctx context.Context, timeout time.Duration, sql string, args []any, each func(pgx.Rows) error) error {
+func (r *Relay) queryWithin(ctx context.Context, timeout time.Duration, sql string, args []any, each func(pgx.Rows) error) error {
 	call, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err := o.queryOnce(call, sql, args, each)
+	err := r.queryOnce(call, sql, args, each)
 	if err != nil && call.Err() != nil && ctx.Err() == nil {
-		o.dropSilentConnections(ctx)
+		r.dropSilentConnections(ctx)
 	}
 	return err
 }
 
-func (o *Outbox) queryOnce(ctx context.Context, sql string, args []any, each func(pgx.Rows) error) error {
-	conn, err := o.pool.Acquire(ctx)
+func (r *Relay) queryOnce(ctx context.Context, sql string, args []any, each func(pgx.Rows) error) error {
+	conn, err := r.config.Pool.Acquire(ctx)
 	if err != nil {
 		return err
 	}
 	defer giveBack(conn)
-	rows, err := conn.Query(ctx, o.schema.SQL(sql), args...)
+	rows, err := conn.Query(ctx, r.config.Schema.SQL(sql), args...)
 	if err != nil {
 		return err
 	}
@@ -69,11 +60,11 @@ func (o *Outbox) queryOnce(ctx context.Context, sql string, args []any, each fun
 
 // dropSilentConnections tests the idle connections all at once. After a lost route
 // they are all silent, and finding that out one timeout at a time would take minutes.
-func (o *Outbox) dropSilentConnections(ctx context.Context) {
+func (r *Relay) dropSilentConnections(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
 	var wg sync.WaitGroup
-	for _, conn := range o.pool.AcquireAllIdle(ctx) {
+	for _, conn := range r.config.Pool.AcquireAllIdle(ctx) {
 		wg.Go(func() {
 			_ = conn.Ping(ctx) // a failure closes the connection
 			giveBack(conn)

@@ -1,4 +1,4 @@
-package outbox
+package relay
 
 import (
 	"context"
@@ -33,8 +33,8 @@ const (
 
 // The error.type of a create span.
 const (
-	errorInvalid  = "invalid"
-	errorDatabase = "database"
+	ErrorInvalid  = "invalid"
+	ErrorDatabase = "database"
 )
 
 var (
@@ -42,7 +42,8 @@ var (
 	producerSpan = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer)}
 )
 
-type telemetry struct {
+// Telemetry makes the spans and metrics of one outbox.
+type Telemetry struct {
 	service   attribute.KeyValue
 	ofService metric.MeasurementOption
 	tracer    trace.Tracer
@@ -54,9 +55,10 @@ type telemetry struct {
 	oldestAge               metric.Float64ObservableGauge
 }
 
-func newTelemetry(config Config) (*telemetry, error) {
-	m := config.MeterProvider.Meter(scope)
-	t := &telemetry{service: keyService.String(config.Service), tracer: config.TracerProvider.Tracer(scope), meter: m}
+// NewTelemetry creates the instruments of a service's outbox.
+func NewTelemetry(service string, tracers trace.TracerProvider, meters metric.MeterProvider) (*Telemetry, error) {
+	m := meters.Meter(scope)
+	t := &Telemetry{service: keyService.String(service), tracer: tracers.Tracer(scope), meter: m}
 	t.ofService = metric.WithAttributes(t.service)
 	var errs [6]error
 	t.duration, errs[0] = m.Float64Histogram("eventkit.outbox.publish.duration", metric.WithUnit("s"),
@@ -77,7 +79,7 @@ func newTelemetry(config Config) (*telemetry, error) {
 
 // observe reports the gauges until the result is called. Relays on standby report them
 // too, so that they do not vanish when the active one is stuck.
-func (t *telemetry) observe(r *relay) (stop func(), err error) {
+func (t *Telemetry) observe(r *Relay) (stop func(), err error) {
 	registration, err := t.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
 		var active int64
 		if r.term.Load() != nil {
@@ -87,7 +89,7 @@ func (t *telemetry) observe(r *relay) (stop func(), err error) {
 
 		ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 		defer cancel()
-		all, err := outboxops.New(r.pool, r.schema).Status(ctx)
+		all, err := outboxops.New(r.config.Pool, r.config.Schema).Status(ctx)
 		if err != nil {
 			// An error would cost the process its other metrics, and the relay logs the outage.
 			r.config.Logger.DebugContext(ctx, "the outbox's gauges are left out", "error", err)
@@ -110,8 +112,13 @@ func (t *telemetry) observe(r *relay) (stop func(), err error) {
 	return func() { _ = registration.Unregister() }, nil
 }
 
-// describe gives a create or send span its attributes.
-func (t *telemetry) describe(span trace.Span, operation, topic string, headers map[string]string) {
+// StartCreate starts the span that becomes an event's traceparent.
+func (t *Telemetry) StartCreate(ctx context.Context, topic string) (context.Context, trace.Span) {
+	return t.tracer.Start(ctx, "create "+topic, producerSpan...)
+}
+
+// Describe gives a create or send span its attributes.
+func (t *Telemetry) Describe(span trace.Span, operation, topic string, headers map[string]string) {
 	if span.IsRecording() {
 		span.SetAttributes(systemKafka, t.service, keyOperationName.String(operation), keyOperationType.String(operation),
 			keyDestination.String(topic), keyEventType.String(headers[envelope.HeaderEventType]),
@@ -120,7 +127,7 @@ func (t *telemetry) describe(span trace.Span, operation, topic string, headers m
 }
 
 // startSends starts a span in each message's own trace, and leaves its traceparent alone.
-func (t *telemetry) startSends(ctx context.Context, topics []string, messages []*message.Message) []trace.Span {
+func (t *Telemetry) startSends(ctx context.Context, topics []string, messages []*message.Message) []trace.Span {
 	var spans []trace.Span
 	for i, msg := range messages {
 		parent := propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier(msg.Metadata))
@@ -129,15 +136,15 @@ func (t *telemetry) startSends(ctx context.Context, topics []string, messages []
 		if i == 0 && span.SpanContext().SpanID() == trace.SpanContextFromContext(parent).SpanID() {
 			return nil // only a tracer with no SDK behind it makes no id, and it will for none of the rest
 		}
-		t.describe(span, "send", topics[i], msg.Metadata)
+		t.Describe(span, "send", topics[i], msg.Metadata)
 		spans = append(spans, span)
 	}
 	return spans
 }
 
-func (t *telemetry) endSends(ctx context.Context, spans []trace.Span, topics []string, results []error, took time.Duration) {
+func (t *Telemetry) endSends(ctx context.Context, spans []trace.Span, topics []string, results []error, took time.Duration) {
 	for i, span := range spans {
-		endSpan(span, publishErrorType(results[i]), results[i])
+		EndSpan(span, publishErrorType(results[i]), results[i])
 	}
 	if t.duration.Enabled(ctx) {
 		t.duration.Record(ctx, took.Seconds(), t.ofService)
@@ -161,7 +168,8 @@ func (t *telemetry) endSends(ctx context.Context, spans []trace.Span, topics []s
 	}
 }
 
-func endSpan(span trace.Span, errorType string, err error) {
+// EndSpan ends a span, as failed if err is not nil.
+func EndSpan(span trace.Span, errorType string, err error) {
 	if err != nil {
 		span.SetAttributes(keyErrorType.String(errorType))
 		span.SetStatus(codes.Error, retry.Printable(errorText(err)))

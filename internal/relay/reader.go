@@ -1,4 +1,4 @@
-package outbox
+package relay
 
 import (
 	"context"
@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
@@ -67,11 +69,11 @@ func (r *reader) pause(ctx context.Context, least time.Duration, full bool) {
 	delay := max(least, min(pollDelay(now.Sub(r.foundAt), now.Sub(r.addedAt)), r.retries.wait(now)))
 	timer := time.NewTimer(delay)
 	defer timer.Stop()
-	var room signal
+	var room retry.Signal
 	if full {
 		room = r.window.hasRoom
 	}
-	for added := r.added; ; added = nil {
+	for added := r.config.Added; ; added = nil {
 		select {
 		case <-added:
 			r.addedAt = time.Now()

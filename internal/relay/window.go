@@ -1,9 +1,11 @@
-package outbox
+package relay
 
 import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // row is one record of the outbox.
@@ -64,13 +66,13 @@ type window struct {
 	failed, mended []*row
 	lastSuccess    time.Time
 
-	hasReady, hasSent, hasRoom, hasOutcomes signal
+	hasReady, hasSent, hasRoom, hasOutcomes retry.Signal
 }
 
 func newWindow() *window {
 	return &window{
 		chains:   map[string]*chain{},
-		hasReady: newSignal(), hasSent: newSignal(), hasRoom: newSignal(), hasOutcomes: newSignal(),
+		hasReady: retry.NewSignal(), hasSent: retry.NewSignal(), hasRoom: retry.NewSignal(), hasOutcomes: retry.NewSignal(),
 	}
 }
 
@@ -91,7 +93,7 @@ func (w *window) load(rows []*row) {
 		c.rows = append(c.rows, r)
 		c.bytes += r.size()
 	}
-	w.hasReady.raise()
+	w.hasReady.Wake()
 }
 
 func (w *window) holds(aggregate string) bool {
@@ -123,7 +125,7 @@ func (w *window) take(limit int) []*row {
 	clear(w.ready[:n])
 	w.ready = w.ready[n:]
 	if len(w.ready) > 0 {
-		w.hasReady.raise()
+		w.hasReady.Wake()
 	}
 	return rows
 }
@@ -143,7 +145,7 @@ func (w *window) acknowledge(rows []*row) (lastSuccess time.Time) {
 	for _, r := range rows {
 		if r.blocked {
 			w.mended = append(w.mended, r)
-			w.hasOutcomes.raise()
+			w.hasOutcomes.Wake()
 			continue
 		}
 		w.sent = append(w.sent, r.id)
@@ -157,7 +159,7 @@ func (w *window) acknowledge(rows []*row) (lastSuccess time.Time) {
 	}
 	if len(rows) > 0 {
 		w.lastSuccess = time.Now()
-		w.hasSent.raise()
+		w.hasSent.Wake()
 	}
 	return w.lastSuccess
 }
@@ -167,7 +169,7 @@ func (w *window) fail(r *row) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.failed = append(w.failed, r)
-	w.hasOutcomes.raise()
+	w.hasOutcomes.Wake()
 }
 
 // discarded hands the reader a blocked row that is no longer in the outbox.
@@ -176,7 +178,7 @@ func (w *window) discarded(r *row) {
 	defer w.mu.Unlock()
 	w.chains[r.aggregate] = &chain{rows: []*row{r}}
 	w.mended = append(w.mended, r)
-	w.hasOutcomes.raise()
+	w.hasOutcomes.Wake()
 }
 
 func (w *window) outcomes() (failed, mended []*row) {
@@ -206,7 +208,7 @@ func (w *window) deleted(n int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.sent = slices.Delete(w.sent, 0, n)
-	w.hasRoom.raise()
+	w.hasRoom.Wake()
 }
 
 // idsAbove returns the ids that a read from mark must leave out.
