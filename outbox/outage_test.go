@@ -3,6 +3,7 @@ package outbox_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/outbox"
 )
 
@@ -180,4 +182,27 @@ func TestAPoolOfSilentConnectionsIsReplaced(t *testing.T) {
 	wantInOrder(t, b.all(), 4)
 	proxy.Cut()
 	stop()
+}
+
+func TestOthersFlowPastMoreRowsOfAnOfflinePartitionThanTheWindowHolds(t *testing.T) {
+	t.Parallel()
+	logs, b := &logBook{}, &broker{}
+	f := setup(t, logs.attach)
+	b.on(func(_ context.Context, s sent) error {
+		if strings.HasPrefix(s.Order, "offline") {
+			return fmt.Errorf("order.placed partition 3: %w", transport.ErrNoLeader)
+		}
+		return nil
+	})
+	f.add(series("offline", 3000, 3)...)
+	f.add(series("online", 10, 3)...)
+	relay(t, f.Outbox, batching{b})
+	f.awaitDepth(9000)
+	check(t, awaitHealth(t, f.Outbox, true))
+	if s := f.status(); s.Rejected != 0 || strings.Count(logs.String(), "partition 3") != 1 {
+		t.Errorf("got %+v and the log:\n%s", s, logs)
+	}
+	b.on(nil)
+	f.awaitDepth(0)
+	wantOnceInOrder(t, b.all(), 9030)
 }

@@ -7,17 +7,16 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
 	// statementTimeout is how long a silent connection can hold the relay up.
 	statementTimeout = 5 * time.Second
 	pingTimeout      = time.Second
-	// retryPause follows a statement that failed.
-	retryPause = 500 * time.Millisecond
 
-	serializationFailure = "40001"
-	termEnded            = "EK001" // raised by outbox_check_term
+	termEnded = "EK001" // raised by outbox_check_term
 )
 
 func (r *Relay) exec(ctx context.Context, sql string, args ...any) error {
@@ -45,17 +44,7 @@ func (r *Relay) queryOnce(ctx context.Context, sql string, args []any, each func
 		return err
 	}
 	defer giveBack(conn)
-	rows, err := conn.Query(ctx, r.config.Schema.SQL(sql), args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := each(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
+	return query.LeaveReadOnly(r.config.Pool, query.EachOn(ctx, conn.Conn(), each, r.config.Schema.SQL(sql), args...))
 }
 
 // dropSilentConnections tests the idle connections all at once. After a lost route

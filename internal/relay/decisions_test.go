@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 func TestTheHorizonNeverPassesAnOpenWriterAndFollowsOnceItEnds(t *testing.T) {
@@ -38,8 +39,8 @@ func TestTheHorizonNeverPassesAnOpenWriterAndFollowsOnceItEnds(t *testing.T) {
 				}
 			}
 			h.observe(lastID, running, prepared)
-			if len(open) > 0 && h.settled >= open[0].firstID {
-				t.Fatalf("settled %d while %+v is open", h.settled, open[0])
+			if len(open) > 0 && h.final >= open[0].firstID {
+				t.Fatalf("final %d while %+v is open", h.final, open[0])
 			}
 		}
 		begin := func(*rapid.T) {
@@ -70,33 +71,34 @@ func TestTheHorizonNeverPassesAnOpenWriterAndFollowsOnceItEnds(t *testing.T) {
 			open[0].prepared = true
 			observe(t)
 		}
-		if h.settled < goal {
-			t.Fatalf("settled %d, want %d", h.settled, goal)
+		if h.final < goal {
+			t.Fatalf("final %d, want %d", h.final, goal)
 		}
 	})
 }
 
-func TestJudge(t *testing.T) {
+func TestTheRemedyForEachFailure(t *testing.T) {
 	t.Parallel()
 	unclear := errors.New("unclear")
 	for name, c := range map[string]struct {
 		row                      row
 		err                      error
 		classifies, othersPassed bool
-		want                     verdict
+		want                     remedy
 	}{
-		"a marked rejection":                {err: damagedError{unclear}, want: reject},
-		"an outage":                         {row: row{attempts: 9}, err: unclear, classifies: true, want: sendAgain},
-		"a blip":                            {row: row{attempts: 1}, err: unclear, classifies: true, othersPassed: true, want: sendAgain},
-		"one partition is down":             {row: row{attempts: 3}, err: unclear, classifies: true, othersPassed: true, want: setAside},
-		"a retry during an outage":          {row: row{blocked: true, rejected: true}, err: unclear, classifies: true, want: setAside},
-		"unmarked, the first time":          {err: unclear, othersPassed: true, want: setAside},
-		"unmarked, while nothing passes":    {row: row{attempts: 9}, err: unclear, want: setAside},
-		"unmarked, again while others pass": {row: row{attempts: 1}, err: unclear, othersPassed: true, want: reject},
-		"unmarked, rejected before":         {row: row{attempts: 2, rejected: true}, err: unclear, want: reject},
+		"a marked rejection":                 {err: damagedError{unclear}, want: reject},
+		"an outage":                          {row: row{attempts: 9}, err: unclear, classifies: true, want: sendAgain},
+		"a blip":                             {row: row{attempts: 1}, err: unclear, classifies: true, othersPassed: true, want: sendAgain},
+		"it keeps failing while others pass": {row: row{attempts: 3}, err: unclear, classifies: true, othersPassed: true, want: setAside},
+		"a partition with no leader":         {err: fmt.Errorf("t: %w", transport.ErrNoLeader), classifies: true, want: setAside},
+		"a retry during an outage":           {row: row{blocked: true, rejected: true}, err: unclear, classifies: true, want: setAside},
+		"unmarked, the first time":           {err: unclear, othersPassed: true, want: setAside},
+		"unmarked, while nothing passes":     {row: row{attempts: 9}, err: unclear, want: setAside},
+		"unmarked, again while others pass":  {row: row{attempts: 1}, err: unclear, othersPassed: true, want: reject},
+		"unmarked, rejected before":          {row: row{attempts: 2, rejected: true}, err: unclear, want: reject},
 	} {
-		if got := judge(&c.row, c.err, c.classifies, c.othersPassed); got != c.want {
-			t.Errorf("%s: got verdict %d, want %d", name, got, c.want)
+		if got := chooseRemedy(&c.row, c.err, c.classifies, c.othersPassed); got != c.want {
+			t.Errorf("%s: got remedy %d, want %d", name, got, c.want)
 		}
 	}
 }
@@ -111,7 +113,7 @@ func TestPollingIsQuickAfterAnAddAndSparseWhenIdle(t *testing.T) {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
-	if idle := 1/pollDelay(long, long).Seconds() + 1/idleSurvey.Seconds() + 1/renewInterval.Seconds(); idle > 10 {
+	if idle := 1/pollDelay(long, long).Seconds() + 1/idleRefresh.Seconds() + 1/renewInterval.Seconds(); idle > 10 {
 		t.Errorf("an idle relay makes %.1f statements a second", idle)
 	}
 }

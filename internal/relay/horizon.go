@@ -4,11 +4,11 @@ import "slices"
 
 // horizon finds the id up to which no row can still appear. An id is drawn before its
 // transaction commits, but only by a transaction that already holds RowExclusiveLock on
-// the table. So an id is settled once all who held that lock when it was last have ended.
+// the table. So an id is final once all who held that lock when it was last have ended.
 type horizon struct {
-	settled int64
+	final int64
 
-	// candidate is settled once none of awaited is a writer.
+	// candidate is final once none of awaited is a writer.
 	candidate int64
 	awaited   []string
 	// A writer changes its name when it is prepared for two-phase commit, so the wait
@@ -20,7 +20,7 @@ type horizon struct {
 func (h *horizon) observe(lastID int64, running, prepared []string) {
 	writers := slices.Concat(running, prepared)
 	if len(writers) == 0 {
-		*h = horizon{settled: lastID}
+		*h = horizon{final: lastID}
 		return
 	}
 	if slices.ContainsFunc(h.awaited, func(w string) bool { return slices.Contains(writers, w) }) {
@@ -30,5 +30,5 @@ func (h *horizon) observe(lastID int64, running, prepared []string) {
 		h.awaited, h.secondRound = prepared, true
 		return
 	}
-	*h = horizon{settled: max(h.settled, h.candidate), candidate: lastID, awaited: writers}
+	*h = horizon{final: max(h.final, h.candidate), candidate: lastID, awaited: writers}
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/internal/retry"
-	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
@@ -26,36 +25,24 @@ const (
 // prune removes expired idempotency keys and aggregates, now and then every hour. It works
 // in short statements that skip locked rows, so it never waits for an Add.
 func (t *term) prune(ctx, work context.Context) {
-	pruning := retry.NewOutage(t.config.Logger, "pruning the outbox")
-	keysLeft, aggregatesLeft, start := true, true, ""
+	pruning := newActivity(t.config.Logger, "pruning the outbox")
+	// run repeats a statement until it works, and then leaves the database a pause.
+	run := func(result any, sql string, args ...any) (alive bool) {
+		for ctx.Err() == nil {
+			if pruning.report(ctx, t.queryWithin(work, pruneTimeout, sql, args, func(rows pgx.Rows) error { return rows.Scan(result) })) {
+				break
+			}
+		}
+		return retry.Sleep(ctx, prunePause)
+	}
 	for ctx.Err() == nil {
-		var err error
-		switch {
-		case keysLeft:
-			var deleted int
-			err = t.queryWithin(work, pruneTimeout, pruneKeys, []any{pruneRows}, func(rows pgx.Rows) error { return rows.Scan(&deleted) })
-			keysLeft = err != nil || deleted == pruneRows
-		case aggregatesLeft:
-			var next *string
-			err = t.queryWithin(work, pruneTimeout, pruneAggregates, []any{t.config.Service, start, pruneRows, int64(aggregateLife.Seconds())},
-				func(rows pgx.Rows) error { return rows.Scan(&next) })
-			aggregatesLeft = err != nil || next != nil
-			if err == nil && next != nil {
-				start = *next
-			}
-		default:
-			retry.Sleep(ctx, pruneInterval)
-			keysLeft, aggregatesLeft, start = true, true, ""
-			continue
+		var deleted int
+		for more := true; more; {
+			more = run(&deleted, pruneKeys, pruneRows) && deleted == pruneRows
 		}
-		pause := prunePause
-		// Above READ COMMITTED, a race with an Add fails the statement instead of skipping the row.
-		if !query.HasCode(err, serializationFailure) {
-			pruning.Observe(ctx, err)
-			if err != nil {
-				pause = statementTimeout
-			}
+		for start, more := new(""), true; more; {
+			more = run(&start, pruneAggregates, t.config.Service, *start, pruneRows, int64(aggregateLife.Seconds())) && start != nil
 		}
-		retry.Sleep(ctx, pause)
+		retry.Sleep(ctx, pruneInterval)
 	}
 }

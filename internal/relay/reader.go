@@ -11,15 +11,15 @@ import (
 )
 
 const (
-	// idlePoll, with a survey and a renewal each second, makes under 9 statements a second.
+	// idlePoll, with a refresh and a renewal each second, makes under 9 statements a second.
 	idlePoll   = 150 * time.Millisecond
 	activePoll = 5 * time.Millisecond
 	commitPoll = time.Millisecond
 
-	idleSurvey   = time.Second
-	activeSurvey = 100 * time.Millisecond
+	idleRefresh   = time.Second
+	activeRefresh = 100 * time.Millisecond
 
-	selectSurvey = `SELECT last_id, running, prepared, {{schema}}.outbox_next_due_ms($1) FROM {{schema}}.outbox_writers()`
+	selectWriters = `SELECT last_id, running, prepared, {{schema}}.outbox_next_due_ms($1) FROM {{schema}}.outbox_writers()`
 )
 
 // reader is the only goroutine that reads rows, blocks aggregates and unblocks them.
@@ -27,16 +27,16 @@ const (
 type reader struct {
 	*term
 	horizon horizon
-	lanes   lanes
+	scans   scans
 	retries retries
 
-	surveyedAt, foundAt time.Time
+	refreshedAt, foundAt time.Time
 	// addedAt is the time of the last Add in this process whose commit has not been seen.
 	addedAt time.Time
 }
 
 func newReader(t *term) *reader {
-	return &reader{term: t, lanes: lanes{busy: map[string]bool{}}}
+	return &reader{term: t, scans: scans{busy: map[string]bool{}}}
 }
 
 // progress is what a round of reading came to.
@@ -50,11 +50,12 @@ func (r *reader) run(ctx, work context.Context) {
 	for ctx.Err() == nil {
 		began := time.Now()
 		p, err := r.round(work)
-		if !r.settle(ctx, r.reading, err) {
+		if !r.report(ctx, r.reading, err) {
 			continue
 		}
 		if p.found {
-			r.foundAt, r.addedAt = time.Now(), time.Time{}
+			r.foundAt = time.Now()
+			r.addedAt = time.Time{}
 		}
 		if !p.more {
 			// Polls that have become slow take at most half of the time.
@@ -98,26 +99,26 @@ func (r *reader) round(ctx context.Context) (progress, error) {
 	if err := r.recordOutcomes(ctx); err != nil {
 		return progress{}, err
 	}
-	if err := r.survey(ctx); err != nil {
+	if err := r.refresh(ctx); err != nil {
 		return progress{}, err
 	}
-	room := r.lanes.balance(r.window)
+	room := r.scans.balance(r.window)
 	if !room.retries {
 		r.retries.notBefore = time.Now().Add(idlePoll)
 	}
 	if err := r.loadRetries(ctx); err != nil {
 		return progress{}, err
 	}
-	return r.readLanes(ctx, room)
+	return r.readScans(ctx, room)
 }
 
-// survey moves the horizon on, and learns of retries that an operator has asked for.
-func (r *reader) survey(ctx context.Context) error {
-	interval := idleSurvey
-	if r.foundAt.After(r.surveyedAt) {
-		interval = activeSurvey
+// refresh moves the horizon on, and learns of retries that an operator has asked for.
+func (r *reader) refresh(ctx context.Context) error {
+	interval := idleRefresh
+	if r.foundAt.After(r.refreshedAt) {
+		interval = activeRefresh
 	}
-	if time.Since(r.surveyedAt) < interval {
+	if time.Since(r.refreshedAt) < interval {
 		return nil
 	}
 	var (
@@ -125,19 +126,19 @@ func (r *reader) survey(ctx context.Context) error {
 		running, prepared []string
 		dueMillis         *int64
 	)
-	if err := r.query(ctx, selectSurvey, []any{r.config.Service}, func(rows pgx.Rows) error {
+	if err := r.query(ctx, selectWriters, []any{r.config.Service}, func(rows pgx.Rows) error {
 		return rows.Scan(&lastID, &running, &prepared, &dueMillis)
 	}); err != nil {
 		return err
 	}
-	if lastID < max(r.horizon.settled, r.horizon.candidate) {
+	if lastID < max(r.horizon.final, r.horizon.candidate) {
 		return errTermEnded // someone set the sequence back
 	}
-	r.surveyedAt = time.Now()
+	r.refreshedAt = time.Now()
 	r.horizon.observe(lastID, running, prepared)
 	r.retries.dueAt = time.Time{}
 	if dueMillis != nil {
-		r.retries.expect(r.surveyedAt.Add(time.Duration(min(*dueMillis, math.MaxInt32)) * time.Millisecond))
+		r.retries.expect(r.refreshedAt.Add(time.Duration(min(*dueMillis, math.MaxInt32)) * time.Millisecond))
 	}
 	return nil
 }

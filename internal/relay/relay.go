@@ -14,12 +14,11 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
-	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
@@ -53,7 +52,7 @@ type Relay struct {
 	config Config
 	name   string
 	sender *caller
-	lease  *retry.Outage
+	lease  *activity
 	ready  atomic.Bool          // Postgres has answered about the lease
 	term   atomic.Pointer[term] // nil on standby
 }
@@ -64,7 +63,7 @@ func New(config Config, publisher message.Publisher) *Relay {
 		config: config,
 		name:   relayName(),
 		sender: newCaller(publisher, config.PublishTimeout),
-		lease:  retry.NewOutage(config.Logger, "holding the outbox relay's lease"),
+		lease:  newActivity(config.Logger, "holding the outbox relay's lease"),
 	}
 }
 
@@ -85,7 +84,7 @@ func (r *Relay) Run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		id, asked := rand.Text(), time.Now()
 		identity, err := r.holdLease(work, id)
-		r.lease.Observe(ctx, err)
+		r.lease.report(ctx, err)
 		r.ready.Store(true)
 		if identity != "" {
 			newTerm(r, id, identity).run(ctx, asked)
@@ -109,11 +108,9 @@ func (r *Relay) awaitSchema(ctx context.Context) error {
 		if errors.Is(err, schema.ErrNotMigrated) || errors.Is(err, schema.ErrTooNew) {
 			return fmt.Errorf("outbox: %w", err)
 		}
-		r.lease.Observe(ctx, err)
-		if err == nil {
+		if r.lease.report(ctx, err) {
 			break
 		}
-		retry.Sleep(ctx, retryPause)
 	}
 	return nil
 }
@@ -124,9 +121,6 @@ func (r *Relay) holdLease(ctx context.Context, newTerm string) (string, error) {
 	var identity *string
 	err := r.query(ctx, takeLease, []any{r.config.Service, r.name, newTerm, leaseDuration.Milliseconds()},
 		func(rows pgx.Rows) error { return rows.Scan(&identity) })
-	if newTerm != "" && query.HasCode(err, serializationFailure) {
-		return "", nil // above READ COMMITTED, this is how a race for the lease is lost
-	}
 	if err != nil || identity == nil {
 		return "", err
 	}

@@ -61,10 +61,10 @@ func (r *reader) recordOutcomes(ctx context.Context) error {
 		return err
 	}
 	for _, row := range failed {
-		delete(r.lanes.busy, row.aggregate)
+		delete(r.scans.busy, row.aggregate)
 	}
 	for _, row := range mended {
-		r.lanes.rewind(row.id)
+		r.scans.rewind(row.id)
 		// More may be due, and the broker is taking them.
 		r.retries.notBefore = time.Time{}
 	}
@@ -92,7 +92,9 @@ func (r *reader) block(ctx context.Context, rows []*row) error {
 	for _, row := range rows {
 		delay := rowBackoff.Delay(row.attempts)
 		r.retries.expect(time.Now().Add(delay + activePoll))
-		attempts, rejected, delays = append(attempts, row.attempts), append(rejected, row.rejected), append(delays, delay.Milliseconds())
+		attempts = append(attempts, row.attempts)
+		rejected = append(rejected, row.rejected)
+		delays = append(delays, delay.Milliseconds())
 		causes = append(causes, append([]byte{}, errorText(row.cause)...))
 	}
 	return r.exec(ctx, blockRows, r.config.Service, r.id, aggregates, ids, attempts, rejected, causes, delays)
@@ -145,7 +147,7 @@ func (r *reader) loadRetries(ctx context.Context) error {
 	}
 	r.window.load(fresh)
 	if len(due) == 0 {
-		r.retries.dueAt = time.Time{} // until the next survey or failure
+		r.retries.dueAt = time.Time{} // until the next refresh or failure
 	}
 	pause := time.Duration(len(fresh)) * retryCost
 	if len(fresh) < len(due) {

@@ -1,10 +1,8 @@
 package relay
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -27,25 +25,28 @@ const (
 // errBehind is the result of a row of a run after one that failed. It just stays in its chain.
 var errBehind = errors.New("an earlier event of its aggregate was not sent")
 
-// verdict is what to do with a row that was not acknowledged.
-type verdict int
+// remedy is what to do with a row that was not acknowledged.
+type remedy int
 
 const (
 	// sendAgain keeps the row in the window: the broker is down.
-	sendAgain verdict = iota
+	sendAgain remedy = iota
 	// setAside blocks the row's aggregate, without blaming the row.
 	setAside
 	// reject blocks the row's aggregate, and tells operators.
 	reject
 )
 
-// judge decides on a failure. classifies says that the publisher marks its rejections, and
+// chooseRemedy decides on a failure. classifies says that the publisher marks its rejections, and
 // othersPassed that the broker has taken some record since this row last failed. An error
 // of any other publisher may be the row's fault, so the row must get out of the way at once.
-func judge(r *row, err error, classifies, othersPassed bool) verdict {
+func chooseRemedy(r *row, err error, classifies, othersPassed bool) remedy {
 	switch {
 	case transport.Rejected(err):
 		return reject
+	case errors.Is(err, transport.ErrNoLeader):
+		// At once: kept in the window, such rows would fill it and hold up the other partitions.
+		return setAside
 	case classifies && (r.blocked || othersPassed && r.attempts >= patientAttempts):
 		return setAside
 	case classifies:
@@ -87,9 +88,9 @@ func (t *term) send(ctx, work context.Context) {
 
 func (t *term) handleFailures(ctx context.Context, rows []*row, results []error, lastSuccess time.Time) {
 	var (
-		again    []*row
-		answered bool // the broker took or rejected something
-		down     error
+		again         []*row
+		answered      bool // the broker took something, or named a record or a partition as the trouble
+		down, offline error
 	)
 	for i, r := range rows {
 		// All of them before any is handed on, since another sender may take it at once.
@@ -99,12 +100,18 @@ func (t *term) handleFailures(ctx context.Context, rows []*row, results []error,
 	}
 	for i, r := range rows {
 		err := results[i]
-		answered = answered || err == nil || transport.Rejected(err)
+		if errors.Is(err, transport.ErrNoLeader) {
+			offline = err
+		}
+		answered = answered || err == nil || offline != nil || transport.Rejected(err)
 		if err == nil || errors.Is(err, errBehind) {
 			continue
 		}
-		v := judge(r, err, t.sender.batch != nil, lastSuccess.After(r.failedAt))
-		r.attempts, r.failedAt, r.cause, r.rejected = r.attempts+1, time.Now(), err, v == reject
+		v := chooseRemedy(r, err, t.sender.batch != nil, lastSuccess.After(r.failedAt))
+		r.attempts++
+		r.failedAt = time.Now()
+		r.cause = err
+		r.rejected = v == reject
 		if v != reject {
 			down = err
 		}
@@ -113,6 +120,9 @@ func (t *term) handleFailures(ctx context.Context, rows []*row, results []error,
 		} else {
 			t.window.fail(r)
 		}
+	}
+	if offline != nil {
+		t.offline.Observe(ctx, offline)
 	}
 	switch {
 	case answered:
@@ -151,7 +161,9 @@ func (t *term) publish(ctx context.Context, rows []*row) []error {
 			results[i] = damagedError{err}
 			continue
 		}
-		topics, messages, bytes = append(topics, r.topic), append(messages, msg), bytes+r.size()
+		topics = append(topics, r.topic)
+		messages = append(messages, msg)
+		bytes += r.size()
 	}
 	if len(messages) == 0 {
 		return results
@@ -166,7 +178,8 @@ func (t *term) publish(ctx context.Context, rows []*row) []error {
 			if behind {
 				sent[next] = errBehind
 			}
-			results[i], next = sent[next], next+1
+			results[i] = sent[next]
+			next++
 		}
 		if behind {
 			results[i] = errBehind
@@ -192,26 +205,17 @@ func (r *row) message(identity, publishedAt string) (*message.Message, error) {
 	return &message.Message{UUID: id, Metadata: headers, Payload: r.value}, nil
 }
 
-// afterHeader sorts the entries of a row's after column. It leaves out the event itself,
-// which is there if it was added twice.
+// afterHeader turns a row's after column into the header: sorted, and without the event
+// itself, which is there if it was added twice.
 func afterHeader(column, eventID string) string {
-	if column == "" {
-		return ""
+	header := strings.TrimPrefix(column, "&")
+	entries, err := order.ParseAfter(header)
+	if err != nil {
+		return header // consumers dead-letter it with the cause
 	}
-	own := url.QueryEscape(eventID)
-	entries := make([]string, 0, 8)
-	for entry := range strings.SplitSeq(column[1:], "&") {
-		_, rest, _ := strings.Cut(entry, "=")
-		if id, _, _ := strings.Cut(rest, "@"); id != own {
-			entries = append(entries, entry)
-		}
+	others := slices.DeleteFunc(entries, func(e order.Entry) bool { return e.ID == eventID })
+	if len(entries) == 1 && len(others) == 1 {
+		return header
 	}
-	slices.SortFunc(entries, func(a, b string) int { return cmp.Compare(entryType(a), entryType(b)) })
-	return strings.Join(entries, "&")
-}
-
-func entryType(entry string) string {
-	escaped, _, _ := strings.Cut(entry, "=")
-	eventType, _ := url.QueryUnescape(escaped) // Add escaped it
-	return eventType
+	return order.FormatAfter(others)
 }

@@ -35,15 +35,19 @@ type term struct {
 	end          context.CancelCauseFunc
 	deletion     sync.Mutex // the reader deletes too, before it records a failure
 
-	reading, publishing, deleting *retry.Outage
+	reading, deleting *activity
+	publishing        *retry.Outage
+	// offline only logs. As with a rejected row, the rest flows and a restart would mend nothing.
+	offline *retry.Outage
 }
 
 func newTerm(r *Relay, id, identity string) *term {
 	return &term{
 		Relay: r, id: id, identity: identity, window: newWindow(),
-		reading:    retry.NewOutage(r.config.Logger, "reading the outbox"),
+		reading:    newActivity(r.config.Logger, "reading the outbox"),
 		publishing: retry.NewOutage(r.config.Logger, "publishing from the outbox"),
-		deleting:   retry.NewOutage(r.config.Logger, "deleting sent rows from the outbox"),
+		deleting:   newActivity(r.config.Logger, "deleting sent rows from the outbox"),
+		offline:    retry.NewOutage(r.config.Logger, "publishing to one of the partitions"),
 	}
 }
 
@@ -96,16 +100,12 @@ func (t *term) renew(ctx, work context.Context, leased time.Time) {
 	}
 }
 
-// settle records the result of a statement, and pauses after a failure.
-func (t *term) settle(ctx context.Context, activity *retry.Outage, err error) (ok bool) {
+// report records the result of a statement, and pauses after a failure.
+func (t *term) report(ctx context.Context, a *activity, err error) (ok bool) {
 	if query.HasCode(err, termEnded) || errors.Is(err, errTermEnded) {
 		t.end(errTermEnded)
 	}
-	activity.Observe(ctx, err)
-	if err != nil {
-		retry.Sleep(ctx, retryPause)
-	}
-	return err == nil
+	return a.report(ctx, err)
 }
 
 // Delete only after the broker's acknowledgement: a crash in between repeats an event
@@ -120,7 +120,7 @@ func (t *term) deleteSent(ctx, work context.Context) {
 		if !retry.Sleep(ctx, deleteLinger) {
 			return
 		}
-		if !t.settle(ctx, t.deleting, t.deleteOnce(work)) {
+		if !t.report(ctx, t.deleting, t.deleteOnce(work)) {
 			t.window.hasSent.Wake()
 		}
 	}

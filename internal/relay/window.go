@@ -118,7 +118,8 @@ func (w *window) take(limit int) []*row {
 				if r.topic != first.topic {
 					break
 				}
-				r.follows, rows = true, append(rows, r)
+				r.follows = true
+				rows = append(rows, r)
 			}
 		}
 	}
@@ -150,7 +151,8 @@ func (w *window) acknowledge(rows []*row) (lastSuccess time.Time) {
 		}
 		w.sent = append(w.sent, r.id)
 		c := w.chains[r.aggregate]
-		c.rows[0], c.bytes = nil, c.bytes-r.size()
+		c.rows[0] = nil
+		c.bytes -= r.size()
 		if c.rows = c.rows[1:]; len(c.rows) == 0 {
 			delete(w.chains, r.aggregate)
 		} else if !c.rows[0].follows {

@@ -7,6 +7,7 @@
 package query
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -29,7 +30,7 @@ func Rows[T any](ctx context.Context, pool *pgxpool.Pool, scan pgx.RowToFunc[T],
 
 // RowsOn is Rows on one connection, within its transaction if it has one.
 func RowsOn[T any](ctx context.Context, conn *pgx.Conn, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
-	err = run(ctx, conn, sql, args, func(rows pgx.Rows) error {
+	_, err = run(ctx, conn, sql, args, func(rows pgx.Rows) error {
 		found, err = pgx.CollectRows(rows, scan)
 		return err
 	})
@@ -37,6 +38,19 @@ func RowsOn[T any](ctx context.Context, conn *pgx.Conn, scan pgx.RowToFunc[T], s
 		return nil, err
 	}
 	return found, nil
+}
+
+// EachOn is RowsOn for a caller that scans each row as it comes.
+func EachOn(ctx context.Context, conn *pgx.Conn, each func(pgx.Rows) error, sql string, args ...any) error {
+	_, err := run(ctx, conn, sql, args, func(rows pgx.Rows) error {
+		for rows.Next() {
+			if err := each(rows); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return err
 }
 
 // Exec runs a statement on a connection of the pool, and returns how many rows it changed.
@@ -50,15 +64,26 @@ func Exec(ctx context.Context, pool *pgxpool.Pool, sql string, args ...any) (cha
 
 // ExecOn is Exec on one connection, within its transaction if it has one.
 func ExecOn(ctx context.Context, conn *pgx.Conn, sql string, args ...any) (changed int64, err error) {
-	err = run(ctx, conn, sql, args, func(rows pgx.Rows) error {
-		rows.Close()
-		changed = rows.CommandTag().RowsAffected()
-		return rows.Err()
-	})
-	return changed, err
+	tag, err := run(ctx, conn, sql, args, func(pgx.Rows) error { return nil })
+	return tag.RowsAffected(), err
 }
 
-func run(ctx context.Context, conn *pgx.Conn, sql string, args []any, read func(pgx.Rows) error) error {
+// run shows the statement to the connection's tracer, as pgx does its own.
+func run(ctx context.Context, conn *pgx.Conn, sql string, args []any, read func(pgx.Rows) error) (tag pgconn.CommandTag, err error) {
+	if tracer := conn.Config().Tracer; tracer != nil {
+		ctx = tracer.TraceQueryStart(ctx, conn, pgx.TraceQueryStartData{SQL: sql, Args: args})
+		defer func() { tracer.TraceQueryEnd(ctx, conn, pgx.TraceQueryEndData{CommandTag: tag, Err: err}) }()
+	}
+	err = send(ctx, conn, sql, args, func(rows pgx.Rows) error {
+		err := read(rows)
+		rows.Close()
+		tag = rows.CommandTag()
+		return cmp.Or(err, rows.Err())
+	})
+	return tag, err
+}
+
+func send(ctx context.Context, conn *pgx.Conn, sql string, args []any, read func(pgx.Rows) error) error {
 	var params pgx.ExtendedQueryBuilder
 	if err := params.Build(conn.TypeMap(), nil, args); err != nil {
 		return err

@@ -10,12 +10,12 @@ import (
 )
 
 var (
-	// A lane is read, by up to readLimit, while it holds less than laneLimit.
+	// A scan advances, by up to readLimit, while it holds less than scanLimit.
 	readLimit = usage{rows: 2000, bytes: 2 << 20}
-	laneLimit = usage{rows: 6000, bytes: 6 << 20}
-	// windowLimit is what both lanes and the retries may hold together.
-	windowLimit = laneLimit.times(3)
-	// An aggregate that holds busySize of a full main lane moves to the busy lane.
+	scanLimit = usage{rows: 6000, bytes: 6 << 20}
+	// windowLimit is what both scans and the retries may hold together.
+	windowLimit = scanLimit.times(3)
+	// An aggregate that holds busySize of a full main scan moves to the busy scan.
 	busySize = usage{rows: 128, bytes: 1 << 20}
 )
 
@@ -28,13 +28,13 @@ const (
 	selectNextID = `SELECT coalesce({{schema}}.outbox_next_id($1), $2)`
 )
 
-// lanes splits the aggregates between two readings of the outbox. An aggregate moves at
+// scans splits the aggregates between two readings of the outbox. An aggregate moves at
 // one event a round trip, so a long backlog of it would fill the window and starve the
-// rest; in the busy lane it does not.
+// rest; with a scan of its own it does not.
 //
-// Each lane has a low-water mark: every row of its aggregates up to that id has been
+// Each scan has a low-water mark: every row of its aggregates up to that id has been
 // loaded or is blocked. A mark never passes the horizon, so it is not a cursor.
-type lanes struct {
+type scans struct {
 	mainMark, busyMark int64
 	busy               map[string]bool
 }
@@ -42,78 +42,79 @@ type lanes struct {
 // room says what may be read.
 type room struct{ main, busy, retries bool }
 
-// balance moves aggregates to the busy lane if they crowd the main one.
-func (l *lanes) balance(w *window) room {
+// balance moves aggregates to the busy scan if they take much of a full main one.
+func (s *scans) balance(w *window) room {
 	var main, busy usage
-	crowding := map[string]usage{}
+	large := map[string]usage{}
 	sent := w.measure(func(aggregate string, size usage) {
-		if l.busy[aggregate] {
+		if s.busy[aggregate] {
 			busy = busy.plus(size)
 			return
 		}
 		main = main.plus(size)
 		if !size.below(busySize) {
-			crowding[aggregate] = size
+			large[aggregate] = size
 		}
 	})
-	if !main.below(laneLimit) {
-		for aggregate, size := range crowding {
-			if len(l.busy) == maxBusy {
+	if !main.below(scanLimit) {
+		for aggregate, size := range large {
+			if len(s.busy) == maxBusy {
 				break
 			}
-			if len(l.busy) == 0 || l.mainMark < l.busyMark {
-				l.busyMark = l.mainMark
+			if len(s.busy) == 0 || s.mainMark < s.busyMark {
+				s.busyMark = s.mainMark
 			}
-			l.busy[aggregate] = true
+			s.busy[aggregate] = true
 			main, busy = main.plus(size.times(-1)), busy.plus(size)
 		}
 	}
 	if !main.plus(busy).plus(usage{rows: sent}).below(windowLimit) {
 		return room{}
 	}
-	return room{main: main.below(laneLimit), busy: busy.below(laneLimit), retries: true}
+	return room{main: main.below(scanLimit), busy: busy.below(scanLimit), retries: true}
 }
 
 // rewind makes the next reads take rows from id on.
-func (l *lanes) rewind(id int64) {
-	l.mainMark, l.busyMark = min(l.mainMark, id-1), min(l.busyMark, id-1)
+func (s *scans) rewind(id int64) {
+	s.mainMark, s.busyMark = min(s.mainMark, id-1), min(s.busyMark, id-1)
 }
 
-func (r *reader) readLanes(ctx context.Context, room room) (progress, error) {
-	l := &r.lanes
-	p := progress{full: !room.main || len(l.busy) > 0 && !room.busy}
+func (r *reader) readScans(ctx context.Context, room room) (progress, error) {
+	s := &r.scans
+	p := progress{full: !room.main || len(s.busy) > 0 && !room.busy}
 	if room.main {
-		found, more, err := r.readLane(ctx, &l.mainMark, false)
+		found, more, err := r.scan(ctx, &s.mainMark, false)
 		if err != nil {
 			return p, err
 		}
 		p.found, p.more = found, more
 	}
-	if room.busy && len(l.busy) > 0 {
-		found, more, err := r.readLane(ctx, &l.busyMark, true)
+	if room.busy && len(s.busy) > 0 {
+		found, more, err := r.scan(ctx, &s.busyMark, true)
 		if err != nil {
 			return p, err
 		}
 		if !more {
-			clear(l.busy) // all their rows are loaded, so the main mark holds for them too
+			clear(s.busy) // all their rows are loaded, so the main mark holds for them too
 		}
 		p.found, p.more = p.found || found, p.more || more
 	}
 	return p, nil
 }
 
-// readLane loads rows above *mark and moves it on.
-func (r *reader) readLane(ctx context.Context, mark *int64, wantBusy bool) (found, more bool, err error) {
+// scan loads rows above *mark and moves it on.
+func (r *reader) scan(ctx context.Context, mark *int64, wantBusy bool) (found, more bool, err error) {
 	// Above the horizon a read must take everything in one snapshot: in two, it could miss
 	// a row that commits between them and yet take that row's successor.
-	settled, upto := r.horizon.settled, int64(math.MaxInt64)
-	if settled-*mark > maxSpan {
+	final := r.horizon.final
+	upto := int64(math.MaxInt64)
+	if final-*mark > maxSpan {
 		upto = *mark + maxSpan
 	}
 	var (
 		loaded []*row
 		size   usage
-		busy   = slices.AppendSeq([]string{}, maps.Keys(r.lanes.busy))
+		busy   = slices.AppendSeq([]string{}, maps.Keys(r.scans.busy))
 	)
 	args := []any{r.config.Service, r.id, *mark, upto, r.window.idsAbove(*mark), busy, wantBusy, readLimit.rows, readLimit.bytes}
 	var next row
@@ -122,7 +123,8 @@ func (r *reader) readLane(ctx context.Context, mark *int64, wantBusy bool) (foun
 		if err := rows.Scan(fields...); err != nil {
 			return err
 		}
-		loaded, size = append(loaded, new(next)), size.plus(usage{1, next.size()})
+		loaded = append(loaded, new(next))
+		size = size.plus(usage{1, next.size()})
 		return nil
 	}); err != nil {
 		return false, false, err
@@ -135,11 +137,11 @@ func (r *reader) readLane(ctx context.Context, mark *int64, wantBusy bool) (foun
 		reached = loaded[len(loaded)-1].id
 	case len(loaded) == 0 && upto != math.MaxInt64:
 		// Jump over ids that were sent long ago.
-		if err := r.query(ctx, selectNextID, []any{upto, settled + 1}, func(rows pgx.Rows) error { return rows.Scan(&reached) }); err != nil {
+		if err := r.query(ctx, selectNextID, []any{upto, final + 1}, func(rows pgx.Rows) error { return rows.Scan(&reached) }); err != nil {
 			return false, false, err
 		}
 		reached--
 	}
-	*mark = max(*mark, min(reached, settled))
+	*mark = max(*mark, min(reached, final))
 	return len(loaded) > 0, reached != math.MaxInt64, nil
 }
