@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/kazmaps/eventkit/internal/wire/names"
 )
 
 // origin is what a context knows about the work that it belongs to.
@@ -89,7 +91,7 @@ func requestCorrelationID(r *http.Request) string {
 	for _, id := range [...]string{
 		CorrelationID(r.Context()), r.Header.Get(HeaderCorrelationID), r.Header.Get("X-Correlation-Id"), r.Header.Get("X-Request-Id"),
 	} {
-		if id != "" && textProblem(id) == "" {
+		if id != "" && names.Problem(id) == "" {
 			return id
 		}
 	}

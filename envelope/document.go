@@ -8,10 +8,9 @@ import (
 	"fmt"
 	"strings"
 	"unicode/utf8"
-)
 
-// maxDocument is the size above which a value is not searched for an envelope.
-const maxDocument = 8 << 20
+	"github.com/kazmaps/eventkit/internal/wire/payload"
+)
 
 // head is the envelope's part of a document.
 type head struct {
@@ -86,14 +85,14 @@ func mayBeDocument(value []byte) bool {
 
 // parseHead never quotes the value in its errors.
 func parseHead(value []byte) (*head, error) {
-	if len(value) > maxDocument {
-		return nil, fmt.Errorf("value is %d bytes, want at most %d", len(value), maxDocument)
+	if len(value) > payload.MaxSize {
+		return nil, fmt.Errorf("value is %d bytes, want at most %d", len(value), payload.MaxSize)
 	}
 	h := new(head)
 	value = bytes.TrimSpace(bytes.TrimPrefix(value, []byte(byteOrderMark)))
 	err := json.Unmarshal(value, h)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return nil, fmt.Errorf("value is not valid JSON (at byte %d)", syntax.Offset)
+	if _, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return nil, errors.New("value " + payload.SyntaxProblem(value))
 	}
 	if err != nil || value[0] != '{' {
 		return nil, errors.New("value is not a JSON object")

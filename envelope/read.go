@@ -11,6 +11,8 @@ import (
 
 	"github.com/oklog/ulid/v2"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/kazmaps/eventkit/internal/wire/names"
 )
 
 const (
@@ -114,7 +116,7 @@ func (r Record) identity() string {
 // an id, but a type or version that needs one cannot be understood.
 func (e *Envelope) makeStorable() error {
 	e.ID, e.AggregateID, e.IdempotencyKey = storable(e.ID), storable(e.AggregateID), storable(e.IdempotencyKey)
-	if textProblem(e.CorrelationID) != "" {
+	if names.Problem(e.CorrelationID) != "" {
 		e.CorrelationID = ""
 	}
 	err := checkTexts(text{"event type", e.Type, false}, text{"schema version", e.SchemaVersion, false})

@@ -7,13 +7,11 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/oklog/ulid/v2"
-)
 
-const maxText = 255
+	"github.com/kazmaps/eventkit/internal/wire/names"
+)
 
 // NewID returns a new ULID, the default form of event and correlation ids.
 func NewID() string {
@@ -31,29 +29,16 @@ func checkTexts(texts ...text) error {
 		if t.required && t.value == "" {
 			return fmt.Errorf("%s is empty", t.field)
 		}
-		if problem := textProblem(t.value); problem != "" {
+		if problem := names.Problem(t.value); problem != "" {
 			return fmt.Errorf("%s %s", t.field, problem)
 		}
 	}
 	return nil
 }
 
-// textProblem says why s cannot be an id, or returns "".
-func textProblem(s string) string {
-	switch {
-	case len(s) > maxText:
-		return fmt.Sprintf("is %d bytes, want at most %d", len(s), maxText)
-	case !utf8.ValidString(s):
-		return "is not valid UTF-8"
-	case strings.ContainsFunc(s, unicode.IsControl):
-		return "contains a control character"
-	}
-	return ""
-}
-
 // storable returns s, or a stable stand-in if s cannot be an id.
 func storable(s string) string {
-	if textProblem(s) == "" {
+	if names.Problem(s) == "" {
 		return s
 	}
 	sum := sha256.Sum256([]byte(s))

@@ -7,12 +7,14 @@ import (
 	"reflect"
 
 	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/wire/dialect"
 	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
 // Decode reads a record as an event of type T, which must match it in type and
 // major version. Unknown fields are ignored, a missing required field is an
-// error, and T's Validate is not called. No error quotes the payload.
+// error, and T's Validate is not called. No error quotes the payload. It also
+// reads what Spring, CloudEvents, Kafka Connect and the schema registries write.
 //
 // With an error, the result holds the best envelope that could be read, and a
 // zero payload.
@@ -21,13 +23,13 @@ func Decode[T Payload](r envelope.Record) (Event[T], error) {
 	if err != nil {
 		return Event[T]{}, err
 	}
-	var e Event[T]
-	e.Envelope, err = envelope.Read(r)
+	read, err := dialect.Read(r, k.spec.IDHeader)
+	e := Event[T]{Envelope: read.Envelope}
 	if k.spec.External {
 		e.Type, e.SchemaVersion = cmp.Or(e.Type, k.spec.Type), cmp.Or(e.SchemaVersion, k.spec.Version)
 	}
 	if err == nil {
-		e.Payload, err = decodePayload[T](k, e.Envelope, r.Value)
+		e.Payload, err = decodePayload[T](k, e.Envelope, r)
 	}
 	if err != nil {
 		e.AggregateID = r.Aggregate(e.Envelope, "")
@@ -39,12 +41,12 @@ func Decode[T Payload](r envelope.Record) (Event[T], error) {
 	return e, nil
 }
 
-func decodePayload[T Payload](k *kind, e envelope.Envelope, value []byte) (T, error) {
+func decodePayload[T Payload](k *kind, e envelope.Envelope, r envelope.Record) (T, error) {
 	var p, zero T
 	if err := k.accepts(e); err != nil {
 		return zero, err
 	}
-	if err := payload.Decode(value, &p); err != nil {
+	if err := dialect.Decode(r, &p); err != nil {
 		return zero, err
 	}
 	return p, nil
@@ -99,7 +101,7 @@ func (e *Event[T]) UnmarshalJSON(data []byte) error {
 		if k.spec.External {
 			read.SchemaVersion = cmp.Or(read.SchemaVersion, k.spec.Version)
 		}
-		read.Payload, err = decodePayload[T](k, read.Envelope, data)
+		read.Payload, err = decodePayload[T](k, read.Envelope, envelope.Record{Value: data})
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", k.spec.Type, err)

@@ -9,10 +9,9 @@ import (
 	"strings"
 	"sync"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/wire/names"
 	"github.com/kazmaps/eventkit/internal/wire/payload"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -38,6 +37,10 @@ type Spec struct {
 	// External means that the publisher may send no envelope, so that a record's
 	// type and version default to this Spec's.
 	External bool
+	// IDHeader, for an External event, names the header that holds its publisher's
+	// message id, so that a record which is sent twice takes effect once. The event's
+	// ID is then "<topic>:<that header>". A record without it is read as usual.
+	IDHeader string
 	// Document means that the Kafka value is the document form.
 	Document bool
 }
@@ -124,7 +127,7 @@ func newKind(t reflect.Type) (*kind, error) {
 }
 
 func (s Spec) validate() error {
-	if err := cmp.Or(checkName("Spec.Type", s.Type), checkName("Spec.Publisher", s.Publisher)); err != nil {
+	if err := cmp.Or(names.Check("Spec.Type", s.Type), names.Check("Spec.Publisher", s.Publisher)); err != nil {
 		return err
 	}
 	if err := topics.Validate(s.Topic); err != nil {
@@ -136,8 +139,16 @@ func (s Spec) validate() error {
 	if s.Retention < time.Millisecond {
 		return fmt.Errorf("Spec.Retention is %s, want a duration such as topics.Regular", s.Retention)
 	}
+	if s.IDHeader != "" {
+		if !s.External {
+			return errors.New("Spec.IDHeader is set, but the event is not External: eventkit writes the id of any other")
+		}
+		if err := names.Check("Spec.IDHeader", s.IDHeader); err != nil {
+			return err
+		}
+	}
 	for i, consumer := range s.Consumers {
-		if err := checkName(fmt.Sprintf("Spec.Consumers[%d]", i), consumer); err != nil {
+		if err := names.Check(fmt.Sprintf("Spec.Consumers[%d]", i), consumer); err != nil {
 			return err
 		}
 		if slices.Index(s.Consumers, consumer) < i {
@@ -146,16 +157,6 @@ func (s Spec) validate() error {
 		if s.Internal && consumer != s.Publisher {
 			return fmt.Errorf("Spec.Consumers lists %q, but the event is internal to %q", consumer, s.Publisher)
 		}
-	}
-	return nil
-}
-
-func checkName(field, name string) error {
-	if name == "" {
-		return fmt.Errorf("%s is empty", field)
-	}
-	if len(name) > 255 || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) || name != strings.TrimSpace(name) {
-		return fmt.Errorf("%s is %.40q, want at most 255 bytes of text with no control characters or outer spaces", field, name)
 	}
 	return nil
 }

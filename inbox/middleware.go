@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
@@ -12,7 +12,10 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/dialect"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -80,17 +83,13 @@ func Decode[T event.Payload](msg *message.Message) (event.Event[T], error) {
 
 // forAnother reports whether a handler of spec loses nothing by skipping the record.
 func forAnother(spec event.Spec, e envelope.Envelope, r envelope.Record) bool {
-	if e.Type != spec.Type {
-		return e.Type != "" && r.Topic == spec.Topic
+	read, _ := dialect.Read(r, "")
+	if r = read.Record; e.Type != spec.Type {
+		return e.Type != "" && r.Topic == spec.Topic && (!spec.External || route.FromOutbox(r))
 	}
 	wanted, _ := envelope.Major(spec.Version) // SpecOf has checked it
 	if major, err := envelope.Major(e.SchemaVersion); err != nil || major == wanted {
 		return false
 	}
-	for version := range strings.SplitSeq(r.Header(envelope.HeaderSchemaVersions), ",") {
-		if major, err := envelope.Major(strings.TrimSpace(version)); err == nil && major == wanted {
-			return true
-		}
-	}
-	return false
+	return slices.Contains(order.ParseVersions(r.Header(envelope.HeaderSchemaVersions)), wanted)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/wire/dialect"
 	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
@@ -42,7 +43,13 @@ func document(d consume.Delivery) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	original := bytes.TrimSpace(bytes.TrimPrefix(d.Record.Value, []byte("\xef\xbb\xbf")))
+	// Another stack's wrapper would pass for unknown fields, with the payload in it unmasked.
+	fields, _ := payload.FieldNames(reflect.TypeOf(d.Payload)) // Encode has checked the type
+	original, err := dialect.Payload(d.Record, fields)
+	if err != nil {
+		return nil, err
+	}
+	original = bytes.TrimSpace(bytes.TrimPrefix(original, []byte("\xef\xbb\xbf")))
 	if d.Envelope.OccurredAt.IsZero() {
 		d.Envelope.OccurredAt = time.Now()
 	}
@@ -64,10 +71,10 @@ func restore(t reflect.Type, known, original []byte, omit []string) []byte {
 	case known[0] == '{' && kind == reflect.Map:
 		entries, originals := members(known), map[string][]byte{}
 		for _, m := range members(original) {
-			originals[m.name] = m.value
+			originals[m.Name] = m.Value
 		}
 		for i, m := range entries {
-			entries[i].value = restore(t.Elem(), m.value, originals[m.name], nil)
+			entries[i].Value = restore(t.Elem(), m.Value, originals[m.Name], nil)
 		}
 		return object(entries)
 	case known[0] == '[' && (kind == reflect.Slice || kind == reflect.Array):
@@ -91,39 +98,26 @@ func restoreStruct(t reflect.Type, known, original []member, omit []string) []by
 		taken = append(taken, f.Name)
 	}
 	for i, m := range known {
-		taken = append(taken, m.name)
-		field := slices.IndexFunc(fields, func(f payload.Field) bool { return f.Name == m.name })
+		taken = append(taken, m.Name)
+		field := slices.IndexFunc(fields, func(f payload.Field) bool { return f.Name == m.Name })
 		// As in decoding, another letter case counts only without the exact name.
-		from := slices.IndexFunc(original, func(o member) bool { return o.name == m.name })
+		from := slices.IndexFunc(original, func(o member) bool { return o.Name == m.Name })
 		if from < 0 {
-			from = slices.IndexFunc(original, func(o member) bool { return strings.EqualFold(o.name, m.name) })
+			from = slices.IndexFunc(original, func(o member) bool { return strings.EqualFold(o.Name, m.Name) })
 		}
 		if field >= 0 && from >= 0 {
-			known[i].value = restore(fields[field].Type, m.value, original[from].value, nil)
+			known[i].Value = restore(fields[field].Type, m.Value, original[from].Value, nil)
 		}
 	}
-	unknown := slices.DeleteFunc(original, func(m member) bool { return among(taken, m.name) })
+	unknown := slices.DeleteFunc(original, func(m member) bool { return among(taken, m.Name) })
 	return object(append(known, unknown...))
 }
 
-// member is one field of a JSON object.
-type member struct {
-	name  string
-	value json.RawMessage
-}
+type member = payload.Member
 
-// members splits an object that is known to be well-formed, keeping its order.
+// members splits an object that is known to be well-formed.
 func members(object []byte) []member {
-	var all []member
-	decoder := json.NewDecoder(bytes.NewReader(object))
-	for _, err := decoder.Token(); err == nil && decoder.More(); {
-		var m member
-		token, _ := decoder.Token()
-		m.name, _ = token.(string)
-		if err = decoder.Decode(&m.value); err == nil {
-			all = append(all, m)
-		}
-	}
+	all, _ := payload.Members(object)
 	return all
 }
 
@@ -133,9 +127,9 @@ func object(members []member) []byte {
 		if i > 0 {
 			out.WriteByte(',')
 		}
-		name, _ := json.Marshal(m.name) // a string always has JSON
+		name, _ := json.Marshal(m.Name) // a string always has JSON
 		out.Write(append(name, ':'))
-		_ = json.Compact(out, m.value) // the decoder has checked it
+		_ = json.Compact(out, m.Value) // the decoder has checked it
 	}
 	return append(out.Bytes(), '}')
 }

@@ -34,7 +34,7 @@ func (h Handler) Name() string {
 const (
 	// handlerKey is route.Key's String, for a row h of handlers.
 	handlerKey  = `h.topic || ' ' || h.event_type || ' ' || h.major`
-	handlersSQL = `SELECT h.group_name, coalesce(g.service, ''), h.topic, h.event_type, h.major, h.external,
+	handlersSQL = `SELECT h.group_name, coalesce(g.service, ''), h.topic, h.event_type, h.major, h.external, h.id_header,
 			coalesce(h.began::text, 'null'), h.registered_at,
 			ARRAY(SELECT r.host FROM {{schema}}.replicas r
 				WHERE r.group_name = h.group_name AND r.seen_at > now() - $2::bigint * interval '1 microsecond'
@@ -58,7 +58,7 @@ func scanHandler(row pgx.CollectableRow) (Handler, error) {
 		h     Handler
 		began string
 	)
-	if err := row.Scan(&h.Group, &h.Service, &h.Topic, &h.Type, &h.Major, &h.External, &began, &h.RegisteredAt, &h.Hosts); err != nil {
+	if err := row.Scan(&h.Group, &h.Service, &h.Topic, &h.Type, &h.Major, &h.External, &h.IDHeader, &began, &h.RegisteredAt, &h.Hosts); err != nil {
 		return h, err
 	}
 	h.RegisteredAt = h.RegisteredAt.UTC()

@@ -7,7 +7,7 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/consume/route"
-	"github.com/kazmaps/eventkit/internal/wire/payload"
+	"github.com/kazmaps/eventkit/internal/wire/dialect"
 )
 
 // Typed returns a handler for the payload type t, whose Spec has its defaults, with Run left to fill in.
@@ -18,11 +18,11 @@ func Typed(spec event.Spec, t reflect.Type) (*Handler, error) {
 	}
 	key := route.Key{Topic: spec.Topic, Type: spec.Type, Major: major}
 	return &Handler{
-		Handler: route.Handler{Key: key, External: spec.External},
+		Handler: route.Handler{Key: key, External: spec.External, IDHeader: spec.IDHeader},
 		Spec:    spec,
 		Decode: func(r envelope.Record) (event.Payload, error) {
 			into := reflect.New(t)
-			if err := payload.Decode(r.Value, into.Interface()); err != nil {
+			if err := dialect.Decode(r, into.Interface()); err != nil {
 				return nil, fmt.Errorf("%s: %w", spec.Type, err)
 			}
 			p, _ := reflect.TypeAssert[event.Payload](into.Elem()) // t is a Payload's type

@@ -1,5 +1,5 @@
 // Package order decides which events of an aggregate wait for which, and reads
-// and writes the two headers that it decides by. It does no I/O.
+// and writes the headers that it decides by. It does no I/O.
 package order
 
 import (
@@ -10,15 +10,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/wire/names"
 )
 
-const (
-	// MaxEntries bounds an After header: one entry for each event type of an aggregate.
-	MaxEntries = 1000
-	maxPart    = 255
-)
+// MaxEntries bounds an After header: one entry for each event type of an aggregate.
+const MaxEntries = 1000
 
 // Position is an event's place in its outbox. The zero value means unknown.
 type Position struct {
@@ -96,6 +94,18 @@ func unescape(part string) string {
 	return text
 }
 
-func storable(text string) bool {
-	return text != "" && len(text) <= maxPart && utf8.ValidString(text) && !strings.ContainsFunc(text, unicode.IsControl)
+func storable(text string) bool { return text != "" && names.Problem(text) == "" }
+
+// ParseVersions returns the major versions in a Schema-Versions header, leaving out what is none.
+func ParseVersions(header string) []int {
+	if header == "" {
+		return nil
+	}
+	var majors []int
+	for version := range strings.SplitSeq(header, ",") {
+		if major, err := envelope.Major(strings.TrimSpace(version)); err == nil {
+			majors = append(majors, major)
+		}
+	}
+	return majors
 }

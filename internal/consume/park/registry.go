@@ -21,20 +21,21 @@ const (
 	// The new generation is the time, not a count, so that a group that was
 	// removed or restored from a backup never shows an old one again.
 	registerSQL = `WITH added AS (
-			INSERT INTO {{schema}}.handlers AS h (group_name, topic, event_type, major, external, began)
-			SELECT $1::text, topic, type, major, external, began
-			FROM jsonb_to_recordset($3::text::jsonb) AS r (topic text, type text, major integer, external boolean, began jsonb)
+			INSERT INTO {{schema}}.handlers AS h (group_name, topic, event_type, major, external, id_header, began)
+			SELECT $1::text, topic, type, major, external, id_header, began
+			FROM jsonb_to_recordset($3::text::jsonb) AS r (topic text, type text, major integer, external boolean, id_header text, began jsonb)
 			ORDER BY topic, type, major
 			ON CONFLICT (group_name, topic, event_type, major) DO UPDATE
-			SET external = excluded.external, began = coalesce(h.began, excluded.began)
-			WHERE h.external <> excluded.external OR h.began IS NULL AND excluded.began IS NOT NULL
+			SET external = excluded.external, id_header = coalesce(nullif(excluded.id_header, ''), h.id_header),
+				began = coalesce(h.began, excluded.began)
+			WHERE h.external <> excluded.external OR excluded.id_header NOT IN ('', h.id_header) OR h.began IS NULL AND excluded.began IS NOT NULL
 			RETURNING 1)
 		INSERT INTO {{schema}}.groups AS g (group_name, service, generation)
 		SELECT $1::text, $2, (extract(epoch FROM clock_timestamp()) * 1e6)::bigint WHERE (SELECT count(*) FROM added) > 0
 		ON CONFLICT (group_name) DO UPDATE SET service = excluded.service, generation = greatest(g.generation + 1, excluded.generation)`
 	registeredSQL = `SELECT coalesce((SELECT generation FROM {{schema}}.groups WHERE group_name = $1), 0),
 			coalesce(h.topic, ''), coalesce(h.event_type, ''), coalesce(h.major, 0), coalesce(h.external, false),
-			coalesce(h.began::text, 'null')
+			coalesce(h.id_header, ''), coalesce(h.began::text, 'null')
 		FROM (SELECT) one LEFT JOIN {{schema}}.handlers h ON h.group_name = $1 ORDER BY 2, 3, 4`
 	generationSQL = `SELECT coalesce((SELECT generation FROM {{schema}}.groups WHERE group_name = $1), 0)`
 	heartbeatSQL  = `INSERT INTO {{schema}}.replicas (group_name, replica_id, host, handlers, seen_at) VALUES ($1, $2, $3, $4, now())
@@ -49,19 +50,20 @@ type Registration struct {
 	Began map[int32]int64
 }
 
-// Register adds handlers to the group. It never removes one, nor changes the
-// offsets of one that has them.
+// Register adds handlers to the group. It never removes one or its IDHeader, nor
+// changes the offsets of one that has them.
 func (s *Store) Register(ctx context.Context, service string, registrations []Registration) error {
 	type row struct {
 		Topic    string          `json:"topic"`
 		Type     string          `json:"type"`
 		Major    int             `json:"major"`
 		External bool            `json:"external"`
+		IDHeader string          `json:"id_header"`
 		Began    map[int32]int64 `json:"began"`
 	}
 	rows := make([]row, len(registrations))
 	for i, r := range registrations {
-		rows[i] = row{r.Topic, r.Type, r.Major, r.External, r.Began}
+		rows[i] = row{r.Topic, r.Type, r.Major, r.External, r.IDHeader, r.Began}
 	}
 	encoded, err := json.Marshal(rows)
 	if err != nil {
@@ -78,7 +80,7 @@ func (s *Store) Registered(ctx context.Context) (registrations []Registration, g
 			r     Registration
 			began string
 		)
-		if err := row.Scan(&generation, &r.Topic, &r.Type, &r.Major, &r.External, &began); err != nil {
+		if err := row.Scan(&generation, &r.Topic, &r.Type, &r.Major, &r.External, &r.IDHeader, &began); err != nil {
 			return r, err
 		}
 		err := json.Unmarshal([]byte(began), &r.Began)

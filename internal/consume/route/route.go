@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/wire/deadletter"
+	"github.com/kazmaps/eventkit/internal/wire/dialect"
 )
 
 // ErrCyclic is the cause of an event that would wait for itself.
@@ -38,10 +38,14 @@ type Route struct {
 }
 
 // Route classifies a record.
-func (s *Set) Route(r envelope.Record) Route {
-	env, readErr := envelope.Read(r)
-	rt := Route{Envelope: env}
-	if group := r.Header(deadletter.HeaderRedriveGroup); group != "" && group != s.Group {
+func (s *Set) Route(original envelope.Record) Route {
+	read, readErr := dialect.Read(original, "")
+	if header := s.idHeader(original.Topic, read.Type); header != "" {
+		read, readErr = dialect.Read(original, header)
+	}
+	r := read.Record
+	rt := Route{Envelope: read.Envelope, FormerID: read.FormerID}
+	if deadletter.RedrivenForAnother(r, s.Group) {
 		rt.Skip = true
 		return rt
 	}
@@ -57,11 +61,22 @@ func (s *Set) Route(r envelope.Record) Route {
 	if rt.After, afterErr = order.ParseAfter(r.Header(envelope.HeaderAfter)); rt.Position == (order.Position{}) {
 		afterErr = nil
 	}
-	if slices.ContainsFunc(rt.After, func(e order.Entry) bool { return e.ID == env.ID }) {
+	if slices.ContainsFunc(rt.After, func(e order.Entry) bool { return e.ID == read.ID }) {
 		afterErr = ErrCyclic
 	}
 	rt.Err = cmp.Or(readErr, matchErr, afterErr)
 	return rt
+}
+
+// idHeader returns the header that holds the id of a record with this type, or with none. A
+// type that the group does not handle gets its topic's, so that it keeps its id once it does.
+func (s *Set) idHeader(topic, eventType string) (header string) {
+	for _, h := range s.external[topic] {
+		if h.Type == eventType || len(s.byType[eventType]) == 0 {
+			header = cmp.Or(header, h.IDHeader)
+		}
+	}
+	return header
 }
 
 // assumeExternal supplies the type and version that an external publisher may
@@ -71,9 +86,9 @@ func (s *Set) assumeExternal(topic string, env *envelope.Envelope) {
 		return
 	}
 	var found Key
-	for _, h := range s.handlers {
+	for _, h := range s.external[topic] {
 		switch {
-		case !h.External || h.Topic != topic || env.Type != "" && env.Type != h.Type:
+		case env.Type != "" && env.Type != h.Type:
 		case found.Type != "" && found.Type != h.Type:
 			return
 		case found.Type == "" || h.Major < found.Major:
@@ -101,7 +116,14 @@ func (s *Set) match(r envelope.Record, rt *Route) error {
 	}
 	switch {
 	case env.Type == "":
+		if _, err := dialect.Payload(r, nil); err != nil {
+			return fmt.Errorf("the record has no type: header %s is missing, and %w", envelope.HeaderEventType, err)
+		}
 		return fmt.Errorf("the record has no type: header %s is missing", envelope.HeaderEventType)
+	case len(typed) == 0 && len(s.external[r.Topic]) > 0 && !FromOutbox(r):
+		// No catalog binds an external publisher, so this may be its own name for what the group handles.
+		return fmt.Errorf("the record has type %q, but group %s expects %s from the external publisher of %s",
+			env.Type, s.Group, s.external[r.Topic][0].Type, r.Topic)
 	case len(typed) == 0:
 		rt.Skip = true
 		return nil
@@ -130,14 +152,7 @@ func (s *Set) match(r envelope.Record, rt *Route) error {
 // highest returns the handler of the highest version in a Schema-Versions header.
 func highest(typed []Handler, listed string) Key {
 	var best Key
-	if listed == "" {
-		return best
-	}
-	for version := range strings.SplitSeq(listed, ",") {
-		major, err := envelope.Major(strings.TrimSpace(version))
-		if err != nil {
-			continue
-		}
+	for _, major := range order.ParseVersions(listed) {
 		for _, h := range typed {
 			if h.Major == major && (best.Type == "" || major > best.Major) {
 				best = h.Key
@@ -145,4 +160,10 @@ func highest(typed []Handler, listed string) Key {
 		}
 	}
 	return best
+}
+
+// FromOutbox reports whether a record came from an eventkit outbox, so that its type is a catalog's.
+func FromOutbox(r envelope.Record) bool {
+	position, _ := order.ParsePosition(r.Header(envelope.HeaderPosition))
+	return position != order.Position{}
 }

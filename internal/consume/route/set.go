@@ -34,6 +34,8 @@ func (k Key) String() string {
 type Handler struct {
 	Key
 	External bool // a record of its topic with no type or version is of this one
+	// IDHeader is the Spec's. It is stored, so that every replica and reconcile give a record one id.
+	IDHeader string
 }
 
 // Set is all the handlers of a group, on whichever replica. It is immutable.
@@ -44,12 +46,13 @@ type Set struct {
 	handlers []Handler
 	keys     map[Key]bool
 	byType   map[string][]Handler // without the raw ones
+	external map[string][]Handler // by topic
 	topics   []string
 }
 
 // NewSet indexes a group's handlers, which may repeat.
 func NewSet(group string, generation int64, handlers []Handler) *Set {
-	s := &Set{Group: group, Generation: generation, keys: map[Key]bool{}, byType: map[string][]Handler{}}
+	s := &Set{Group: group, Generation: generation, keys: map[Key]bool{}, byType: map[string][]Handler{}, external: map[string][]Handler{}}
 	for _, h := range handlers {
 		if s.Has(h.Key) {
 			continue
@@ -58,6 +61,9 @@ func NewSet(group string, generation int64, handlers []Handler) *Set {
 		s.keys[h.Key] = true
 		if h.Type != AnyType {
 			s.byType[h.Type] = append(s.byType[h.Type], h)
+		}
+		if h.External {
+			s.external[h.Topic] = append(s.external[h.Topic], h)
 		}
 		s.topics = append(s.topics, h.Topic)
 	}

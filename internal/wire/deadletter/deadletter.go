@@ -96,3 +96,9 @@ func (o outsideRouter) Publish(topic string, messages ...*message.Message) error
 	}
 	return o.Publisher.Publish(topic, messages...)
 }
+
+// RedrivenForAnother reports whether a record was sent again for one group, and not for this one.
+func RedrivenForAnother(r envelope.Record, group string) bool {
+	only := r.Header(HeaderRedriveGroup)
+	return only != "" && only != group
+}

@@ -39,6 +39,15 @@ func Fields(t reflect.Type) ([]Field, error) {
 	return fields, nil
 }
 
+// FieldNames lists the names of Fields, in a slice that the caller must not change.
+func FieldNames(t reflect.Type) ([]string, error) {
+	s, err := shapeOf(t)
+	if err != nil {
+		return nil, err
+	}
+	return s.names, nil
+}
+
 // fields resolves names as encoding/json does, but refuses a tie, of which
 // encoding/json would drop both sides.
 func (b builder) fields(t reflect.Type) ([]field, error) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"iter"
 	"strconv"
 	"strings"
@@ -29,14 +30,15 @@ func wellFormed(data []byte) ([]byte, error) {
 	case len(value) > 1 && (value[0] == 0 || value[1] == 0 || value[0] >= 0xfe && value[1] >= 0xfe):
 		return nil, problemf("is not JSON in UTF-8 (is it UTF-16, or binary?)")
 	}
-	return nil, syntaxProblem(data)
+	return nil, problemf("%s", SyntaxProblem(data))
 }
 
-// syntaxProblem names the usual causes. encoding/json's message would quote the data.
-func syntaxProblem(data []byte) error {
+// SyntaxProblem says why data is not JSON, in words that follow its name. It knows the usual
+// causes; encoding/json's message would quote the data.
+func SyntaxProblem(data []byte) string {
 	syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(struct{})))
 	if !ok || syntax.Offset == 0 {
-		return problemf("is not valid JSON")
+		return "is not valid JSON"
 	}
 	before, c := bytes.TrimSpace(data[:syntax.Offset-1]), data[syntax.Offset-1]
 	cause := "an unexpected character"
@@ -49,10 +51,12 @@ func syntaxProblem(data []byte) error {
 		cause = "a trailing comma"
 	case c == '/' || c == '#':
 		cause = "a comment"
+	case c == '\'':
+		cause = "single quotes, as Python's str writes them"
 	case json.Valid(before):
 		cause = "more follows the value"
 	}
-	return problemf("is not valid JSON (at byte %d of %d): %s", syntax.Offset, len(data), cause)
+	return fmt.Sprintf("is not valid JSON (at byte %d of %d): %s", syntax.Offset, len(data), cause)
 }
 
 func tooDeep(data []byte) bool {

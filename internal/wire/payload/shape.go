@@ -27,6 +27,7 @@ type shape struct {
 	kind   reflect.Kind
 	elem   *shape
 	fields []field
+	names  []string // of the fields
 
 	isTime, isBytes bool
 	// ownWriter and ownReader mark what is left to encoding/json.
@@ -83,6 +84,9 @@ func (b builder) build(t reflect.Type) (*shape, error) {
 	switch k := s.kind; {
 	case k == reflect.Struct:
 		s.fields, err = b.fields(t)
+		for _, f := range s.fields {
+			s.names = append(s.names, f.Name)
+		}
 	case k == reflect.Map && !canBeKey(t.Key()):
 		err = problemf("has keys of type %s, which JSON cannot hold", t.Key())
 	case k == reflect.Pointer || k == reflect.Slice || k == reflect.Array || k == reflect.Map:
