@@ -22,6 +22,40 @@ type Log interface {
 	Scan(ctx context.Context, topic string, from, to map[int32]int64, each func(*message.Message) error) error
 }
 
+// History is a Log that can tell whether it is still the one that was seen before.
+type History interface {
+	Log
+	// Partitions describes every partition of the topics. Each commit is read before its end.
+	Partitions(ctx context.Context, group string, topics []string) ([]PartitionState, error)
+	// EpochEnd returns the offset after the last record that a partition has of its leaders
+	// up to epoch, or -1 if the broker cannot tell.
+	EpochEnd(ctx context.Context, p Partition, epoch int32) (int64, error)
+}
+
+// Partition names one partition.
+type Partition struct {
+	Topic string
+	ID    int32
+}
+
+// PartitionState is a partition's log, and a group's commit in it.
+type PartitionState struct {
+	Partition
+	// TopicID is empty if the broker has no such ids.
+	TopicID     string
+	First       int64
+	End, Commit Point
+}
+
+// Point is an offset, with the leader epoch under which the log reached it: -1 if unknown.
+type Point struct {
+	Offset int64
+	Epoch  int32
+}
+
+// NoCommit is the Commit of a group that has none.
+var NoCommit = Point{-1, -1}
+
 // LogHolder gives a public type that embeds it a Log, and no exported method.
 type LogHolder struct{ held Log }
 
