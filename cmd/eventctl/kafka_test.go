@@ -204,3 +204,12 @@ func TestRedriveSendsEachDeathOfTheGroupOnce(t *testing.T) {
 	s.sh.run(exitFailed, "dlq redrive --reason r --group nobody-here --topic", s.sold).oneLine().has("unknown group")
 	s.sh.run(exitFine, "dlq redrive --dry-run --group nobody-here --topic", s.made).has("unknown group", "Would send 3 letters")
 }
+
+func TestReconcileFollowsAPattern(t *testing.T) {
+	s := newStage(t)
+	g := s.Group(s.group, route.Raw(s.made), route.Raw(s.sold))
+	s.publish(admintest.Record(s.made, "kept", "a"), admintest.Record(s.sold, "lost", "b"), admintest.Record(topics.DLQ(s.sold), "letter", "c"))
+	s.consume(g)
+	s.Exec(`UPDATE handlers SET topic = topic || '*'; DELETE FROM inbox WHERE event_id = 'lost'`)
+	s.sh.run(exitFailed, "reconcile --json --group", s.group).values("event_id", "lost").values("events handled missing", "2 1 1")
+}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -20,7 +19,7 @@ func (a *app) reconcileCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "reconcile --group G",
-		Short: "Account for every event in a group's topics; exit 1 if any is missing",
+		Short: "Account for every event in a group's topics; exit 1 if any is missing or lost",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			flags.dryRun = !repair
@@ -38,10 +37,8 @@ func (a *app) reconcileCommand() *cobra.Command {
 			}
 			report, err := reconcile.Run(cmd.Context(), store, client, reconcile.Options{
 				Group: action.Group, Since: since.time(now), Repair: repair, Actor: action.Actor, Reason: action.Reason,
-				Missing: a.printMissing,
-				Progress: func(read, total int64) {
-					a.out.progress(fmt.Sprintf("read %s of %s records", display.Number(read), display.Number(total)))
-				},
+				Missing:  a.printMissing,
+				Progress: a.showRead,
 			})
 			if a.out.progress(""); err != nil {
 				return err
@@ -83,11 +80,17 @@ func (a *app) printMissing(m reconcile.Missing) {
 }
 
 func (a *app) printReport(r reconcile.Report) error {
+	var lost int64
+	for _, l := range r.Losses {
+		lost += l.Records
+		a.printLoss("lost", l)
+	}
 	a.out.object(struct {
 		Kind string `json:"kind"`
 		reconcile.Report
-	}{"summary", r})
-	if r.Missing > 0 {
+		Lost int64 `json:"lost"`
+	}{"summary", r, lost})
+	if r.Missing > 0 || len(r.Losses) > 0 {
 		a.out.line("")
 	}
 	a.out.line("Group %s: %s in %s", r.Group, display.Count(r.Events, "event"), display.Count(r.Records, "record"))
@@ -103,14 +106,28 @@ func (a *app) printReport(r reconcile.Report) error {
 	if r.Forgotten > 0 {
 		a.out.line("Forgotten events are as old as pruned claims, and are never repaired.")
 	}
-	switch r.Missing {
-	case 0:
-		a.out.line("Nothing is missing.")
-	case r.Repaired:
-		a.out.line("Parked %s to be run; eventctl dlq audit has the outcomes.", display.Count(r.Repaired, "event"))
-	default:
+	if len(r.Losses) > 0 {
+		a.out.line("Kafka no longer has the lost records. Once they are made up for, run eventctl group accept-loss.")
+	}
+	switch {
+	case r.Missing > r.Repaired:
 		a.out.line("To have the missing events run, add --repair --reason R.")
+		return errFound
+	case r.Repaired > 0:
+		a.out.line("Parked %s to be run; eventctl dlq audit has the outcomes.", display.Count(r.Repaired, "event"))
+	case len(r.Losses) == 0:
+		a.out.line("Nothing is missing.")
+	}
+	if len(r.Losses) > 0 {
 		return errFound
 	}
 	return nil
+}
+
+func (a *app) printLoss(word string, l admin.Loss) {
+	a.out.line("%s: %s", word, l)
+	a.out.object(struct {
+		Kind string `json:"kind"`
+		admin.Loss
+	}{"loss", l})
 }

@@ -47,34 +47,30 @@ func (s *Store) Positions(group string) *position.Store { return position.New(s.
 // Backlog reads a group's backlog in topics, which may be patterns. Without a broker, or with
 // its error, it has only the losses that are remembered.
 func (s *Store) Backlog(ctx context.Context, broker Broker, group string, topics []string) (Backlog, error) {
-	var (
-		sight position.Sight
-		err   error
-	)
-	log := transport.LogOf(broker)
-	history, ok := log.(transport.History)
-	switch {
+	sight, err := s.look(ctx, broker, group, topics)
+	lags, ageErr := lagsOf(ctx, transport.LogOf(broker), sight.Partitions)
+	return Backlog{lags, sight.Losses}, cmp.Or(err, ageErr)
+}
+
+// look finds where a group stands, as far as the broker can tell. With an error, it has
+// only the losses that are remembered.
+func (s *Store) look(ctx context.Context, broker Broker, group string, topics []string) (sight position.Sight, err error) {
+	switch history, ok := transport.LogOf(broker).(transport.History); {
 	case ok:
-		if sight, err = s.Look(ctx, history, group, topics); err == nil {
-			lags, err := lagsOf(ctx, log, sight.Partitions)
-			return Backlog{lags, sight.Losses}, err
+		if sight, err = s.compare(ctx, history, group, topics); err == nil {
+			return sight, nil
 		}
 	case broker != nil:
 		sight.Partitions, err = standings(ctx, broker, group, topics)
 	}
-	var b Backlog
-	if err == nil {
-		b.Topics, err = lagsOf(ctx, log, sight.Partitions)
-	}
 	// Kafka's silence may have used up the caller's time. The statement has its own limit.
 	losses, lossErr := s.Positions(group).Losses(context.WithoutCancel(ctx))
-	b.Losses = losses
-	return b, cmp.Or(err, lossErr)
+	return position.Sight{Partitions: sight.Partitions, Losses: losses}, cmp.Or(err, lossErr)
 }
 
-// Look compares a group's positions with the log. It remembers what it finds if the role
-// may, since the evidence can go: a viewer finds the same, and writes nothing.
-func (s *Store) Look(ctx context.Context, log transport.History, group string, topics []string) (position.Sight, error) {
+// compare remembers what it finds if the role may, since the evidence can go. A viewer
+// finds the same, and writes nothing.
+func (s *Store) compare(ctx context.Context, log transport.History, group string, topics []string) (position.Sight, error) {
 	type looker struct{ MayWrite, Live bool }
 	l, err := one(query(ctx, s, pgx.RowToStructByPos[looker], lookerSQL, group, park.LiveWindow.Microseconds()))
 	if err != nil {
@@ -111,6 +107,7 @@ func standings(ctx context.Context, broker Broker, group string, topics []string
 		for id, end := range partitions {
 			s := position.Standing{Resume: firsts[topic][id]}
 			s.Partition = transport.Partition{Topic: topic, ID: id}
+			s.First = s.Resume
 			s.End.Offset = end
 			// A commit beyond the end is that of an older topic of the same name.
 			if at := committed[topic][id]; at <= end {

@@ -7,25 +7,25 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/event/ltans"
+	"github.com/kazmaps/eventkit/internal/consume"
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
-	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
-var builtIn = sync.OnceValue(func() map[route.Key]reflect.Type {
-	types := map[route.Key]reflect.Type{}
+var builtIn = sync.OnceValue(func() map[route.Key]*consume.Handler {
+	handlers := map[route.Key]*consume.Handler{}
 	for _, catalog := range []*event.Catalog{event.KazMaps, ltans.Catalog} {
 		specs := catalog.Specs()
 		for i, p := range catalog.Payloads() {
-			if major, err := envelope.Major(specs[i].Version); err == nil {
-				types[route.Key{Topic: specs[i].Topic, Type: specs[i].Type, Major: major}] = reflect.TypeOf(p)
+			if h, err := consume.Typed(specs[i], reflect.TypeOf(p)); err == nil {
+				handlers[h.Key] = h
 			}
 		}
 	}
-	return types
+	return handlers
 })
 
-// file finds a record's lane as the consumer would, so that a repair keeps its order.
+// file finds a record's aggregate as the consumer would, so that a repair keeps its order.
 func file(group string, r envelope.Record, rt route.Route) park.Event {
 	aggregate := payloadAggregate(r, rt)
 	e := park.File(group, r, rt, aggregate)
@@ -38,14 +38,13 @@ func file(group string, r envelope.Record, rt route.Route) park.Event {
 // payloadAggregate finds the aggregate of a record whose envelope names none. It knows
 // only the built-in catalogs.
 func payloadAggregate(r envelope.Record, rt route.Route) string {
-	goType, ok := builtIn()[rt.Handler]
+	h, ok := builtIn()[rt.Handler]
 	if !ok || rt.Err != nil || rt.Envelope.AggregateID != "" {
 		return ""
 	}
-	value := reflect.New(goType)
-	if payload.Decode(r.Value, value.Interface()) != nil {
+	p, err := h.Decode(r)
+	if err != nil {
 		return ""
 	}
-	p, _ := reflect.TypeAssert[event.Payload](value.Elem())
 	return p.AggregateID()
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/kafkaclient"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // Options says what to reconcile. Only Group is required.
@@ -58,6 +58,8 @@ type Report struct {
 	Missing    int64 `json:"missing"`
 	// Repaired is how many of the missing were parked.
 	Repaired int64 `json:"repaired"`
+	// Losses are the records that left Kafka unread, and that no operator has accepted.
+	Losses []admin.Loss `json:"-"`
 }
 
 // digest stands for an event id in 12 bytes, which is all that is kept of each.
@@ -72,33 +74,28 @@ func digestOf(id string) digest {
 // id, since a later copy can change an id's class; then only where events are missing.
 type run struct {
 	Options
+	classifier
 	store  *admin.Store
-	client *kafkaclient.Client
-	judge  judge
+	reader *admin.Reader
 
 	classes  map[digest]class
-	suspects map[string]span // by topic
+	suspects admin.Spans
 	report   Report
 }
 
-// span is offsets [from, to) of a topic's partitions.
-type span struct{ from, to map[int32]int64 }
-
-func newSpan() span { return span{map[int32]int64{}, map[int32]int64{}} }
-
 // Run reconciles one group. With an error, the report is incomplete.
-func Run(ctx context.Context, store *admin.Store, client *kafkaclient.Client, o Options) (Report, error) {
-	r := &run{Options: o, store: store, client: client, classes: map[digest]class{}, suspects: map[string]span{}, report: Report{Group: o.Group}}
+func Run(ctx context.Context, store *admin.Store, log transport.Log, o Options) (Report, error) {
+	r := &run{Options: o, store: store, classes: map[digest]class{}, suspects: admin.Spans{}, report: Report{Group: o.Group}}
 	if o.Repair || o.Group == "" {
 		if err := o.action().Validate(); err != nil {
 			return r.report, err
 		}
 	}
-	spans, total, err := r.survey(ctx)
+	spans, err := r.begin(ctx, log)
 	if err != nil {
 		return r.report, err
 	}
-	if err := r.classify(ctx, spans, total); err != nil {
+	if err := r.classify(ctx, spans); err != nil {
 		return r.report, err
 	}
 	if err = r.revisit(ctx); err == nil && o.Repair {
@@ -111,42 +108,18 @@ func Run(ctx context.Context, store *admin.Store, client *kafkaclient.Client, o 
 	return r.report, err
 }
 
-// survey fixes what to read and how to judge it, before any claim is read: a claim is
+// begin fixes what to read and how to class it, before any claim is read: a claim is
 // committed before its offset, so whatever lies below these offsets has its claim by then.
-func (r *run) survey(ctx context.Context) (spans map[string]span, total int64, err error) {
-	handlers, err := r.store.Handlers(ctx, r.Group)
-	if err != nil {
-		return nil, 0, err
+func (r *run) begin(ctx context.Context, log transport.Log) (_ admin.Spans, err error) {
+	if r.reader, err = r.store.Reader(ctx, log, r.Group); err != nil {
+		return nil, err
 	}
-	if len(handlers) == 0 {
-		return nil, 0, fmt.Errorf("group %s has no handlers", r.Group)
+	r.report.Losses = r.reader.Losses
+	r.classifier = classifier{r.reader.Handlers, map[transport.Partition]int64{}}
+	for _, p := range r.reader.Partitions {
+		r.resume[p.Partition] = p.Resume
 	}
-	r.judge = newJudge(r.Group, handlers)
-	topics := r.judge.set.Topics()
-	lags, err := r.client.Lag(ctx, r.Group, topics)
-	if err != nil {
-		return nil, 0, fmt.Errorf("reading the group's offsets: %w", err)
-	}
-	var starts map[string]map[int32]int64
-	if !r.Since.IsZero() {
-		if starts, err = r.client.OffsetsAt(ctx, topics, r.Since); err != nil {
-			return nil, 0, fmt.Errorf("finding the offsets at %s: %w", r.Since.Format(time.RFC3339), err)
-		}
-	}
-	spans = map[string]span{}
-	for _, lag := range lags {
-		if _, ok := spans[lag.Topic]; !ok {
-			spans[lag.Topic] = newSpan()
-		}
-		from := max(lag.First, starts[lag.Topic][lag.Partition])
-		spans[lag.Topic].from[lag.Partition], spans[lag.Topic].to[lag.Partition] = from, lag.End
-		total += max(0, lag.End-from)
-		// A commit beyond the end is that of an older topic of the same name.
-		if lag.Committed <= lag.End {
-			r.judge.committed[partition{lag.Topic, lag.Partition}] = lag.Committed
-		}
-	}
-	return spans, total, nil
+	return r.reader.Since(ctx, r.Since)
 }
 
 func (r *run) count() {

@@ -5,49 +5,28 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill/message"
-
-	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // lookupSize is how many ids one statement looks up.
 const lookupSize = 2000
 
-// scan passes on the records of the spans, each with its route.
-func (r *run) scan(ctx context.Context, spans map[string]span, each func(envelope.Record, route.Route) error) error {
-	for _, topic := range r.judge.set.Topics() {
-		s, ok := spans[topic]
-		if !ok {
-			continue
-		}
-		err := r.client.Scan(ctx, topic, s.from, s.to, func(msg *message.Message) error {
-			record := transport.Record(topic, msg)
-			return each(record, r.judge.set.Route(record))
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // sighting is what the first reading keeps of a record until its id is looked up.
 type sighting struct {
-	partition
+	partition transport.Partition
 	offset    int64
 	time      time.Time
 	unclaimed class
 }
 
 // classify is the first reading.
-func (r *run) classify(ctx context.Context, spans map[string]span, total int64) error {
+func (r *run) classify(ctx context.Context, spans admin.Spans) error {
 	var (
 		ids  []string
 		seen []sighting
 	)
+	total := spans.Size()
 	flush := func() error {
 		if len(ids) == 0 {
 			return nil
@@ -57,7 +36,7 @@ func (r *run) classify(ctx context.Context, spans map[string]span, total int64) 
 			return err
 		}
 		for i, s := range seen {
-			c := settle(s.unclaimed, known.Statuses[i], known.Forgotten(s.time))
+			c := withStatus(s.unclaimed, known.Statuses[i], known.Forgotten(s.time))
 			id := digestOf(ids[i])
 			if r.classes[id] = max(r.classes[id], c); c == missing || c == missingLesser {
 				r.suspect(s)
@@ -69,9 +48,9 @@ func (r *run) classify(ctx context.Context, spans map[string]span, total int64) 
 		}
 		return nil
 	}
-	err := r.scan(ctx, spans, func(record envelope.Record, rt route.Route) error {
-		ids = append(ids, strings.Clone(rt.Envelope.ID)) // or it would keep all the record's headers in memory
-		seen = append(seen, sighting{partition{record.Topic, record.Partition}, record.Offset, earliest(record, rt.Envelope), r.judge.unclaimed(record, rt)})
+	err := r.reader.Scan(ctx, spans, func(record admin.Routed) error {
+		ids = append(ids, strings.Clone(record.Route.Envelope.ID)) // or it would keep all the record's headers in memory
+		seen = append(seen, sighting{partitionOf(record.Record), record.Offset, earliest(record), r.unclaimed(record)})
 		if len(ids) < lookupSize {
 			return nil
 		}
@@ -84,28 +63,26 @@ func (r *run) classify(ctx context.Context, spans map[string]span, total int64) 
 }
 
 func (r *run) suspect(s sighting) {
-	if _, ok := r.suspects[s.topic]; !ok {
-		r.suspects[s.topic] = newSpan()
+	span, known := r.suspects[s.partition]
+	if !known {
+		span.From = s.offset
 	}
-	in := r.suspects[s.topic]
-	if _, ok := in.from[s.id]; !ok {
-		in.from[s.id] = s.offset
-	}
-	in.to[s.id] = s.offset + 1
+	span.To = s.offset + 1
+	r.suspects[s.partition] = span
 }
 
 // revisit is the second reading, which reports and repairs the missing events.
 func (r *run) revisit(ctx context.Context) error {
 	var page []admin.Missed
-	err := r.scan(ctx, r.suspects, func(record envelope.Record, rt route.Route) error {
-		id := digestOf(rt.Envelope.ID)
+	err := r.reader.Scan(ctx, r.suspects, func(record admin.Routed) error {
+		id := digestOf(record.Route.Envelope.ID)
 		// Of an event in several versions, the consumer would have run the highest.
 		c := r.classes[id]
-		if c != missing && c != missingLesser || r.judge.unclaimed(record, rt) != c {
+		if c != missing && c != missingLesser || r.unclaimed(record) != c {
 			return nil
 		}
 		r.classes[id] = reported
-		m := admin.Missed{Event: file(r.Group, record, rt), Time: earliest(record, rt.Envelope)}
+		m := admin.Missed{Event: file(r.Group, record.Record, record.Route), Time: earliest(record)}
 		if page = append(page, m); len(page) < admin.MaxLocks {
 			return nil
 		}
@@ -135,7 +112,7 @@ func (r *run) confirm(ctx context.Context, page []admin.Missed) (err error) {
 		return err
 	}
 	for i, m := range page {
-		c := max(reported, settle(missing, known.Statuses[i], known.Forgotten(m.Time)))
+		c := max(reported, withStatus(missing, known.Statuses[i], known.Forgotten(m.Time)))
 		if r.classes[digestOf(m.ID)] = c; c != reported {
 			continue
 		}

@@ -12,7 +12,6 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/consume/park"
-	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -51,7 +50,7 @@ type Letter struct {
 	Outcome   Outcome   `json:"outcome"`
 }
 
-// sendTimeout is below the time that a transaction of ops may sit idle.
+// sendTimeout is below the time that a transaction of package admin may sit idle.
 const sendTimeout = 30 * time.Second
 
 type run struct {
@@ -64,12 +63,12 @@ type run struct {
 
 // Run sends the letters one at a time, in each partition's order, and stops at the
 // first that fails. It calls each for every letter selected, sent or not.
-func Run(ctx context.Context, store *admin.Store, client *kafkaclient.Client, publisher message.Publisher, o Options, each func(Letter)) error {
+func Run(ctx context.Context, store *admin.Store, log transport.Log, publisher message.Publisher, o Options, each func(Letter)) error {
 	o.From = cmp.Or(o.From, topics.DLQ(o.Topic))
 	if err := cmp.Or(o.Validate(), store.Check(ctx)); err != nil {
 		return err
 	}
-	ends, err := client.EndOffsets(ctx, []string{o.From, o.Topic})
+	ends, err := log.EndOffsets(ctx, []string{o.From, o.Topic})
 	if err != nil {
 		return err
 	}
@@ -80,7 +79,7 @@ func Run(ctx context.Context, store *admin.Store, client *kafkaclient.Client, pu
 	}
 	var starts transport.Offsets
 	if !o.Since.IsZero() {
-		if starts, err = client.OffsetsAt(ctx, []string{o.From}, o.Since); err != nil {
+		if starts, err = log.OffsetsAt(ctx, []string{o.From}, o.Since); err != nil {
 			return err
 		}
 	}
@@ -88,7 +87,7 @@ func Run(ctx context.Context, store *admin.Store, client *kafkaclient.Client, pu
 	for id, end := range ends[o.From] {
 		r.ends[id] = end
 	}
-	return client.Scan(ctx, o.From, starts[o.From], ends[o.From], func(msg *message.Message) error {
+	return log.Scan(ctx, o.From, starts[o.From], ends[o.From], func(msg *message.Message) error {
 		letter := transport.Record(o.From, msg)
 		if !belongs(letter, o.Group, o.Topic) {
 			return nil
@@ -97,7 +96,7 @@ func Run(ctx context.Context, store *admin.Store, client *kafkaclient.Client, pu
 		if !o.selects(letter, e) {
 			return nil
 		}
-		outcome, err := r.settle(ctx, admin.Stray{ID: e.ID, Type: e.Type, Topic: o.From, Partition: letter.Partition, Offset: letter.Offset, Ends: r.ends}, record)
+		outcome, err := r.redrive(ctx, admin.Stray{ID: e.ID, Type: e.Type, Topic: o.From, Partition: letter.Partition, Offset: letter.Offset, Ends: r.ends}, record)
 		if err != nil {
 			return fmt.Errorf("redriving event %s: %w", e.ID, err)
 		}
@@ -112,7 +111,7 @@ func (o Options) selects(letter envelope.Record, e envelope.Envelope) bool {
 		!letter.Time.Before(o.Since) && (o.Until.IsZero() || letter.Time.Before(o.Until))
 }
 
-func (r *run) settle(ctx context.Context, stray admin.Stray, record envelope.Record) (Outcome, error) {
+func (r *run) redrive(ctx context.Context, stray admin.Stray, record envelope.Record) (Outcome, error) {
 	known, err := r.store.Know(ctx, r.Group, []string{stray.ID})
 	switch {
 	case err != nil:

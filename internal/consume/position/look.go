@@ -123,7 +123,10 @@ func (s *Store) look(ctx context.Context, log transport.History, topics []string
 	if mode == ReadOnly {
 		return sight, nil
 	}
-	return sight, s.save(ctx, changes)
+	if err := s.save(ctx, changes); err != nil {
+		return Sight{}, err
+	}
+	return sight, nil
 }
 
 // follow brings a position, which is zero if there was none, up to the log's present state.

@@ -68,14 +68,16 @@ func (s *Store) Origins(ctx context.Context) (Origins, error) {
 	return origins, err
 }
 
-// Identify gives a record an Event-Id header if it has no id, and another record may have
-// had its topic, partition and offset. So the id stays with it, parked or as a dead letter.
-func (o Origins) Identify(r envelope.Record, topicID string) {
+// Identify reports whether another record may have had r's topic, partition and offset. If
+// those are all the id that r has, it gets an Event-Id header, which stays with it when it
+// is parked or copied as a dead letter.
+func (o Origins) Identify(r envelope.Record, topicID string) (rewritten bool) {
 	first, known := o[transport.Partition{Topic: r.Topic, ID: r.Partition}]
-	rewritten := r.Offset >= first.rewrittenFrom || topicID != "" && first.topicID != "" && topicID != first.topicID
-	if known && rewritten && Anonymous(r) {
+	rewritten = known && (r.Offset >= first.rewrittenFrom || topicID != "" && first.topicID != "" && topicID != first.topicID)
+	if rewritten && Anonymous(r) {
 		r.Headers[envelope.HeaderEventID] = offsetID(r) + suffix(r, topicID)
 	}
+	return rewritten
 }
 
 // Anonymous reports whether a record's id is made of its offset.

@@ -9,6 +9,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/topics"
 )
 
@@ -19,12 +20,32 @@ func handler(topic, eventType string, began map[int32]int64) admin.Handler {
 	return admin.Handler{Registration: park.Registration{Handler: route.Handler{Key: key}, Began: began}, RegisteredAt: adopted}
 }
 
+func routed(r envelope.Record, handlers ...admin.Handler) admin.Routed {
+	var routes []route.Handler
+	for _, h := range handlers {
+		routes = append(routes, h.Handler)
+	}
+	return admin.Routed{Record: r, Route: route.NewSet("g", 0, routes).Route(r)}
+}
+
+func TestOffsetsOfAnOlderLogDoNotExcuseANewRecord(t *testing.T) {
+	t.Parallel()
+	h := handler("t", "first", map[int32]int64{0: 10})
+	j := classifier{[]admin.Handler{h}, map[transport.Partition]int64{{Topic: "t"}: 5}}
+	for age, want := range map[time.Duration]class{time.Hour: beforeAdoption, -time.Hour: missing} {
+		r := routed(envelope.Record{Topic: "t", Time: adopted.Add(-age)}, h)
+		if r.Rewritten = true; j.unclaimed(r) != want {
+			t.Errorf("%s old: got class %d", age, j.unclaimed(r))
+		}
+	}
+}
+
 func TestARecordWithoutAClaimIsClassedByWhereItLies(t *testing.T) {
 	t.Parallel()
-	j := newJudge("g", []admin.Handler{
+	j := classifier{handlers: []admin.Handler{
 		handler("t", "first", map[int32]int64{0: 10}), handler("t", "added", map[int32]int64{0: 50}), handler("t", "untold", nil),
-	})
-	j.committed[partition{"t", 0}], j.committed[partition{"t", 1}] = 100, 100
+	}}
+	j.resume = map[transport.Partition]int64{{Topic: "t", ID: 0}: 100, {Topic: "t", ID: 1}: 100}
 	for _, c := range []struct {
 		eventType string
 		partition int32
@@ -49,7 +70,7 @@ func TestARecordWithoutAClaimIsClassedByWhereItLies(t *testing.T) {
 		r := envelope.Record{Topic: "t", Partition: c.partition, Offset: c.offset, Time: adopted.Add(-c.age), Headers: map[string]string{
 			envelope.HeaderEventType: c.eventType, envelope.HeaderSchemaVersion: "1",
 		}}
-		if got := j.unclaimed(r, j.set.Route(r)); got != c.want {
+		if got := j.unclaimed(routed(r, j.handlers...)); got != c.want {
 			t.Errorf("%+v: got class %d", c, got)
 		}
 	}
@@ -61,7 +82,7 @@ func TestOnlyAFinalClaimOrAParkedRowAccountsForAnEvent(t *testing.T) {
 		park.Unknown: {missing, forgotten}, park.Absent: {missing, forgotten}, park.Parked: {parked, parked},
 		park.Handled: {handled, handled}, park.Skipped: {claimedSkipped, claimedSkipped}, park.Discarded: {discarded, discarded},
 	} {
-		if got := [2]class{settle(missing, status, false), settle(missing, status, true)}; got != want {
+		if got := [2]class{withStatus(missing, status, false), withStatus(missing, status, true)}; got != want {
 			t.Errorf("%q: got %v, want %v", status, got, want)
 		}
 	}
@@ -69,7 +90,7 @@ func TestOnlyAFinalClaimOrAParkedRowAccountsForAnEvent(t *testing.T) {
 
 func TestALegacyRecordIsRepairedUnderItsPayloadsAggregate(t *testing.T) {
 	t.Parallel()
-	j := newJudge("g", []admin.Handler{handler(topics.UserPushTokenCreated, topics.UserPushTokenCreated, nil)})
+	h := handler(topics.UserPushTokenCreated, topics.UserPushTokenCreated, nil)
 	for value, want := range map[string]string{
 		`{"user_id":7,"token":"t","platform":"ios"}`: event.UserPushTokenCreated{UserID: 7}.AggregateID(),
 		`{"user_id":`: "",
@@ -77,7 +98,7 @@ func TestALegacyRecordIsRepairedUnderItsPayloadsAggregate(t *testing.T) {
 		r := envelope.Record{Topic: topics.UserPushTokenCreated, Value: []byte(value), Headers: map[string]string{
 			envelope.HeaderEventType: topics.UserPushTokenCreated, envelope.HeaderSchemaVersion: "1",
 		}}
-		if got := payloadAggregate(r, j.set.Route(r)); got != want {
+		if got := payloadAggregate(r, routed(r, h).Route); got != want {
 			t.Errorf("%s: got %q, want %q", value, got, want)
 		}
 	}

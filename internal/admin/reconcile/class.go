@@ -7,6 +7,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // class is what became of an event. Of the classes of its copies, the highest counts:
@@ -27,36 +28,27 @@ const (
 	handled
 )
 
-type partition struct {
-	topic string
-	id    int32
+// classifier classes records without I/O.
+type classifier struct {
+	handlers []admin.Handler
+	// resume is the offset that the group reads next in each partition.
+	resume map[transport.Partition]int64
 }
 
-// judge classes records without I/O.
-type judge struct {
-	set       *route.Set
-	handlers  []admin.Handler
-	committed map[partition]int64
-}
-
-func newJudge(group string, handlers []admin.Handler) judge {
-	routes := make([]route.Handler, len(handlers))
-	for i, h := range handlers {
-		routes[i] = h.Handler
-	}
-	return judge{route.NewSet(group, 0, routes), handlers, map[partition]int64{}}
+func partitionOf(r envelope.Record) transport.Partition {
+	return transport.Partition{Topic: r.Topic, ID: r.Partition}
 }
 
 // unclaimed is a record's class if the group has no trace of its event.
-func (j judge) unclaimed(r envelope.Record, rt route.Route) class {
+func (c classifier) unclaimed(r admin.Routed) class {
 	switch {
-	case rt.Skip:
+	case r.Route.Skip:
 		return skipped
-	case r.Offset >= j.committed[partition{r.Topic, r.Partition}]:
+	case r.Offset >= c.resume[partitionOf(r.Record)]:
 		return notReached
-	case j.precedes(r, rt.Handler):
+	case c.precedes(r):
 		return beforeAdoption
-	case rt.Better != route.Key{}:
+	case r.Route.Better != route.Key{}:
 		return missingLesser
 	default:
 		return missing
@@ -65,19 +57,22 @@ func (j judge) unclaimed(r envelope.Record, rt route.Route) class {
 
 // precedes reports whether the record came before the group began with its handler.
 // One that no handler fits is the group's from the first handler of its topic on.
-func (j judge) precedes(r envelope.Record, key route.Key) bool {
-	for _, h := range j.handlers {
-		switch {
-		case h.Topic != r.Topic, key != route.Key{} && key != h.Key:
-		case h.Began != nil && r.Offset >= h.Began[r.Partition], h.Began == nil && !r.Time.Before(h.RegisteredAt):
+func (c classifier) precedes(r admin.Routed) bool {
+	for _, h := range c.handlers {
+		if key := r.Route.Handler; !route.Matches(h.Topic, r.Topic) || key != (route.Key{}) && key != h.Key {
+			continue
+		}
+		byOffset, byTime := r.Offset >= h.Began[r.Partition], !r.Time.Before(h.RegisteredAt)
+		// The offsets at which the handler began may be those of a log that is no more.
+		if h.Began != nil && byOffset || (h.Began == nil || r.Rewritten) && byTime {
 			return false
 		}
 	}
 	return true
 }
 
-// settle turns a record's class without a claim into its class, given what the group knows.
-func settle(unclaimed class, status park.Status, mayBePruned bool) class {
+// withStatus turns a record's class without a claim into its class, given what the group knows.
+func withStatus(unclaimed class, status park.Status, mayBePruned bool) class {
 	switch {
 	case status == park.Parked:
 		return parked
@@ -96,8 +91,8 @@ func settle(unclaimed class, status park.Status, mayBePruned bool) class {
 
 // earliest is a time before which the event cannot have been claimed. A record's own
 // is not enough: it may be a late copy of an event that was handled long before.
-func earliest(r envelope.Record, e envelope.Envelope) time.Time {
-	if e.OccurredAt.Before(r.Time) {
+func earliest(r admin.Routed) time.Time {
+	if e := r.Route.Envelope; e.OccurredAt.Before(r.Time) {
 		return e.OccurredAt
 	}
 	return r.Time

@@ -1,0 +1,113 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/consume/position"
+	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
+)
+
+// Reader reads a group's topics as the group does: with the same ids, and the same routes.
+type Reader struct {
+	// Sight is where the group stood when the Reader was made.
+	position.Sight
+	Handlers []Handler
+
+	log     transport.Log
+	set     *route.Set
+	origins position.Origins
+}
+
+// Routed is a record, and what the group does with it.
+type Routed struct {
+	envelope.Record
+	Route route.Route
+	// Rewritten says that an older record may have had its offset.
+	Rewritten bool
+}
+
+// Spans maps a partition to the offsets [From, To) of it to read.
+type Spans map[transport.Partition]Span
+
+// Span is offsets [From, To).
+type Span struct{ From, To int64 }
+
+// Size counts the offsets.
+func (s Spans) Size() (total int64) {
+	for _, span := range s {
+		total += max(0, span.To-span.From)
+	}
+	return total
+}
+
+// Reader returns a Reader of a group that has handlers.
+func (s *Store) Reader(ctx context.Context, log transport.Log, group string) (*Reader, error) {
+	handlers, err := s.Handlers(ctx, group)
+	if err != nil {
+		return nil, err
+	}
+	if len(handlers) == 0 {
+		return nil, fmt.Errorf("group %s has no handlers", group)
+	}
+	routes := make([]route.Handler, len(handlers))
+	for i, h := range handlers {
+		routes[i] = h.Handler
+	}
+	r := &Reader{Handlers: handlers, log: log, set: route.NewSet(group, 0, routes)}
+	if r.Sight, err = s.look(ctx, log, group, r.set.Topics()); err != nil {
+		return nil, fmt.Errorf("reading the group's offsets: %w", err)
+	}
+	r.origins, err = s.Positions(group).Origins(ctx)
+	return r, err
+}
+
+// Since returns each partition from its first record stamped at or after t, or all of it
+// for the zero time.
+func (r *Reader) Since(ctx context.Context, t time.Time) (Spans, error) {
+	var starts transport.Offsets
+	if !t.IsZero() {
+		names := make([]string, len(r.Partitions))
+		for i, p := range r.Partitions {
+			names[i] = p.Topic
+		}
+		var err error
+		if starts, err = r.log.OffsetsAt(ctx, route.Expand(names, nil), t); err != nil {
+			return nil, fmt.Errorf("finding the offsets at %s: %w", t.Format(time.RFC3339), err)
+		}
+	}
+	spans := Spans{}
+	for _, p := range r.Partitions {
+		spans[p.Partition] = Span{min(max(p.First, starts[p.Topic][p.ID]), p.End.Offset), p.End.Offset}
+	}
+	return spans, nil
+}
+
+// Scan passes on the records of the spans, a topic at a time.
+func (r *Reader) Scan(ctx context.Context, spans Spans, each func(Routed) error) error {
+	from, to := transport.Offsets{}, transport.Offsets{}
+	for p, span := range spans {
+		if to[p.Topic] == nil {
+			from[p.Topic], to[p.Topic] = map[int32]int64{}, map[int32]int64{}
+		}
+		from[p.Topic][p.ID], to[p.Topic][p.ID] = span.From, span.To
+	}
+	for _, topic := range slices.Sorted(maps.Keys(to)) {
+		err := r.log.Scan(ctx, topic, from[topic], to[topic], func(msg *message.Message) error {
+			record := transport.Record(topic, msg)
+			rewritten := r.origins.Identify(record, transport.TopicID(msg.Context()))
+			return each(Routed{record, r.set.Route(record), rewritten})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
