@@ -18,8 +18,8 @@ type Action struct {
 }
 
 // Replay makes dead letters due again, under the same ids and with a full set of
-// attempts; a retrying event only loses its pause. It returns before a consumer has
-// run them: [Queue.Audit] has the outcome. However many callers replay an event, it
+// attempts; a retrying or snoozed event only loses its wait. It returns before a
+// consumer has run them: [Queue.Audit] has the outcome. However many callers replay an event, it
 // takes effect once.
 //
 // An id that cannot be replayed does not stop the others. The error then joins one
@@ -29,9 +29,10 @@ func (q *Queue) Replay(ctx context.Context, a Action, ids ...string) error {
 }
 
 // Discard ends parked events, in any state, without running them, and lets their
-// successors go on. The group drops any later copy. If the event's handler is running,
-// Discard waits for it. A record that may not be in Kafka, such as a dead letter whose
-// copy is still to be sent, is kept in the table discarded_records.
+// successors go on. The group drops any later copy. Events of one aggregate are ended
+// together, so none of them runs in between. If an event's handler is running, Discard
+// waits for it; a job is cancelled first. A record that may not be in Kafka, such as a
+// dead letter whose copy is still to be sent, is kept in the table discarded_records.
 //
 // An id that is not parked does not stop the others. The error then joins one for
 // each such id, matching [ErrNotFound].

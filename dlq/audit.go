@@ -16,15 +16,15 @@ type AuditEntry struct {
 	Role string
 	// Actor is who the caller said they were.
 	Actor string
-	// Action is "replay", "discard", "repair", "redrive", "unregister" or "outbox discard".
+	// Action is what eventctl calls it, such as "replay", "discard", "pause" or "outbox discard".
 	Action string
 	Reason string
 	// Service is set instead of Group for the outbox.
 	Group, Service string
 	EventID, Type  string
 	// Outcome of a replay or repair is "pending", and later "handled", "dead",
-	// "discarded" or "skipped". That of the
-	// others is "discarded", "sent" or "unregistered".
+	// "discarded" or "skipped"; it is "hurried" if an earlier replay was still being tried.
+	// That of another action says what was done, such as "sent" or "paused".
 	Outcome string
 }
 

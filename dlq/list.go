@@ -14,9 +14,11 @@ type State string
 
 // The states of a parked event.
 const (
-	Waiting  State = "waiting"  // an earlier event of its aggregate is unfinished
+	Waiting  State = "waiting"  // for an earlier event of its aggregate, or for its handler's turn
 	Retrying State = "retrying" // its handler failed, and will be tried again
 	Dead     State = "dead"     // it waits for an operator
+	Running  State = "running"  // its job is under way
+	Snoozed  State = "snoozed"  // its handler returned [Snooze]
 )
 
 // Letter describes a parked event. It has no payload, and the values of the
@@ -47,13 +49,15 @@ type Filter struct {
 	AfterSeq int64
 	// Limit is 100 by default.
 	Limit int
+	// ErrorContains is a part of the Letter's Error, in upper or lower case.
+	ErrorContains string
 }
 
 // List returns the events that f selects, in the order they were parked.
 func (q *Queue) List(ctx context.Context, f Filter) ([]Letter, error) {
 	letters, err := q.store.List(ctx, admin.Filter{
 		Group: f.Group, Type: f.Type, AggregateID: f.AggregateID, State: park.State(f.State),
-		Since: f.Since, Until: f.Until, AfterSeq: f.AfterSeq, Limit: f.Limit,
+		Since: f.Since, Until: f.Until, AfterSeq: f.AfterSeq, Limit: f.Limit, Error: f.ErrorContains,
 	})
 	if err != nil {
 		return nil, wrapped(err)

@@ -15,7 +15,7 @@ var (
 	// is not parked, or no longer. The error's text says what became of it.
 	ErrNotFound = admin.ErrNotFound
 	// ErrNotDead is matched by the refusal to replay an event that waits for another,
-	// or that somebody has just replayed.
+	// whose job is running, or that somebody has just replayed.
 	ErrNotDead = admin.ErrNotDead
 )
 

@@ -22,12 +22,13 @@ type mending struct {
 	flags   actionFlags
 	filter  letterFilter
 	all     bool
+	chosen  string
 	wait    bool
 	timeout time.Duration
 
-	done    int
-	failed  bool
-	awaited []admin.Result
+	done, refused int
+	failed        bool
+	awaited       []admin.Result
 }
 
 func (a *app) replayCommand() *cobra.Command {
@@ -44,42 +45,57 @@ func (a *app) discardCommand() *cobra.Command {
 }
 
 func (m *mending) command(short string) *cobra.Command {
-	cmd := &cobra.Command{Use: m.name + " ID...|--all --group G --reason R", Short: short, RunE: m.run}
+	cmd := &cobra.Command{Use: m.name + " ID...|--all|--chosen C --group G --reason R", Short: short, RunE: m.run}
 	m.flags.registerGroup(cmd)
 	m.flags.register(cmd)
 	m.flags.registerDryRun(cmd)
 	cmd.Flags().BoolVar(&m.all, "all", false, "take all that the filters select, instead of ids")
+	cmd.Flags().StringVar(&m.chosen, "chosen", "", "take exactly what a dry run listed, by the `code` that it printed")
 	m.filter.register(cmd)
 	return cmd
 }
 
-func (m *mending) run(cmd *cobra.Command, ids []string) error {
-	switch {
-	case m.all == (len(ids) > 0):
-		return usagef("give either event ids or --all")
+func (m *mending) checkUsage(cmd *cobra.Command, ids []string) error {
+	replayable := []park.State{park.Dead, park.Retrying, admin.Snoozed}
+	switch given := []bool{len(ids) > 0, m.all, m.chosen != ""}; {
+	case len(slices.DeleteFunc(given, func(is bool) bool { return !is })) != 1:
+		return usagef("give either event ids or --all, or a dry run's --chosen")
 	case !m.all && (m.flags.dryRun || slices.ContainsFunc(letterFilterFlags, cmd.Flags().Changed)):
 		return usagef("--dry-run and the filters go with --all")
-	case m.name == "replay" && m.filter.state != string(park.Dead) && m.filter.state != string(park.Retrying):
-		return usagef("--state is %q, but only dead and retrying events can be replayed", m.filter.state)
+	case m.name == "replay" && !slices.Contains(replayable, park.State(m.filter.state)):
+		return usagef("--state is %q, but only dead, retrying and snoozed events can be replayed", m.filter.state)
+	}
+	return nil
+}
+
+func (m *mending) run(cmd *cobra.Command, ids []string) error {
+	if err := m.checkUsage(cmd, ids); err != nil {
+		return err
+	}
+	chosen, err := admin.ParseChosen(m.chosen)
+	if m.chosen != "" && err != nil {
+		return usagef("--chosen: %w", err)
 	}
 	action, err := m.action(m.flags)
 	if err != nil {
 		return err
 	}
 	store, filter, err := m.openFiltered(cmd, action.Group, &m.filter)
+	if err == nil && m.all {
+		chosen, err = store.Choose(cmd.Context(), filter)
+	}
 	if err != nil {
 		return err
 	}
 	switch {
 	case m.flags.dryRun:
-		total, err := m.listLetters(cmd, store, filter, 0)
-		if err == nil {
-			m.out.line("Would %s %s.", m.name, display.Count(total, "event"))
-		}
-		return err
-	case m.all:
-		if err = store.ApplyAll(cmd.Context(), m.verb, action, filter, m.report); err == nil || m.done > 0 {
+		return m.preview(cmd, store, admin.Filter{Group: filter.Group, State: filter.State, Chosen: &chosen})
+	case len(ids) == 0:
+		if err = store.ApplyChosen(cmd.Context(), m.verb, action, chosen, m.report); err == nil || m.done > 0 {
 			m.out.line("%s %s.", display.Count(m.done, "event"), m.past)
+		}
+		if left := chosen.Len() - int64(m.done+m.refused); err == nil && left > 0 {
+			m.out.line("Left alone: %s, finished or acted on since being chosen.", display.Count(left, "event"))
 		}
 	default:
 		var results []admin.Result
@@ -95,6 +111,32 @@ func (m *mending) run(cmd *cobra.Command, ids []string) error {
 		return errFound
 	}
 	return err
+}
+
+// preview lists the chosen events and their causes, and says how to act on exactly those.
+func (m *mending) preview(cmd *cobra.Command, store *admin.Store, f admin.Filter) error {
+	const (
+		mostCauses  = 10
+		longestCode = 100_000 // what one argument can hold
+	)
+	total, err := m.listLetters(cmd, store, f, 0)
+	if err != nil {
+		return err
+	}
+	causes, err := store.Causes(cmd.Context(), f, mostCauses)
+	if err != nil {
+		return err
+	}
+	if total > 0 {
+		m.heading("The commonest causes")
+		m.printCauses(causes)
+		m.out.line("")
+	}
+	m.out.line("Would %s %s.", m.name, display.Count(total, "event"))
+	if code := f.Chosen.String(); total > 0 && len(code) <= longestCode {
+		m.out.line("For exactly these, give this in place of --all and the filters: --chosen %s", code)
+	}
+	return nil
 }
 
 type resultJSON struct {
@@ -113,8 +155,9 @@ func (m *mending) report(r admin.Result) {
 	case r.Refused != nil:
 		j.Result, j.Error = "refused", r.Refused.Error()
 		m.out.warn("%s", j.Error)
+		m.refused++
 		// Somebody else's replay is as good to wait for.
-		m.failed = m.failed || !m.all && (!m.wait || r.AuditID == 0)
+		m.failed = m.failed || !m.all && m.chosen == "" && (!m.wait || r.AuditID == 0)
 	case r.Kept:
 		m.done++
 		m.out.line("%s %s; Kafka may have no copy, so its record is kept in the table discarded_records", r.ID, m.past)
@@ -169,7 +212,7 @@ func (m *mending) reportOutcome(ctx context.Context, store *admin.Store, r admin
 		}
 		m.out.line("%s died again: %s", r.ID, display.Brief(j.Error))
 	case admin.Pending:
-		m.out.line("%s has no outcome after %s: it is still being tried, or no replica is running", r.ID, m.timeout)
+		m.out.line("%s has no outcome after %s: it is still being tried, its handler is paused, or no replica is running", r.ID, m.timeout)
 	default:
 		m.out.line("%s %s", r.ID, outcome)
 	}

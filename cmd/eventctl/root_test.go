@@ -30,7 +30,7 @@ func TestBadUsageIsOneLineAndStatus2BeforeAnyConnection(t *testing.T) {
 	for line, want := range map[string]string{
 		"":                                   "a command is missing",
 		"frobnicate":                         `unknown command "frobnicate"`,
-		"dlq":                                "want one of audit, discard, list",
+		"dlq":                                "want one of audit, causes, discard, list",
 		"dlq lst":                            `unknown command "lst"`,
 		"status --nope":                      "unknown flag: --nope",
 		"status":                             "DATABASE_URL",
@@ -48,7 +48,7 @@ func TestBadUsageIsOneLineAndStatus2BeforeAnyConnection(t *testing.T) {
 		"dlq replay x --all":                 "either event ids or --all",
 		"dlq discard x --dry-run":            "go with --all",
 		"dlq discard x --type t":             "go with --all",
-		"dlq replay --all --state waiting":   "only dead and retrying",
+		"dlq replay --all --state waiting":   "only dead, retrying and snoozed",
 		"dlq redrive --group g --reason r":   "--topic is required",
 		"dlq redrive --topic t --from t":     "are the same",
 		"reconcile --group g":                "KAFKA_BROKERS",

@@ -103,7 +103,12 @@ func (a *app) printFacts(d admin.Detail) {
 	fact("Waits for", d.WaitsFor)
 	fact("Parked", display.Time(d.ParkedAt))
 	fact("Died", display.Time(d.DeadAt))
-	fact("Next try", display.Time(d.DueAt))
+	if d.State != admin.Running {
+		fact("Next try", display.Time(d.DueAt))
+	}
+	if d.Standing() != d.Error && d.WaitsFor == "" {
+		fact("Why", d.Standing())
+	}
 	fact("Source", d.Source())
 	if d.Uncopied {
 		fact("Copy", "not yet in "+topics.DLQ(d.Topic))

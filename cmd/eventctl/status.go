@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -10,43 +11,66 @@ import (
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 )
 
+// jobsInStatus is how many of a group's jobs status names, the oldest first.
+const jobsInStatus = 3
+
 func (a *app) statusCommand() *cobra.Command {
-	var maxAge time.Duration
+	var flags statusFlags
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Say whether anything is stuck; exit 1 if something needs a person",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if maxAge <= 0 {
-				return usagef("--max-age is %s, want a positive duration", maxAge)
-			}
-			store, err := a.store(cmd.Context())
+			store, broker, problems, err := a.openStatus(cmd.Context(), flags)
 			if err != nil {
 				return err
-			}
-			// What Postgres knows matters most when Kafka is down.
-			broker, brokerErr := a.optionalBroker(cmd.Context())
-			if isUsage(brokerErr) {
-				return brokerErr
 			}
 			status, err := store.Status(cmd.Context(), broker)
 			if err != nil {
 				return err
 			}
-			problems := status.Problems(maxAge)
-			if brokerErr != nil {
-				problems = append(problems, admin.Problem{Code: "no-broker", Text: errorLine(brokerErr), Advice: "check Kafka and --brokers"})
-			}
 			a.printOutboxes(status.Outboxes)
 			a.printGroups(status.Groups)
-			if broker == nil && brokerErr == nil && len(status.Groups) > 0 {
-				a.out.line("For lag, give --brokers or set KAFKA_BROKERS.")
+			for _, g := range status.Groups {
+				a.printActivity(g, jobsInStatus)
 			}
-			return a.printProblems(problems)
+			if len(status.Groups) > 0 {
+				a.noteMissingBroker()
+			}
+			return a.printProblems(append(status.Problems(flags.maxAge), problems...))
 		},
 	}
-	cmd.Flags().DurationVar(&maxAge, "max-age", admin.DefaultMaxAge, "how long an event may be pending or parked")
+	flags.register(cmd)
 	return cmd
+}
+
+type statusFlags struct{ maxAge time.Duration }
+
+func (f *statusFlags) register(cmd *cobra.Command) {
+	cmd.Flags().DurationVar(&f.maxAge, "max-age", admin.DefaultMaxAge, "how long an event may be unfinished, unless it is paused, snoozed or a running job")
+}
+
+// openStatus connects. A Kafka that does not answer is a problem and no error, since
+// what Postgres knows matters most then.
+func (a *app) openStatus(ctx context.Context, flags statusFlags) (*admin.Store, admin.Broker, []admin.Problem, error) {
+	if flags.maxAge <= 0 {
+		return nil, nil, nil, usagef("--max-age is %s, want a positive duration", flags.maxAge)
+	}
+	store, err := a.store(ctx)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	broker, err := a.optionalBroker(ctx)
+	if err == nil || isUsage(err) {
+		return store, broker, nil, err
+	}
+	return store, nil, []admin.Problem{{Code: "no-broker", Text: errorLine(err), Advice: "check Kafka and --brokers"}}, nil
+}
+
+func (a *app) noteMissingBroker() {
+	if len(a.brokerAddresses()) == 0 {
+		a.out.line("Kafka was not asked, so records may be waiting or lost there. For lag, give --brokers or set KAFKA_BROKERS.")
+	}
 }
 
 func (a *app) printOutboxes(outboxes []outboxops.Status) {
@@ -69,7 +93,10 @@ func (a *app) printOutboxes(outboxes []outboxops.Status) {
 }
 
 func (a *app) printGroups(groups []admin.GroupStatus) {
-	var rows [][]string
+	var (
+		rows                   [][]string
+		anyRunning, anySnoozed bool
+	)
 	for _, g := range groups {
 		lag, unserved := "", []handlerJSON{}
 		if g.Lag != nil {
@@ -79,23 +106,72 @@ func (a *app) printGroups(groups []admin.GroupStatus) {
 			unserved = append(unserved, handlerJSON{h.Topic, h.Type, h.Major})
 		}
 		rows = append(rows, []string{
-			g.Group, display.Number(g.Replicas), lag, display.Number(g.Waiting), display.Number(g.Retrying), display.Number(g.Dead),
-			ageIf(g.Waiting+g.Retrying+g.Dead > 0, g.Oldest),
+			g.Group, display.Number(g.Replicas), lag, ageIf(g.Age() > 0, g.Age()), display.Number(g.Running), display.Number(g.Waiting),
+			display.Number(g.Snoozed), display.Number(g.Retrying), display.Number(g.Dead), ageIf(g.Parked() > 0, g.Oldest),
 		})
-		a.out.object(struct {
-			Kind     string        `json:"kind"`
-			Group    string        `json:"group"`
-			Service  string        `json:"service"`
-			Replicas int64         `json:"replicas"`
-			Lag      *int64        `json:"lag"`
-			Waiting  int64         `json:"waiting"`
-			Retrying int64         `json:"retrying"`
-			Dead     int64         `json:"dead"`
-			Oldest   float64       `json:"oldest_seconds"`
-			Unserved []handlerJSON `json:"unserved"`
-		}{"group", g.Group, g.Service, g.Replicas, g.Lag, g.Waiting, g.Retrying, g.Dead, g.Oldest.Seconds(), unserved})
+		anyRunning = anyRunning || g.Running > 0
+		anySnoozed = anySnoozed || g.Snoozed > 0
+		a.out.object(groupJSON{
+			Kind: "group", Group: g.Group, Service: g.Service, Replicas: g.Replicas, UncleanEnds: g.UncleanEnds, Lag: g.Lag, Age: g.Age().Seconds(),
+			Waiting: g.Waiting, Retrying: g.Retrying, Dead: g.Dead, Running: g.Running, Snoozed: g.Snoozed, Queued: g.Queued,
+			Uncopied: g.Uncopied, Oldest: g.Oldest.Seconds(), Unserved: unserved,
+		})
 	}
-	a.out.section([]column{{title: "GROUP", cut: true}, number("REPLICAS"), number("LAG"), number("WAITING"), number("RETRYING"), number("DEAD"), number("OLDEST")}, rows)
+	a.out.section([]column{
+		{title: "GROUP", cut: true}, number("REPLICAS"), number("LAG"), number("BEHIND"), {title: "RUNNING", right: true, omit: !anyRunning},
+		number("WAITING"), {title: "SNOOZED", right: true, omit: !anySnoozed}, number("RETRYING"), number("DEAD"), {title: "OLDEST", right: true, spare: true},
+	}, rows)
+}
+
+type groupJSON struct {
+	Kind        string        `json:"kind"`
+	Group       string        `json:"group"`
+	Service     string        `json:"service"`
+	Replicas    int64         `json:"replicas"`
+	UncleanEnds int64         `json:"unclean_ends"`
+	Lag         *int64        `json:"lag"`
+	Age         float64       `json:"lag_seconds"`
+	Waiting     int64         `json:"waiting"`
+	Retrying    int64         `json:"retrying"`
+	Dead        int64         `json:"dead"`
+	Running     int64         `json:"running"`
+	Snoozed     int64         `json:"snoozed"`
+	Queued      int64         `json:"queued"`
+	Uncopied    int64         `json:"uncopied"`
+	Oldest      float64       `json:"oldest_seconds"`
+	Unserved    []handlerJSON `json:"unserved"`
+}
+
+// printActivity prints what is worth knowing of a group, though it may be no problem.
+func (a *app) printActivity(g admin.GroupStatus, mostJobs int) {
+	for _, h := range g.Holds {
+		a.out.line("%s", h)
+		a.out.object(struct {
+			Kind string `json:"kind"`
+			admin.Hold
+		}{"hold", h})
+	}
+	if warning := admin.PauseWarning(g.Processes); warning != "" && len(g.Holds) > 0 {
+		a.out.line("  but %s", warning)
+	}
+	for i, j := range g.Jobs {
+		if i < mostJobs {
+			a.out.line("job %s of %s in group %s has run for %s on %s", j.ID, j.Type, g.Group, display.Age(j.Age), j.Host)
+		}
+		a.out.object(struct {
+			Kind string `json:"kind"`
+			admin.Job
+		}{"job", j})
+	}
+	if more := len(g.Jobs) - mostJobs; more > 0 {
+		a.out.line("  and %s more, which eventctl group show lists", display.Number(more))
+	}
+	if g.UncleanEnds > 0 {
+		a.out.line("%s of group %s ended uncleanly in the last %.0f minutes", display.Count(g.UncleanEnds, "replica"), g.Group, admin.CrashWindow.Minutes())
+	}
+	if len(g.Holds)+len(g.Jobs) > 0 || g.UncleanEnds > 0 {
+		a.out.line("")
+	}
 }
 
 func (a *app) printProblems(problems []admin.Problem) error {

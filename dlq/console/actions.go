@@ -40,7 +40,7 @@ func (h *handler) read(ctx context.Context, p *page, form query) (r request, err
 	switch {
 	case p.Operator == "":
 		return r, refusef(http.StatusForbidden, "this page is read-only")
-	case r.do == nil:
+	case r.title == "":
 		return r, refusef(http.StatusBadRequest, "there is no action %q", form.Get("do"))
 	case form.Get("group") == "":
 		return r, refusef(http.StatusBadRequest, "an action needs a group")

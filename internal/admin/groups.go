@@ -36,9 +36,8 @@ const (
 	handlerKey  = `h.topic || ' ' || h.event_type || ' ' || h.major`
 	handlersSQL = `SELECT h.group_name, coalesce(g.service, ''), h.topic, h.event_type, h.major, h.external, h.id_header,
 			coalesce(h.began::text, 'null'), h.registered_at,
-			ARRAY(SELECT r.host FROM {{schema}}.replicas r
-				WHERE r.group_name = h.group_name AND r.seen_at > now() - $2::bigint * interval '1 microsecond'
-					AND ` + handlerKey + ` = ANY (r.handlers) ORDER BY r.host)
+			ARRAY(SELECT r.host FROM ` + everyReplica + ` r
+				WHERE r.group_name = h.group_name AND r.live AND ` + handlerKey + ` = ANY (r.handlers) ORDER BY r.host)
 		FROM {{schema}}.handlers h LEFT JOIN {{schema}}.groups g USING (group_name)
 		WHERE $1 IN ('', h.group_name) ORDER BY h.group_name, h.event_type, h.major, h.topic`
 	groupNamesSQL = `SELECT group_name FROM {{schema}}.groups ORDER BY 1`
@@ -46,7 +45,7 @@ const (
 
 // Handlers lists the registrations of a group, or of all for "".
 func (s *Store) Handlers(ctx context.Context, group string) ([]Handler, error) {
-	handlers, err := query(ctx, s, scanHandler, handlersSQL, sendable(group), park.LiveWindow.Microseconds())
+	handlers, err := query(ctx, s, scanHandler, handlersSQL, sendable(group))
 	if err == nil && len(handlers) == 0 {
 		err = s.checkGroup(ctx, group)
 	}

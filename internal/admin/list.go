@@ -1,8 +1,10 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -32,13 +34,34 @@ type Letter struct {
 	Offset    int64     `json:"offset"`
 	ParkedAt  time.Time `json:"parked_at"`
 	DeadAt    time.Time `json:"dead_at,omitzero"`
-	DueAt     time.Time `json:"due_at,omitzero"`
+	// DueAt is when it is next tried or, of a running job, when its lease would run out.
+	DueAt time.Time `json:"due_at,omitzero"`
+	// Queued says that it only waits for its handler's turn, and Paused that an operator has paused that handler.
+	Queued bool `json:"queued,omitempty"`
+	Paused bool `json:"paused,omitempty"`
 	// Age is the time since DeadAt or, without one, ParkedAt.
 	Age time.Duration `json:"-"`
 }
 
+// Both are stored as park.Retrying, but neither is failing, so neither is shown or selected as that.
+const (
+	Running park.State = "running" // a job under way
+	Snoozed park.State = "snoozed" // its handler asked for it again later
+)
+
 // AnyState is the State of a Filter that selects all parked events.
 const AnyState park.State = "all"
+
+// States are the values of a Filter's State.
+var States = []park.State{park.Dead, park.Retrying, park.Waiting, Running, Snoozed, AnyState}
+
+// CheckState says why a Filter cannot have this State.
+func CheckState(state park.State) error {
+	if !slices.Contains(States, state) {
+		return fmt.Errorf("state is %q, want dead, retrying, waiting, running, snoozed or all", state)
+	}
+	return nil
+}
 
 // Filter selects parked events. The zero value selects every dead letter.
 type Filter struct {
@@ -47,6 +70,11 @@ type Filter struct {
 	State park.State
 	// Cause is a Cause's Key.
 	Cause string
+	// Error is a part of the latest error, as it is shown, in either case.
+	Error string
+	// IDs, unless it is empty, and Chosen, unless it is nil, leave out all other events.
+	IDs    []string
+	Chosen *Chosen
 	// Match is an event id or a correlation id.
 	Match string
 	// Since and Until bound the time of death or, for the living, of parking.
@@ -57,21 +85,42 @@ type Filter struct {
 	Limit int
 }
 
-func (f Filter) where() (*conditions, error) {
+// where takes a scan of the table if f has a Cause or an Error.
+func (s *Store) where(ctx context.Context, f Filter) (*conditions, error) {
+	c, err := f.conditions()
+	if err != nil || f.Cause == "" && f.Error == "" {
+		return c, err
+	}
+	var seqs []int64
+	err = s.failures(ctx, f, func(e failed) { seqs = append(seqs, e.seq) })
+	slices.Sort(seqs)
+	c.addSeqs(spansOf(seqs))
+	return c, err
+}
+
+// conditions is all of f but its Cause and Error.
+func (f Filter) conditions() (*conditions, error) {
 	c := &conditions{}
-	switch f.State {
-	case "":
-		c.add("state = ?", string(park.Dead))
-	case park.Dead, park.Retrying, park.Waiting:
-		c.add("state = ?", string(f.State))
+	state := cmp.Or(f.State, park.Dead)
+	if err := CheckState(state); err != nil {
+		return nil, err
+	}
+	switch state {
 	case AnyState:
+	case park.Dead, park.Waiting:
+		c.add("state = ?", string(state))
 	default:
-		return nil, fmt.Errorf("state is %q, want dead, retrying, waiting or all", f.State)
+		c.add("state = 'retrying' AND "+stateSQL+" = ?", string(state))
+	}
+	if len(f.IDs) > 0 {
+		c.add("event_id = ANY (?::text[])", distinct(f.IDs))
+	}
+	if f.Chosen != nil {
+		c.addSeqs(f.Chosen.seqs)
 	}
 	c.addText("group_name = ?", f.Group)
 	c.addText("event_type = ?", f.Type)
 	c.addText("aggregate_id = ?", f.AggregateID)
-	c.addText(causeKey+" = ?", f.Cause)
 	c.addText("(event_id = ? OR correlation_id = ?)", f.Match)
 	c.addTime("coalesce(dead_at, parked_at) >= ?", f.Since)
 	c.addTime("coalesce(dead_at, parked_at) < ?", f.Until)
@@ -82,35 +131,31 @@ func (f Filter) where() (*conditions, error) {
 }
 
 const (
-	// A cause may quote a token, so links carry this instead.
-	causeKey = `hashtextextended(cause, 0)::text`
+	// These say of a row of parked in which state it is shown, and whether it is in its handler's queue.
+	stateSQL = `CASE WHEN state <> 'retrying' THEN state
+		WHEN (event_id, group_name) IN (SELECT event_id, group_name FROM {{schema}}.running_jobs) THEN '` + string(Running) + `'
+		WHEN cause = '` + park.SnoozedCause + `' THEN '` + string(Snoozed) + `' ELSE state END`
+	queuedSQL = `coalesce(due_at IS NULL AND starts_with(awaited_topic, '` + park.QueuePrefix + `'), false)`
 
 	// lettersSQL describes the rows of a table "page" (event_id, group_name, place).
-	// Each lane is counted once, however many of its events the page has.
+	// Each aggregate is counted once, however many of its events the page has.
 	lettersSQL = `, shown AS MATERIALIZED (SELECT p.*, page.place FROM page JOIN {{schema}}.parked p USING (event_id, group_name)),
-		lanes AS MATERIALIZED (
+		aggregates AS MATERIALIZED (
 			SELECT lane, count(*) AS waiting FROM {{schema}}.parked
 			WHERE lane = ANY (ARRAY(SELECT DISTINCT lane FROM shown WHERE state <> 'waiting')) AND state = 'waiting' GROUP BY lane)
-		SELECT seq, group_name, event_id, event_type, aggregate_id, correlation_id, state, attempts,
+		SELECT seq, group_name, event_id, event_type, aggregate_id, correlation_id, ` + stateSQL + `, attempts,
 			errors[cardinality(errors)], CASE WHEN state = 'waiting' THEN 0 ELSE coalesce(waiting, 0) END, coalesce(waits_for, ''),
-			topic, kafka_partition, kafka_offset, parked_at, dead_at, due_at, now(),
+			topic, kafka_partition, kafka_offset, parked_at, dead_at, due_at, now(), ` + queuedSQL + `, ` + pausedSQL + `,
 			CASE WHEN encode(record_value, 'escape') COLLATE "C" ~* 'token' THEN record_value END
-		FROM shown LEFT JOIN lanes USING (lane) ORDER BY place`
+		FROM shown LEFT JOIN aggregates USING (lane) ORDER BY place`
 	listSQL = `WITH page AS (SELECT event_id, group_name, seq AS place FROM {{schema}}.parked WHERE %s ORDER BY seq LIMIT %d)` + lettersSQL
 
-	causesSQL = `WITH top AS MATERIALIZED (
-			SELECT group_name, event_type, cause, count(*) AS events, min(event_id) AS sample,
-				now() - min(coalesce(dead_at, parked_at)) AS oldest, now() - max(coalesce(dead_at, parked_at)) AS newest
-			FROM {{schema}}.parked WHERE %s GROUP BY 1, 2, 3 ORDER BY 4 DESC, 1, 2, 3 LIMIT %d)
-		SELECT group_name, event_type, ` + causeKey + `, events, oldest, newest, {{schema}}.listable(cause,
-			(SELECT record_value FROM {{schema}}.parked p WHERE p.event_id = sample AND p.group_name = top.group_name))
-		FROM top ORDER BY events DESC, group_name, event_type, cause`
 	countSQL = `SELECT count(*) FROM {{schema}}.parked WHERE %s`
 )
 
 // List returns a page of the events that f selects, in the order they were parked.
 func (s *Store) List(ctx context.Context, f Filter) ([]Letter, error) {
-	where, err := f.where()
+	where, err := s.where(ctx, f)
 	if err != nil {
 		return nil, err
 	}
@@ -134,10 +179,12 @@ func scanLetter(row pgx.CollectableRow) (Letter, error) {
 		payload   []byte // only if it may have a token
 	)
 	if err := row.Scan(&l.Seq, &l.Group, &l.ID, &l.Type, &l.AggregateID, &l.CorrelationID, &l.State, &l.Attempts,
-		&failure, &l.Blocked, &l.WaitsFor, &l.Topic, &l.Partition, &l.Offset, &l.ParkedAt, &dead, &due, &now, &payload); err != nil {
+		&failure, &l.Blocked, &l.WaitsFor, &l.Topic, &l.Partition, &l.Offset, &l.ParkedAt, &dead, &due, &now,
+		&l.Queued, &l.Paused, &payload); err != nil {
 		return l, err
 	}
-	l.ParkedAt, l.DeadAt, l.DueAt, l.Age = l.ParkedAt.UTC(), utc(dead), utc(due), now.Sub(l.ParkedAt)
+	l.ParkedAt, l.DeadAt, l.DueAt = l.ParkedAt.UTC(), utc(dead), utc(due)
+	l.Age = now.Sub(l.ParkedAt)
 	if dead != nil {
 		l.Age = now.Sub(*dead)
 	}
@@ -147,26 +194,9 @@ func scanLetter(row pgx.CollectableRow) (Letter, error) {
 	return l, nil
 }
 
-// Cause is the events of one group and type whose latest errors differ only in particulars.
-type Cause struct {
-	Group, Type, Key string
-	Events           int64
-	Oldest, Newest   time.Duration
-	Text             string
-}
-
-// Causes returns the commonest causes among the events that f selects.
-func (s *Store) Causes(ctx context.Context, f Filter, limit int) ([]Cause, error) {
-	where, err := f.where()
-	if err != nil {
-		return nil, err
-	}
-	return query(ctx, s, pgx.RowToStructByPos[Cause], fmt.Sprintf(causesSQL, where, limit), where.args...)
-}
-
 // Count counts the events that f selects.
 func (s *Store) Count(ctx context.Context, f Filter) (int64, error) {
-	where, err := f.where()
+	where, err := s.where(ctx, f)
 	if err != nil {
 		return 0, err
 	}

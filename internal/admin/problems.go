@@ -1,7 +1,9 @@
 package admin
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,7 +16,8 @@ const DefaultMaxAge = 5 * time.Minute
 
 // Problem is something that needs a person. Its JSON is eventctl's.
 type Problem struct {
-	// Code is one of rejected, no-relay, outbox-slow, dead-letters, unserved, parked-long and no-broker.
+	// Code is rejected, no-relay or outbox-slow for a service. For a group it is dead-letters,
+	// lost-records, crash-loop, unserved, outage, job-overdue, parked-long, lag, copies-failing or no-broker.
 	Code    string `json:"code"`
 	Service string `json:"service,omitempty"`
 	Group   string `json:"group,omitempty"`
@@ -42,24 +45,65 @@ func (st Status) Problems(maxAge time.Duration) []Problem {
 		}
 	}
 	for _, g := range st.Groups {
-		add := func(code, advice, format string, args ...any) {
-			problems = append(problems, Problem{Code: code, Group: g.Group, Text: fmt.Sprintf(format, args...), Advice: advice})
-		}
-		list := "eventctl dlq list --group " + word(g.Group)
-		switch {
-		case g.Dead > 0:
-			add("dead-letters", list, "group %s has %s", g.Group, display.Count(g.Dead, "dead letter"))
-		case g.Oldest > maxAge:
-			add("parked-long", list+" --state all", "group %s has had an event parked for %s", g.Group, display.Age(g.Oldest))
-		}
-		if len(g.Unserved) > 0 {
-			add("unserved", "start one, or see eventctl group unregister --help", "no live replica of group %s handles %s", g.Group, names(g.Unserved))
-		}
-		if g.LagErr != nil {
-			add("no-broker", "check Kafka", "the lag of group %s is unknown: %v", g.Group, g.LagErr)
-		}
+		problems = append(problems, g.Problems(maxAge)...)
 	}
 	return problems
+}
+
+// crashLoop is how many unclean ends within CrashWindow are more than bad luck.
+const crashLoop = 3
+
+// Problems lists what needs a person in one group, causes before their symptoms.
+func (g GroupStatus) Problems(maxAge time.Duration) (problems []Problem) {
+	add := func(code, advice, format string, args ...any) {
+		problems = append(problems, Problem{Code: code, Group: g.Group, Text: fmt.Sprintf(format, args...), Advice: advice})
+	}
+	command := func(name string) string { return "eventctl " + name + " --group " + word(g.Group) }
+	if g.Dead > 0 {
+		add("dead-letters", command("dlq list"), "group %s has %s", g.Group, display.Count(g.Dead, "dead letter"))
+	}
+	if g.UncleanEnds >= crashLoop {
+		add("crash-loop", "read their logs; "+command("group show")+" has the hosts and times",
+			"replicas of group %s ended uncleanly %d times in the last %.0f minutes", g.Group, g.UncleanEnds, CrashWindow.Minutes())
+	}
+	if len(g.Unserved) > 0 {
+		add("unserved", "start one, or see eventctl group unregister --help", "no live replica of group %s handles %s", g.Group, names(g.Unserved))
+	}
+	for _, h := range g.Holds {
+		if h.Kind == Outage && h.Age > maxAge && !g.IsPaused(h.Handler) {
+			add("outage", "mend what it calls, and it goes on by itself; "+command("dlq causes")+" --state retrying", "%s", h)
+		}
+	}
+	if late := g.Overdue(); len(late) > 0 {
+		add("job-overdue", "restart the replica on "+late[0].Host+"; "+command("group show")+" lists them",
+			"group %s has %s past the timeout: %s has run for %s", g.Group, display.Count(len(late), "job"), late[0].ID, display.Age(late[0].Age))
+	}
+	if g.ParkedAge > maxAge {
+		add("parked-long", command("dlq list")+" --state all", "group %s has had an event parked for %s", g.Group, display.Age(g.ParkedAge))
+	}
+	if g.KafkaAge > maxAge {
+		add("lag", "its replicas are stopped, hang or are too slow: "+command("group show"),
+			"group %s has not finished a record that reached Kafka %s ago", g.Group, display.Age(g.KafkaAge))
+	}
+	if g.Uncopied > 0 && (g.CopyError != "" || g.UncopiedAge > maxAge) {
+		add("copies-failing", "check Kafka, and create a missing topic with eventctl topics apply",
+			"group %s has not copied %s to Kafka: %s", g.Group, display.Count(g.Uncopied, "dead letter"),
+			cmp.Or(g.CopyError, "the oldest died "+display.Age(g.UncopiedAge)+" ago"))
+	}
+	if g.LagErr != nil {
+		add("no-broker", "check Kafka", "the lag of group %s is unknown: %v", g.Group, g.LagErr)
+	}
+	return problems
+}
+
+// IsPaused reports whether the handler with this PauseName is paused, alone or with its group.
+func (g GroupStatus) IsPaused(name string) bool {
+	return slices.ContainsFunc(g.Holds, func(h Hold) bool { return h.Kind == Paused && (h.Handler == "" || h.Handler == name) })
+}
+
+// Overdue lists the jobs that have outlasted their timeouts.
+func (g GroupStatus) Overdue() []Job {
+	return slices.DeleteFunc(slices.Clone(g.Jobs), func(j Job) bool { return !j.Overdue })
 }
 
 func names(handlers []Handler) string {

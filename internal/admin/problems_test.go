@@ -22,8 +22,8 @@ func TestWhatNeedsAPerson(t *testing.T) {
 		{want: "no-relay", outbox: outboxops.Status{Depth: 1}},
 		{want: "outbox-slow", outbox: outboxops.Status{Depth: 1, OldestAge: time.Hour, Relay: "r"}},
 		{want: "rejected", outbox: outboxops.Status{Depth: 1, OldestAge: time.Hour, Rejected: 1, Relay: "r"}},
-		{want: "", group: admin.GroupStatus{Waiting: 5, Retrying: 1, Oldest: time.Second, Lag: new(int64(1000))}},
-		{want: "parked-long", group: admin.GroupStatus{Waiting: 1, Oldest: time.Hour}},
+		{want: "", group: admin.GroupStatus{Waiting: 5, Retrying: 1, Oldest: time.Hour, ParkedAge: time.Second, Lag: new(int64(1000))}},
+		{want: "parked-long", group: admin.GroupStatus{Waiting: 1, ParkedAge: time.Hour}},
 		{want: "dead-letters", group: admin.GroupStatus{Dead: 1, Waiting: 1, Oldest: time.Hour}},
 		{want: "unserved no-broker", group: admin.GroupStatus{Unserved: make([]admin.Handler, 5), LagErr: errors.New("down")}},
 	} {

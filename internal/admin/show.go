@@ -121,10 +121,20 @@ func (s *Store) notParked(ctx context.Context, group, id string) error {
 // Standing says in a few words why the event is parked.
 func (l Letter) Standing() string {
 	switch {
-	case l.State != park.Waiting:
+	case l.State == park.Dead:
 		return l.Error
-	case l.WaitsFor != "":
+	case l.State == Running:
+		return "its job is running"
+	case l.State == park.Waiting && l.WaitsFor != "":
 		return "waits for " + l.WaitsFor
+	case l.Paused:
+		return "its handler is paused"
+	case l.State == Snoozed && !l.DueAt.IsZero():
+		return "snoozed until " + display.Time(l.DueAt)
+	case l.State == park.Retrying:
+		return l.Error
+	case l.Queued:
+		return "queued for its handler"
 	case l.DueAt.IsZero():
 		return "waits for a copy in a newer version"
 	default:

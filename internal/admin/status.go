@@ -1,7 +1,10 @@
 package admin
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -10,7 +13,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
-	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -22,18 +24,48 @@ type Status struct {
 
 // GroupStatus is the state of one consumer group.
 type GroupStatus struct {
-	Group, Service          string
-	Replicas                int64
-	Waiting, Retrying, Dead int64
-	// Oldest is how long its oldest parked event has been parked.
+	Group, Service string
+	Handlers       []Handler
+	// Unserved are the Handlers that no live replica has.
+	Unserved []Handler
+	// Topics are those of the Handlers, patterns included.
+	Topics []string
+
+	// Replicas counts the live ones among Processes, and UncleanEnds those that went silent within CrashWindow.
+	Replicas, UncleanEnds int64
+	Processes             []Replica
+	Holds                 []Hold
+	Jobs                  []Job
+
+	// Each parked event is in one of these.
+	Waiting, Retrying, Dead, Running, Snoozed int64
+	// Queued counts those of them that only wait for their handler's turn.
+	Queued int64
+	// Oldest is how long its oldest parked event has been parked, for whatever reason.
 	Oldest time.Duration
-	// Unserved are the registered handlers that no live replica has.
-	Unserved []Handler `db:"-"`
-	Topics   []string  `db:"-"`
+	// ParkedAge is the age of the oldest that has no good reason, such as a pause, a snooze
+	// or a running job, and is not held back by a dead letter.
+	ParkedAge time.Duration
+
+	// Uncopied counts the dead letters that are not yet in their dead-letter topic. UncopiedAge
+	// leaves out those from webhooks, whose group may have no broker.
+	Uncopied    int64
+	UncopiedAge time.Duration
+	// CopyError is why a live replica cannot send them.
+	CopyError string
+
 	// Lag is nil unless a broker told it; LagErr is why one did not.
-	Lag    *int64 `db:"-"`
-	LagErr error  `db:"-"`
+	Lag    *int64
+	LagErr error
+	// KafkaAge is the age of the oldest unfinished record in Kafka, paused handlers' topics aside.
+	KafkaAge time.Duration
 }
+
+// Age is the group's lag in time: the age of the oldest record that should have been finished.
+func (g GroupStatus) Age() time.Duration { return max(g.ParkedAge, g.KafkaAge) }
+
+// Parked counts the parked events in all states.
+func (g GroupStatus) Parked() int64 { return g.Waiting + g.Retrying + g.Dead + g.Running + g.Snoozed }
 
 // Broker tells how far a group has read. If it also has FirstOffsets, records that
 // have expired are not counted as lag.
@@ -45,17 +77,10 @@ type Broker interface {
 const (
 	lagTimeout = 5 * time.Second
 
-	// A group that was unregistered and has nothing parked is left out.
-	groupsSQL = `SELECT group_name, coalesce(g.service, ''),
-			(SELECT count(*) FROM {{schema}}.replicas r
-				WHERE r.group_name = g.group_name AND r.seen_at > now() - $1::bigint * interval '1 microsecond'),
-			coalesce(p.waiting, 0), coalesce(p.retrying, 0), coalesce(p.dead, 0), coalesce(now() - p.oldest, '0')
-		FROM (SELECT group_name COLLATE "default" AS group_name, min(parked_at) AS oldest, count(*) FILTER (WHERE state = 'waiting') AS waiting,
-				count(*) FILTER (WHERE state = 'retrying') AS retrying, count(*) FILTER (WHERE state = 'dead') AS dead
-			FROM {{schema}}.parked GROUP BY parked.group_name) p
-		FULL JOIN {{schema}}.groups g USING (group_name)
-		WHERE p.oldest IS NOT NULL OR EXISTS (SELECT FROM {{schema}}.handlers h WHERE h.group_name = g.group_name)
-		ORDER BY 1`
+	// CrashWindow is how long an unclean end counts. It holds three restarts at Kubernetes's longest pause.
+	CrashWindow = 15 * time.Minute
+
+	servicesSQL = `SELECT group_name, service FROM {{schema}}.groups`
 )
 
 // Status reads the state of every outbox and group. The broker may be nil.
@@ -70,39 +95,119 @@ func (s *Store) Status(ctx context.Context, broker Broker) (Status, error) {
 		return err
 	})
 	group.Go(func() (err error) {
-		st.Groups, err = s.groups(ctx, broker)
+		st.Groups, err = s.groups(ctx, "", broker)
 		return err
 	})
 	err := group.Wait()
 	return st, err
 }
 
-func (s *Store) groups(ctx context.Context, broker Broker) ([]GroupStatus, error) {
-	groups, err := query(ctx, s, pgx.RowToStructByPos[GroupStatus], groupsSQL, park.LiveWindow.Microseconds())
-	if err != nil {
-		return nil, err
+// Group is Status for one group. One that was unregistered and has nothing parked is all zero.
+func (s *Store) Group(ctx context.Context, name string, broker Broker) (GroupStatus, error) {
+	if name == "" {
+		return GroupStatus{}, errors.New("a group is required")
 	}
-	handlers, err := s.Handlers(ctx, "")
-	if err != nil {
-		return nil, err
+	groups, err := s.groups(ctx, name, broker)
+	if len(groups) == 0 {
+		return GroupStatus{Group: name}, err
 	}
+	return groups[0], err
+}
+
+// groups reads the group with this name, or all for "".
+func (s *Store) groups(ctx context.Context, name string, broker Broker) ([]GroupStatus, error) {
+	groups, err := s.stored(ctx, name)
 	var wg sync.WaitGroup
 	for i := range groups {
-		g := &groups[i]
-		for _, h := range handlers {
-			if h.Group == g.Group && len(h.Hosts) == 0 {
-				g.Unserved = append(g.Unserved, h)
-			}
-			if h.Group == g.Group && !slices.Contains(g.Topics, h.Topic) {
-				g.Topics = append(g.Topics, h.Topic)
-			}
-		}
-		if broker != nil && len(g.Topics) > 0 {
+		if g := &groups[i]; broker != nil && len(g.Topics) > 0 {
 			wg.Go(func() { g.Lag, g.LagErr = lag(ctx, broker, g.Group, g.Topics) })
 		}
 	}
 	wg.Wait()
+	return groups, err
+}
+
+// stored reads what Postgres knows of each group that has a handler or a parked event.
+func (s *Store) stored(ctx context.Context, name string) ([]GroupStatus, error) {
+	type service struct{ Group, Name string }
+	var (
+		services []service
+		tallies  []tally
+		replicas []Replica
+		holds    []Hold
+		jobs     []Job
+	)
+	handlers, err := s.Handlers(ctx, name)
+	if err == nil {
+		services, err = query(ctx, s, pgx.RowToStructByPos[service], servicesSQL)
+	}
+	if err == nil {
+		tallies, err = query(ctx, s, pgx.RowToStructByPos[tally], tallySQL, sendable(name))
+	}
+	if err == nil {
+		replicas, err = s.Replicas(ctx, name)
+	}
+	if err == nil {
+		holds, err = s.Holds(ctx, name)
+	}
+	if err == nil {
+		jobs, err = s.Jobs(ctx, name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	byName := map[string]*GroupStatus{}
+	of := func(group string) *GroupStatus {
+		if byName[group] == nil {
+			byName[group] = &GroupStatus{Group: group}
+		}
+		return byName[group]
+	}
+	for _, h := range handlers {
+		of(h.Group).addHandler(h)
+	}
+	for _, t := range tallies {
+		of(t.Group).add(t)
+	}
+	names := slices.Sorted(maps.Keys(byName))
+	for _, service := range services {
+		of(service.Group).Service = service.Name
+	}
+	for _, r := range replicas {
+		of(r.Group).addReplica(r)
+	}
+	for _, h := range holds {
+		of(h.Group).Holds = append(of(h.Group).Holds, h)
+	}
+	for _, j := range jobs {
+		of(j.Group).Jobs = append(of(j.Group).Jobs, j)
+	}
+	groups := make([]GroupStatus, len(names))
+	for i, name := range names {
+		groups[i] = *byName[name]
+	}
 	return groups, nil
+}
+
+func (g *GroupStatus) addHandler(h Handler) {
+	g.Handlers = append(g.Handlers, h)
+	if len(h.Hosts) == 0 {
+		g.Unserved = append(g.Unserved, h)
+	}
+	if !slices.Contains(g.Topics, h.Topic) {
+		g.Topics = append(g.Topics, h.Topic)
+	}
+}
+
+func (g *GroupStatus) addReplica(r Replica) {
+	g.Processes = append(g.Processes, r)
+	switch {
+	case r.Live:
+		g.Replicas++
+		g.CopyError = cmp.Or(g.CopyError, r.CopyError)
+	case r.Silence < CrashWindow:
+		g.UncleanEnds++
+	}
 }
 
 func lag(ctx context.Context, broker Broker, group string, topics []string) (*int64, error) {

@@ -1,5 +1,5 @@
 // Package admin is what operators do with the inbox's tables: look, replay, discard,
-// repair and unregister. Package dlq, the console and eventctl are thin layers over it.
+// pause, repair and unregister. Package dlq, the console and eventctl are thin layers over it.
 // It needs no running consumer, and leaves authorisation to Postgres.
 package admin
 
@@ -14,26 +14,16 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/schema"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
 	queryTimeout = time.Minute
-	// actionTimeout includes the wait for handlers that hold the lanes.
-	actionTimeout = 2 * time.Minute
-	// MaxLocks bounds a transaction's advisory locks, which share one server-wide table.
-	MaxLocks = 50
-
 	defaultLimit = 100
-	deadlock     = "40P01"
-
-	// The limit frees the locks of an operator whose process is suspended.
-	beginSQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '1min'`
-	lockSQL  = `SELECT count(pg_advisory_xact_lock({{schema}}.inbox_lock_key(lane))) FROM unnest($1::bigint[]) lane`
 )
 
 // ErrNotFound is matched by the error for a group, an event or a handler that is not there.
@@ -83,27 +73,26 @@ func (s *Store) Now(ctx context.Context) (time.Time, error) {
 	return one(query(ctx, s, pgx.RowTo[time.Time], `SELECT now()`))
 }
 
-// query runs a statement outside a transaction. Nothing is prepared, so that each
-// is planned for its arguments and the table's present size.
+// query runs a statement outside a transaction.
 func query[T any](ctx context.Context, s *Store, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
 	if err := s.Check(ctx); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	return queryOn(ctx, s, s.pool, scan, sql, args...)
+	return statement.Rows(ctx, s.pool, scan, s.schema.SQL(sql), args...)
 }
 
-func queryOn[T any](ctx context.Context, s *Store, db outboxops.DB, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
-	rows, err := db.Query(ctx, s.schema.SQL(sql), append([]any{pgx.QueryExecModeExec}, args...)...)
-	if err != nil {
-		return nil, err
-	}
-	return pgx.CollectRows(rows, scan)
+func queryOn[T any](ctx context.Context, s *Store, tx pgx.Tx, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	return statement.RowsOn(ctx, tx.Conn(), scan, s.schema.SQL(sql), args...)
 }
 
 func (s *Store) exec(ctx context.Context, tx pgx.Tx, sql string, args ...any) error {
-	_, err := tx.Exec(ctx, s.schema.SQL(sql), append([]any{pgx.QueryExecModeExec}, args...)...)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	_, err := statement.ExecOn(ctx, tx.Conn(), s.schema.SQL(sql), args...)
 	return err
 }
 
@@ -113,31 +102,6 @@ func one[T any](rows []T, err error) (row T, _ error) {
 		return row, err
 	}
 	return rows[0], nil
-}
-
-// locked runs act in a transaction that holds the lanes' locks, and may run it again.
-// Operators lock in one order and consumers only try, so the locks cannot deadlock;
-// rows can, when events of two aggregates wait for each other's.
-func (s *Store) locked(ctx context.Context, lanes []int64, act func(context.Context, pgx.Tx) error) error {
-	if err := s.Check(ctx); err != nil {
-		return err
-	}
-	lanes = slices.Compact(slices.Sorted(slices.Values(lanes)))
-	ctx, cancel := context.WithTimeout(ctx, actionTimeout)
-	defer cancel()
-	for {
-		err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{BeginQuery: beginSQL}, func(tx pgx.Tx) error {
-			if len(lanes) > 0 {
-				if err := s.exec(ctx, tx, lockSQL, lanes); err != nil {
-					return fmt.Errorf("waiting for a running handler of the same aggregate: %w", err)
-				}
-			}
-			return act(ctx, tx)
-		})
-		if refusal, ok := errors.AsType[*pgconn.PgError](err); !ok || refusal.Code != deadlock {
-			return err
-		}
-	}
 }
 
 // conditions builds a WHERE clause of only the conditions in use.
@@ -150,6 +114,13 @@ type conditions struct {
 func (c *conditions) add(condition string, arg any) {
 	c.args = append(c.args, arg)
 	c.terms = append(c.terms, strings.ReplaceAll(condition, "?", "$"+strconv.Itoa(len(c.args))))
+}
+
+// with returns a copy that has one more condition.
+func (c *conditions) with(condition string, arg any) *conditions {
+	more := &conditions{slices.Clone(c.terms), slices.Clone(c.args)}
+	more.add(condition, arg)
+	return more
 }
 
 func (c *conditions) addText(condition, value string) {

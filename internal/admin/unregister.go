@@ -57,6 +57,7 @@ const (
 		GROUP BY virtualtransaction
 		HAVING bool_or(locktype = 'advisory') AND bool_or(relation = '{{schema}}.groups'::regclass)`
 	passesInterval = 50 * time.Millisecond
+	passesTimeout  = 2 * time.Minute
 )
 
 // Unregister removes handlers, and then leaves no parked event waiting for them. It
@@ -161,7 +162,8 @@ func strandedBy(group string, sel Selection, gone []string) (doomed, rerouted, a
 	if sel.RawTopic != "" {
 		orphans.addText("handler = ?", route.Raw(sel.RawTopic).String())
 	}
-	awaiting = &conditions{terms: []string{"group_name = $1", "awaited_topic IS NOT NULL"}, args: []any{group}}
+	// A queue is not waited on in vain while its handler stays, and one whose handler goes is among the orphans.
+	awaiting = &conditions{terms: []string{"group_name = $1", "awaited_topic IS NOT NULL AND NOT " + queuedSQL}, args: []any{group}}
 	// What is dead is in plain sight already.
 	return orphans.with(routed+" = ?", false), orphans.with(routed+" AND handler <> '' AND state <> ?", string(park.Dead)), awaiting
 }
@@ -174,7 +176,7 @@ func (s *Store) tally(ctx context.Context, where *conditions, into *int64) (err 
 // awaitPasses waits for the consumers' transactions that are open now. They may have
 // read the old handlers, and be about to park an event that waits for a removed one.
 func (s *Store) awaitPasses(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, actionTimeout)
+	ctx, cancel := context.WithTimeout(ctx, passesTimeout)
 	defer cancel()
 	open, err := query(ctx, s, pgx.RowTo[string], passesSQL)
 	for err == nil && len(open) > 0 {

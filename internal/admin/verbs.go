@@ -11,8 +11,18 @@ import (
 	"github.com/kazmaps/eventkit/topics"
 )
 
-// ErrNotDead is matched by the refusal to replay an event that waits, or is already being replayed.
+// ErrNotDead is matched by the refusal to replay an event that waits, runs, or is already being replayed.
 var ErrNotDead = errors.New("not dead")
+
+var (
+	// Replay makes a dead, retrying or snoozed event due. The consumer adds the outcome to the audit.
+	Replay = Verb{do: replay}
+	// Discard ends an event without running it, and wakes what waits for it. It waits for a
+	// running handler, and has a running job cancelled.
+	Discard = Verb{do: discard, ends: true}
+	// lookAgain has a consumer decide afresh what an event waits for.
+	lookAgain = Verb{do: makeDue}
+)
 
 const (
 	// A dead letter gets a full set of attempts; a retrying event only loses its pause.
@@ -29,31 +39,41 @@ const (
 		RETURNING event_id`
 	discardSQL = `SELECT count(*) FROM unnest($2::text[]) id, {{schema}}.inbox_finish($1, id, 'discarded')`
 	dueSQL     = `UPDATE {{schema}}.parked SET due_at = now(), waits_for = NULL, awaited_topic = NULL
-		WHERE group_name = $1 AND event_id = ANY ($2::text[])`
+		WHERE (group_name = $1) IS TRUE AND event_id = ANY ($2::text[])`
 )
 
-// Replay is the Verb that makes a dead or retrying event due. The consumer adds the outcome to the audit.
-func Replay(ctx context.Context, s *Store, tx pgx.Tx, a Action, rows []row) ([]Result, error) {
-	var (
-		results []Result
-		due     []row
-	)
+func replay(ctx context.Context, s *Store, tx pgx.Tx, a Action, rows []row) (results []Result, err error) {
+	var fresh, underWay []row
 	for _, r := range rows {
-		if why := refusal(r); why != nil {
+		switch why := refusal(r); {
+		case why != nil:
 			results = append(results, Result{ID: r.ID, Type: r.Type, Refused: why, AuditID: r.ReplayID})
-		} else {
-			due = append(due, r)
+		case r.ReplayID != 0 && r.State != park.Dead:
+			underWay = append(underWay, r)
+			results = append(results, Result{ID: r.ID, Type: r.Type, AuditID: r.ReplayID})
+		default:
+			fresh = append(fresh, r)
 		}
 	}
-	if len(due) == 0 {
+	if len(underWay) > 0 {
+		// The outcome stays with the earlier replay, for which somebody may be waiting.
+		ids, types := idsAndTypes(underWay)
+		if _, err := s.record(ctx, tx, a, "replay", "hurried", ids, types); err != nil {
+			return nil, err
+		}
+		if err := s.exec(ctx, tx, dueSQL, a.Group, ids); err != nil {
+			return nil, err
+		}
+	}
+	if len(fresh) == 0 {
 		return results, nil
 	}
-	ids, types := idsAndTypes(due)
+	ids, types := idsAndTypes(fresh)
 	audits, err := s.record(ctx, tx, a, "replay", "", ids, types)
 	if err != nil {
 		return nil, err
 	}
-	for i, r := range due {
+	for i, r := range fresh {
 		results = append(results, Result{ID: r.ID, Type: r.Type, AuditID: audits[i]})
 	}
 	return results, s.exec(ctx, tx, replaySQL, a.Group, ids, audits)
@@ -64,8 +84,14 @@ func refusal(r row) error {
 	switch {
 	case r.State == park.Dead:
 		return nil
+	case r.Running:
+		return errorOf(ErrNotDead, "event %s is not dead: its job is running", r.ID)
+	case r.State == park.Retrying && r.Later:
+		return nil
 	case r.ReplayID != 0:
 		return errorOf(ErrNotDead, "event %s is no longer dead: it is already being replayed (audit entry %d)", r.ID, r.ReplayID)
+	case r.Queued:
+		return errorOf(ErrNotDead, "event %s is not dead: it is queued for its handler", r.ID)
 	case r.State == park.Retrying:
 		return nil
 	case r.WaitsFor != "":
@@ -75,8 +101,7 @@ func refusal(r row) error {
 	}
 }
 
-// Discard is the Verb that ends an event without running it, and wakes what waits for it.
-func Discard(ctx context.Context, s *Store, tx pgx.Tx, a Action, rows []row) ([]Result, error) {
+func discard(ctx context.Context, s *Store, tx pgx.Tx, a Action, rows []row) ([]Result, error) {
 	ids, types := idsAndTypes(rows)
 	audits, err := s.record(ctx, tx, a, "discard", string(park.Discarded), ids, types)
 	if err != nil {
@@ -93,8 +118,7 @@ func Discard(ctx context.Context, s *Store, tx pgx.Tx, a Action, rows []row) ([]
 	return results, s.exec(ctx, tx, discardSQL, a.Group, ids)
 }
 
-// lookAgain is the Verb that has a consumer decide afresh what an event waits for.
-func lookAgain(ctx context.Context, s *Store, tx pgx.Tx, a Action, rows []row) ([]Result, error) {
+func makeDue(ctx context.Context, s *Store, tx pgx.Tx, a Action, rows []row) ([]Result, error) {
 	results := make([]Result, len(rows))
 	for i, r := range rows {
 		results[i] = Result{ID: r.ID, Type: r.Type}

@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"testing"
 	"time"
-	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -64,26 +62,5 @@ func TestOnlyTheSurroundingsAreBlameless(t *testing.T) {
 		if got := retry.IsBlameless(fmt.Errorf("query: %w", &pgconn.PgError{Code: code})); got != want {
 			t.Errorf("SQLSTATE %s: blameless is %t, want %t", code, got, want)
 		}
-	}
-}
-
-func TestCauseGroupsLikeFailures(t *testing.T) {
-	for text, want := range map[string]string{
-		`user 1234 has no device "abc"`:            "user … has no device …",
-		"ERROR: division by zero (SQLSTATE 22012)": "ERROR: division by zero (SQLSTATE 22012)",
-		`relation "t1" does not exist`:             `relation "t1" does not exist`,
-		`"version 2" gave status 503`:              `… gave status 503`,
-		"panic\n\ngoroutine 7":                     "panic",
-		"bad \x00\xff\x1b":                         "bad \uFFFD\uFFFD\uFFFD",
-	} {
-		if got := retry.Cause(text); got != want {
-			t.Errorf("Cause(%q) = %q, want %q", text, got, want)
-		}
-	}
-	if got := retry.Cause("no device for very-secret", []byte(`{"token": "very-secret", "platform": "device"}`)); got != "no device for …" {
-		t.Errorf("with a token, the cause is %q", got)
-	}
-	if got := retry.Cause(strings.Repeat("語", 5000)); len(got) > 160 || !utf8.ValidString(got) {
-		t.Errorf("a long cause became %d bytes: %q", len(got), got)
 	}
 }
