@@ -4,20 +4,52 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/event/contract"
 	"github.com/kazmaps/eventkit/internal/admin/builtin"
+	"github.com/kazmaps/eventkit/internal/admin/catalog"
 )
 
+const catalogUsage = "kazmaps, ltans, or a team's asyncapi.json: a `name or file`"
+
+// loadCatalog returns the catalog that a --catalog flag names.
+func loadCatalog(nameOrFile string) (catalog.Catalog, error) {
+	c, err := catalog.Load(nameOrFile)
+	if err != nil {
+		return c, usagef("--catalog: %w", err)
+	}
+	return c, nil
+}
+
+// catalogFlag is --catalog for a command that reads or writes events, of any number of catalogs.
+type catalogFlag []string
+
+func (f *catalogFlag) register(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar((*[]string)(f), "catalog", nil, "a team's asyncapi.json, a `file` whose events are known beside the built-in ones; repeatable")
+}
+
+// load returns the events of the named catalogs, and after them the built-in ones.
+func (f *catalogFlag) load() (all catalog.Catalog, err error) {
+	for _, name := range slices.Concat(*f, builtin.Names()) {
+		c, err := loadCatalog(name)
+		if err != nil {
+			return all, err
+		}
+		all = all.With(c)
+	}
+	return all, nil
+}
+
 func (a *app) catalogCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "catalog", Short: "Print and check the contracts of the built-in catalogs"}
+	cmd := &cobra.Command{Use: "catalog", Short: "Print a catalog, and check the contracts of the built-in ones"}
 	cmd.AddCommand(
-		a.printContractCommand("markdown", "Print the catalog page", contract.Contract.Markdown,
+		a.printCatalogCommand("markdown", "Print the catalog page", catalog.Catalog.Markdown,
 			func(page []byte) { a.out.object(map[string]string{"markdown": string(page)}) }),
-		a.printContractCommand("asyncapi", "Print the AsyncAPI 3.1 document", contract.Contract.AsyncAPI,
+		a.printCatalogCommand("asyncapi", "Print the AsyncAPI 3.1 document", catalog.Catalog.AsyncAPI,
 			func(document []byte) { a.out.object(json.RawMessage(document)) }),
 		a.verifyContractCommand("check", "Fail on a breaking change, a badly named topic, an unlisted event or a stale file", contract.Contract.Check),
 		a.verifyContractCommand("update", "Regenerate the committed pages and contracts, unless a change is breaking", contract.Contract.Update),
@@ -25,18 +57,15 @@ func (a *app) catalogCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) printContractCommand(use, short string, render func(contract.Contract) ([]byte, error), asJSON func([]byte)) *cobra.Command {
+func (a *app) printCatalogCommand(use, short string, render func(catalog.Catalog) []byte, asJSON func([]byte)) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
-	name := cmd.Flags().String("catalog", "kazmaps", "`name` of the catalog: kazmaps or ltans")
+	name := cmd.Flags().String("catalog", "kazmaps", catalogUsage)
 	cmd.RunE = func(*cobra.Command, []string) error {
-		c, err := builtin.Contract(*name, ".")
-		if err != nil {
-			return usagef("--catalog: %w", err)
-		}
-		text, err := render(c)
+		c, err := loadCatalog(*name)
 		if err != nil {
 			return err
 		}
+		text := render(c)
 		if a.out.json {
 			asJSON(text)
 		} else {
@@ -60,7 +89,7 @@ func (a *app) verifyContractCommand(use, short string, verify func(contract.Cont
 		for _, name := range names {
 			c, err := builtin.Contract(name, *root)
 			if err != nil {
-				return usagef("--catalog: %w", err)
+				return usagef("--catalog: %w; a team's own is checked against its Go types, by a test that calls Check or Update of package event/contract", err)
 			}
 			if _, err := os.Stat(c.Source); err != nil {
 				return fmt.Errorf("run this at the top of eventkit's source, or name that with --dir: %w", err)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/admin/catalog"
 	"github.com/kazmaps/eventkit/internal/admin/tail"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/tokens"
@@ -20,6 +21,7 @@ func (a *app) tailCommand() *cobra.Command {
 		since            moment
 		limit            uint32
 		noFollow, reveal bool
+		catalogs         catalogFlag
 	)
 	cmd := &cobra.Command{
 		Use:   "tail TOPIC...",
@@ -33,6 +35,10 @@ func (a *app) tailCommand() *cobra.Command {
 				if err := topics.Validate(name); err != nil && !route.IsPattern(name) {
 					return usageError{err}
 				}
+			}
+			known, err := catalogs.load()
+			if err != nil {
+				return err
 			}
 			client, err := a.cluster(cmd.Context())
 			if err != nil {
@@ -50,7 +56,7 @@ func (a *app) tailCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				a.printEvent(record, reveal)
+				a.printEvent(known, record, reveal)
 				if printed++; printed == limit || a.out.err != nil {
 					break
 				}
@@ -58,6 +64,7 @@ func (a *app) tailCommand() *cobra.Command {
 			return nil
 		},
 	}
+	catalogs.register(cmd)
 	cmd.Flags().Var(&since, "since", "begin at this time: 1h, 7d or 2026-01-31T09:00:00Z (default now)")
 	cmd.Flags().Uint32Var(&limit, "limit", 0, "stop after this many (default no limit)")
 	cmd.Flags().BoolVar(&noFollow, "no-follow", false, "stop at the topics' present ends")
@@ -82,15 +89,15 @@ type eventJSON struct {
 }
 
 // printEvent prints a record's envelope and value.
-func (a *app) printEvent(r envelope.Record, reveal bool) {
+func (a *app) printEvent(known catalog.Catalog, r envelope.Record, reveal bool) {
 	var secrets tokens.Set
 	if !reveal {
 		secrets = tokens.In(r.Value)
 	}
-	e, err := envelope.Read(r)
+	e, err := known.Read(r)
 	shown := secrets.Record(r)
 	j := eventJSON{
-		ID: secrets.Hide(e.ID), Type: e.Type, Version: e.SchemaVersion, AggregateID: secrets.Hide(r.Aggregate(e, "")),
+		ID: secrets.Hide(e.ID), Type: e.Type, Version: e.SchemaVersion, AggregateID: secrets.Hide(e.AggregateID),
 		CorrelationID: secrets.Hide(e.CorrelationID), CausationID: secrets.Hide(e.CausationID), Source: e.Source, OccurredAt: e.OccurredAt.UTC(),
 		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Record: newRecordJSON(shown, !secrets.Empty()),
 	}

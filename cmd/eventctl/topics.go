@@ -3,7 +3,6 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/admin/builtin"
 	"github.com/kazmaps/eventkit/internal/kafkaclient"
 )
 
@@ -17,7 +16,7 @@ func (a *app) topicsCommand() *cobra.Command {
 	var f topicsFlags
 	cmd := &cobra.Command{Use: "topics", Short: "Compare a catalog's topics with the cluster, and mend the differences"}
 	flags := cmd.PersistentFlags()
-	flags.StringVar(&f.catalog, "catalog", "kazmaps", "`name` of the catalog: kazmaps or ltans")
+	flags.StringVar(&f.catalog, "catalog", "kazmaps", catalogUsage)
 	flags.IntVar(&f.replicas, "replication-factor", 0, "`replicas` of each partition (default 3, or the number of brokers if less)")
 	flags.BoolVar(&f.permits.ShortenRetention, "shorten-retention", false, "also shorten retention, which deletes records")
 	flags.BoolVar(&f.permits.AddPartitions, "add-partitions", false, "also add partitions, which moves keys")
@@ -36,9 +35,9 @@ func (a *app) topicsCommand() *cobra.Command {
 }
 
 func (a *app) compareTopics(cmd *cobra.Command, f topicsFlags, apply bool) error {
-	contract, err := builtin.Contract(f.catalog, "")
+	events, err := loadCatalog(f.catalog)
 	if err != nil {
-		return usagef("--catalog: %w", err)
+		return err
 	}
 	config, err := a.brokerConfig()
 	if err != nil {
@@ -53,7 +52,7 @@ func (a *app) compareTopics(cmd *cobra.Command, f topicsFlags, apply bool) error
 	if apply {
 		act, verb = client.Apply, "made"
 	}
-	changes, err := act(cmd.Context(), contract.Catalog.Topics(), f.permits)
+	changes, err := act(cmd.Context(), events.Topics(), f.permits)
 	held := a.printTopicChanges(changes, apply)
 	switch {
 	case err != nil:

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+
+	"github.com/kazmaps/eventkit/internal/wire/describe"
 )
 
 // fact is one line of a baseline: something that was published. It is about the
@@ -17,14 +19,59 @@ type fact struct {
 	Field    string `json:"field,omitempty"`
 	Type     string `json:"type,omitempty"`
 	Required bool   `json:"required,omitempty"`
+	terms
 }
 
-func (f fact) name() string { return eventName(f.Event, f.Major) }
+// terms are what format 1 did not record. A line with any of them repeats a line without, so
+// that format 1 can still read the file.
+type terms struct {
+	Publisher string `json:"publisher,omitempty"`
+	// Public is the opposite of Spec.Internal.
+	Public bool `json:"public,omitempty"`
+	// Aggregate is the aggregate id of Example.
+	Aggregate string   `json:"aggregate,omitempty"`
+	Example   jsonText `json:"example,omitempty"`
+	// Value is one of the field's enumeration.
+	Value jsonText `json:"value,omitempty"`
+}
 
-func (e entry) facts() []fact {
-	facts := []fact{{Event: e.Type, Major: e.major, Topic: e.Topic, Document: e.Document}}
-	for _, f := range e.fields {
-		facts = append(facts, fact{Event: e.Type, Major: e.major, Field: f.path, Type: f.kind, Required: f.required})
+// jsonText is a json.RawMessage that can be compared.
+type jsonText string
+
+func (t jsonText) MarshalJSON() ([]byte, error) { return []byte(t), nil }
+
+func (t *jsonText) UnmarshalJSON(data []byte) error {
+	*t = compact(data)
+	return nil
+}
+
+// compact spells JSON as a line of the baseline has it.
+func compact(data []byte) jsonText {
+	text, _ := json.Marshal(json.RawMessage(data)) // it has been parsed before
+	return jsonText(text)
+}
+
+func (f fact) name() string { return describe.Name(f.Event, f.Major) }
+
+func (f fact) hasTerms() bool { return f.terms != terms{} }
+
+func factsOf(events []describe.Event) []fact {
+	var facts []fact
+	with := func(f fact, t terms) {
+		f.terms = t
+		facts = append(facts, f)
+	}
+	for _, e := range events {
+		whole := fact{Event: e.Type, Major: e.Major, Topic: e.Topic, Document: e.Document}
+		with(whole, terms{})
+		with(whole, terms{Publisher: e.Publisher, Public: !e.Internal, Aggregate: string(e.Example.Key), Example: compact(e.Example.Value)})
+		for _, f := range e.Fields() {
+			field := fact{Event: e.Type, Major: e.Major, Field: f.Path, Type: f.Kind, Required: f.Required}
+			with(field, terms{})
+			for _, value := range f.Values {
+				with(field, terms{Value: jsonText(value)})
+			}
+		}
 	}
 	return facts
 }
@@ -34,9 +81,13 @@ type baseline struct {
 	// facts are those of the file, then those that only its history has.
 	facts []fact
 	seen  map[fact]bool
+	// isFormer marks a baseline of format 1.
+	isFormer bool
 }
 
-func loadBaseline(path string) (*baseline, error) {
+// loadBaseline takes the terms of a baseline of format 1 from the AsyncAPI document that was
+// committed with it.
+func loadBaseline(path, apiPath string) (*baseline, error) {
 	text, err := readText(path)
 	if err != nil {
 		return nil, err
@@ -54,6 +105,19 @@ func loadBaseline(path string) (*baseline, error) {
 	for _, line := range committed {
 		b.addLine(line) // a damaged line of the past promised nothing
 	}
+	if b.isFormer = len(b.facts) > 0 && !slices.ContainsFunc(b.facts, fact.hasTerms); !b.isFormer {
+		return b, nil
+	}
+	api, err := readText(apiPath)
+	if err != nil {
+		return nil, err
+	}
+	_, published, _ := describe.ReadAsyncAPI(api) // one that is missing or damaged is reported as stale
+	for _, f := range factsOf(published) {
+		if f.hasTerms() {
+			b.add(f)
+		}
+	}
 	return b, nil
 }
 
@@ -62,18 +126,29 @@ func (b *baseline) addLine(line []byte) bool {
 	if json.Unmarshal(line, &f) != nil || f.Event == "" || (f.Topic == "") == (f.Field == "") {
 		return false
 	}
-	if !b.seen[f] {
-		b.seen[f], b.facts = true, append(b.facts, f)
-	}
+	b.add(f)
 	return true
 }
 
-// extended returns the file's content with what is new in entries appended.
-func (b *baseline) extended(entries []entry) []byte {
-	facts := slices.Clone(b.facts)
-	for _, e := range entries {
-		facts = append(facts, slices.DeleteFunc(e.facts(), func(f fact) bool { return b.seen[f] })...)
+func (b *baseline) add(f fact) {
+	if !b.seen[f] {
+		b.seen[f] = true
+		b.facts = append(b.facts, f)
 	}
+}
+
+func (b *baseline) with(events []describe.Event) []fact {
+	return slices.Concat(b.facts, slices.DeleteFunc(factsOf(events), func(f fact) bool { return b.seen[f] }))
+}
+
+// extended returns the file's content with what is new in events appended.
+func (b *baseline) extended(events []describe.Event) []byte { return linesOf(b.with(events)) }
+
+func (b *baseline) extendedAsFormer(events []describe.Event) []byte {
+	return linesOf(slices.DeleteFunc(b.with(events), fact.hasTerms))
+}
+
+func linesOf(facts []fact) []byte {
 	text := []byte{}
 	for _, f := range facts {
 		line, _ := json.Marshal(f) // plain fields cannot fail

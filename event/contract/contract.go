@@ -32,6 +32,7 @@ import (
 	"path/filepath"
 
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/wire/describe"
 )
 
 // Contract is a catalog and the place of its committed files. Relative paths
@@ -68,6 +69,8 @@ type Contract struct {
 //   - a published event changed in a way that breaks its consumers or older
 //     records, or left the catalog without being Retired;
 //   - the page, the AsyncAPI document or the baseline is missing or stale.
+//
+// In a shallow git clone, which hides the baseline's history, it logs a warning with slog.
 func (c Contract) Check() error {
 	files, err := c.generate()
 	if err != nil {
@@ -81,7 +84,7 @@ func (c Contract) Check() error {
 			problems = append(problems, err)
 		case committed == nil:
 			problems = append(problems, fmt.Errorf("%s is missing: %s, and commit it", f.path, c.howToUpdate()))
-		case !bytes.Equal(committed, f.content):
+		case !bytes.Equal(committed, f.content) && (f.former == nil || !bytes.Equal(committed, f.former)):
 			problems = append(problems, fmt.Errorf("%s is stale: %s, and commit the result", f.path, c.howToUpdate()))
 		}
 	}
@@ -106,31 +109,37 @@ func (c Contract) Update() error {
 type file struct {
 	path    string
 	content []byte
+	// former is the content of format 1, which stays good until the first Update: a newer
+	// eventkit must not fail a catalog that has not changed.
+	former []byte
 }
 
 // generate returns the files as they should be, if the catalog is sound.
 func (c Contract) generate() ([]file, error) {
-	entries, err := c.entries()
+	events, err := c.events()
 	if err != nil {
 		return nil, err
 	}
 	dir := cmp.Or(c.Dir, "contract")
-	base, err := loadBaseline(filepath.Join(dir, "baseline.jsonl"))
+	apiPath := filepath.Join(dir, "asyncapi.json")
+	base, err := loadBaseline(filepath.Join(dir, "baseline.jsonl"), apiPath)
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(c.checkSource(), c.checkTopicNames(), base.breaks(entries, c.Retired)); err != nil {
+	if err := errors.Join(c.checkSource(), c.checkTopicNames(), base.breaks(events, c.Retired)); err != nil {
 		return nil, err
 	}
-	api, err := asyncAPI(c.Title, entries)
-	if err != nil {
-		return nil, err
+	lines := file{path: base.path, content: base.extended(events)}
+	api := file{path: apiPath}
+	page := file{path: cmp.Or(c.Page, filepath.Join(dir, "catalog.md")), content: describe.Markdown(c.Title, events)}
+	if api.content, err = describe.AsyncAPI(c.Title, events); err == nil && base.isFormer {
+		lines.former = base.extendedAsFormer(events)
+		for i := range events {
+			events[i].Aggregate = ""
+		}
+		api.former, err = describe.AsyncAPI(c.Title, events)
 	}
-	return []file{
-		{base.path, base.extended(entries)},
-		{filepath.Join(dir, "asyncapi.json"), api},
-		{cmp.Or(c.Page, filepath.Join(dir, "catalog.md")), markdown(c.Title, entries)},
-	}, nil
+	return []file{lines, api, page}, err
 }
 
 func (c Contract) howToUpdate() string {

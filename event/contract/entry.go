@@ -7,53 +7,56 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/invopop/jsonschema"
-
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/wire/describe"
 	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
-// entry is one event of a catalog, with all that is derived from it.
-type entry struct {
-	event.Spec
-	major  int
-	goType reflect.Type
-	// schema describes the Kafka value.
-	schema  *jsonschema.Schema
-	fields  []field
-	example envelope.Record
+// Markdown returns the catalog page.
+func (c Contract) Markdown() ([]byte, error) {
+	events, err := c.events()
+	if err != nil {
+		return nil, err
+	}
+	return describe.Markdown(c.Title, events), nil
 }
 
-func eventName(eventType string, major int) string { return fmt.Sprintf("%s v%d", eventType, major) }
+// AsyncAPI returns the catalog as an AsyncAPI 3.1 document in JSON, with Kafka
+// bindings, headers, keys and the scope of ordering. eventctl takes it as --catalog.
+func (c Contract) AsyncAPI() ([]byte, error) {
+	events, err := c.events()
+	if err != nil {
+		return nil, err
+	}
+	return describe.AsyncAPI(c.Title, events)
+}
 
-func (e entry) name() string { return eventName(e.Type, e.major) }
-
-func (c Contract) entries() ([]entry, error) {
+func (c Contract) events() ([]describe.Event, error) {
 	if c.Catalog == nil {
 		return nil, errors.New("contract: Catalog is nil")
 	}
 	if c.Title == "" {
 		return nil, errors.New("contract: Title is empty")
 	}
-	var entries []entry
+	var events []describe.Event
 	specs := c.Catalog.Specs()
 	for i, p := range c.Catalog.Payloads() {
-		e := entry{Spec: specs[i], goType: reflect.TypeOf(p)}
+		e := describe.Event{Spec: specs[i], GoType: reflect.TypeOf(p)}
 		var err error
-		if e.major, err = envelope.Major(e.Version); err != nil {
+		if e.Major, err = envelope.Major(e.Version); err != nil {
 			return nil, err
 		}
-		if e.schema, err = valueSchema(e.goType, e.Spec); err != nil {
+		if e.Schema, err = valueSchema(e.GoType, e.Spec); err != nil {
 			return nil, err
 		}
-		if e.example, err = example(p, e.Spec); err != nil {
-			return nil, fmt.Errorf("%s has no valid example (%w): give NewCatalog a filled-in value of it", e.goType, err)
+		if e.Example, err = example(p, e.Spec); err != nil {
+			return nil, fmt.Errorf("%s has no valid example (%w): give NewCatalog a filled-in value of it", e.GoType, err)
 		}
-		e.fields = fieldsOf(e.schema, "")
-		entries = append(entries, e)
+		e.Aggregate = e.InferAggregate()
+		events = append(events, e)
 	}
-	return entries, nil
+	return events, nil
 }
 
 var exampleTime = time.Date(2026, time.October, 15, 5, 0, 0, 0, time.UTC)

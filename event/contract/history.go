@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -47,6 +48,10 @@ func gitLog(root, path string) ([]byte, error) {
 	_, err := git("rev-parse", "--quiet", "--verify", "HEAD")
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == 1 {
 		return nil, nil // no commit yet
+	}
+	if shallow, _ := git("rev-parse", "--is-shallow-repository"); bytes.HasPrefix(shallow, []byte("true")) {
+		slog.Warn("contract: this is a shallow clone, so an edit of the baseline can hide a breaking change: fetch the whole history (git fetch --unshallow)",
+			"baseline", path)
 	}
 	relative, err := filepath.Rel(root, path)
 	if err != nil {

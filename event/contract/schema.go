@@ -1,7 +1,6 @@
 package contract
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -11,6 +10,7 @@ import (
 	"github.com/invopop/jsonschema"
 
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/wire/describe"
 	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
@@ -27,16 +27,7 @@ func JSONSchema(p event.Payload) ([]byte, error) {
 		return nil, err
 	}
 	s.Version, s.Title, s.Description = jsonschema.Version, spec.Type, spec.Purpose
-	return indented(s)
-}
-
-func indented(value any) ([]byte, error) {
-	var b bytes.Buffer
-	encoder := json.NewEncoder(&b)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	err := encoder.Encode(value)
-	return b.Bytes(), err
+	return describe.Indented(s)
 }
 
 func valueSchema(t reflect.Type, spec event.Spec) (*jsonschema.Schema, error) {

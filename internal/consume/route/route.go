@@ -37,19 +37,26 @@ type Route struct {
 	Better Key
 }
 
+// Read returns what a record says of itself, with what the group's external handlers add: where
+// its id is, and its type and version if it has none.
+func (s *Set) Read(r envelope.Record) (dialect.Reading, error) {
+	read, err := dialect.Read(r, "")
+	if header := s.idHeader(r.Topic, read.Type); header != "" {
+		read, err = dialect.Read(r, header)
+	}
+	s.assumeExternal(r.Topic, &read.Envelope)
+	return read, err
+}
+
 // Route classifies a record.
 func (s *Set) Route(original envelope.Record) Route {
-	read, readErr := dialect.Read(original, "")
-	if header := s.idHeader(original.Topic, read.Type); header != "" {
-		read, readErr = dialect.Read(original, header)
-	}
+	read, readErr := s.Read(original)
 	r := read.Record
 	rt := Route{Envelope: read.Envelope, FormerID: read.FormerID}
 	if deadletter.RedrivenForAnother(r, s.Group) {
 		rt.Skip = true
 		return rt
 	}
-	s.assumeExternal(r.Topic, &rt.Envelope)
 	matchErr := s.match(r, &rt)
 	if rt.Skip {
 		return rt

@@ -1,6 +1,7 @@
-package contract
+package describe
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -10,16 +11,6 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/topics"
 )
-
-// AsyncAPI returns the catalog as an AsyncAPI 3.1 document in JSON, with Kafka
-// bindings, headers, keys and the scope of ordering.
-func (c Contract) AsyncAPI() ([]byte, error) {
-	entries, err := c.entries()
-	if err != nil {
-		return nil, err
-	}
-	return asyncAPI(c.Title, entries)
-}
 
 // object is a part of the document that is only ever written.
 type object = map[string]any
@@ -43,10 +34,11 @@ type operation struct {
 	Bindings object      `json:"bindings,omitempty"`
 }
 
-func asyncAPI(title string, entries []entry) ([]byte, error) {
+// AsyncAPI returns the events as an AsyncAPI 3.1 document, which ReadAsyncAPI reads back.
+func AsyncAPI(title string, events []Event) ([]byte, error) {
 	channels, operations, messages := map[string]channel{}, map[string]*operation{}, map[string]object{}
-	for _, e := range entries {
-		id := fmt.Sprintf("%s.v%d", identifier(e.Type), e.major)
+	for _, e := range events {
+		id := fmt.Sprintf("%s.v%d", identifier(e.Type), e.Major)
 		messages[id] = e.message()
 		if _, ok := channels[e.Topic]; !ok {
 			channels[e.Topic] = newChannel(e.Topic, e.Retention, "")
@@ -70,7 +62,7 @@ func asyncAPI(title string, entries []entry) ([]byte, error) {
 			operate(consumer, "receive", kafkaBinding(object{"groupId": object{"type": "string", "default": consumer}}))
 		}
 	}
-	return indented(struct {
+	return Indented(struct {
 		AsyncAPI           string                `json:"asyncapi"`
 		Info               object                `json:"info"`
 		DefaultContentType string                `json:"defaultContentType"`
@@ -101,23 +93,23 @@ func newChannel(topic string, retention time.Duration, description string) chann
 	})}
 }
 
-func (e entry) message() object {
+func (e Event) message() object {
 	headers := object{"type": "object", "properties": object{
 		envelope.HeaderEventType:     object{"type": "string", "const": e.Type},
-		envelope.HeaderSchemaVersion: object{"type": "string", "pattern": fmt.Sprintf(`^%d(\.[0-9]+)*$`, e.major)},
+		envelope.HeaderSchemaVersion: object{"type": "string", "pattern": fmt.Sprintf(`^%d(\.[0-9]+)*$`, e.Major)},
 		envelope.HeaderSource:        object{"type": "string", "const": e.Publisher},
 	}}
 	if !e.External && !e.Document {
 		headers["required"] = []string{envelope.HeaderEventType, envelope.HeaderSchemaVersion}
 	}
 	message := object{
-		"name": e.Type, "title": e.name(),
+		"name": e.Type, "title": e.Name(),
 		"traits":  []reference{{"#/components/messageTraits/envelope"}},
-		"headers": headers, "payload": e.schema,
+		"headers": headers, "payload": e.Schema,
 		"bindings": kafkaBinding(object{"key": object{
-			"type": "string", "description": "The aggregate id.", "examples": []string{string(e.example.Key)},
+			"type": "string", "description": "The aggregate id.", "examples": []string{string(e.Example.Key)},
 		}}),
-		"examples":         []object{{"headers": e.example.Headers, "payload": json.RawMessage(e.example.Value)}},
+		"examples":         []object{{"headers": e.Example.Headers, "payload": json.RawMessage(e.Example.Value)}},
 		"x-schema-version": e.Version,
 		"x-ordering":       object{"scope": "aggregate", "location": "$message.header#/" + envelope.HeaderAggregateID},
 	}
@@ -133,6 +125,12 @@ func (e entry) message() object {
 	}
 	if e.External {
 		message["x-external"] = true
+	}
+	if e.IDHeader != "" {
+		message["x-id-header"] = e.IDHeader
+	}
+	if e.Aggregate != "" {
+		message["x-aggregate-id"] = e.Aggregate
 	}
 	return message
 }
@@ -177,4 +175,14 @@ func identifier(name string) string {
 		}
 	}
 	return b.String()
+}
+
+// Indented returns JSON as the committed files have it.
+func Indented(value any) ([]byte, error) {
+	var b bytes.Buffer
+	encoder := json.NewEncoder(&b)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	err := encoder.Encode(value)
+	return b.Bytes(), err
 }

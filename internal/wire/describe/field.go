@@ -1,28 +1,38 @@
-package contract
+package describe
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 	"strings"
 
 	"github.com/invopop/jsonschema"
 )
 
-// field is one place in an event's JSON: "rating", "tags[]" for the elements of
+// Field is one place in an event's JSON: "rating", "tags[]" for the elements of
 // an array, "prices{}" for the values of a map, "items[].sku".
-type field struct {
-	path, kind, description string
-	required                bool
-	// parent is the path of the enclosing value; empty at the top.
-	parent string
+type Field struct {
+	Path, Kind, Description string
+	Required                bool
+	// Parent is the path of the enclosing value; empty at the top.
+	Parent string
+	// Values has the JSON of each value of an enumeration.
+	Values []string
 }
 
-func fieldsOf(s *jsonschema.Schema, parent string) []field {
-	var fields []field
+// Fields lists the places in the event's value, each before those inside it.
+func (e Event) Fields() []Field { return fieldsOf(e.Schema, "") }
+
+func fieldsOf(s *jsonschema.Schema, parent string) []Field {
+	var fields []Field
 	add := func(path string, s *jsonschema.Schema, required bool) {
 		s = withoutNull(s)
-		fields = append(fields, field{path, kindOf(s), s.Description, required, parent})
-		fields = append(fields, fieldsOf(s, path)...)
+		f := Field{Path: path, Kind: kindOf(s), Description: s.Description, Required: required, Parent: parent}
+		for _, value := range s.Enum {
+			text, _ := json.Marshal(value) // AsyncAPI reports one that has no JSON
+			f.Values = append(f.Values, string(text))
+		}
+		fields = append(append(fields, f), fieldsOf(s, path)...)
 	}
 	if s.Properties != nil {
 		prefix := parent

@@ -1,4 +1,4 @@
-package contract
+package describe
 
 import (
 	"bytes"
@@ -14,15 +14,7 @@ import (
 )
 
 // Markdown returns the catalog page.
-func (c Contract) Markdown() ([]byte, error) {
-	entries, err := c.entries()
-	if err != nil {
-		return nil, err
-	}
-	return markdown(c.Title, entries), nil
-}
-
-func markdown(title string, entries []entry) []byte {
+func Markdown(title string, entries []Event) []byte {
 	var b bytes.Buffer
 	fmt.Fprintf(&b, "# %s events\n\n", prose(title))
 	b.WriteString("This page is generated from the catalog in the code; change it there.\n\n" +
@@ -30,7 +22,7 @@ func markdown(title string, entries []entry) []byte {
 		"Kafka key. Consumers ignore fields that they do not know.\n\n" +
 		"| Event | Publisher | Consumers | Retention |\n|---|---|---|---|\n")
 	for _, e := range entries {
-		fmt.Fprintf(&b, "| [%s](#%s) | %s | %s | %s |\n", prose(e.name()), anchor(e.name()), prose(e.Publisher), e.consumers(), days(e.Retention))
+		fmt.Fprintf(&b, "| [%s](#%s) | %s | %s | %s |\n", prose(e.Name()), anchor(e.Name()), prose(e.Publisher), e.consumers(), days(e.Retention))
 	}
 	b.WriteString("\n## Who sends what to whom\n\n")
 	writeDiagram(&b, entries)
@@ -40,8 +32,8 @@ func markdown(title string, entries []entry) []byte {
 	return b.Bytes()
 }
 
-func (e entry) writeSection(b *bytes.Buffer) {
-	fmt.Fprintf(b, "\n## %s\n\n", prose(e.name()))
+func (e Event) writeSection(b *bytes.Buffer) {
+	fmt.Fprintf(b, "\n## %s\n\n", prose(e.Name()))
 	if e.Purpose != "" {
 		fmt.Fprintf(b, "%s\n\n", prose(e.Purpose))
 	}
@@ -60,44 +52,49 @@ func (e entry) writeSection(b *bytes.Buffer) {
 		{"Consumers", e.consumers()},
 		{"Retention", days(e.Retention)},
 		{"Dead letters", code(topics.DLQ(e.Topic)) + ", " + days(topics.DeadLetters)},
-		{"Go type", code(e.goType.String())},
 	} {
 		fmt.Fprintf(b, "| %s | %s |\n", row[0], row[1])
+	}
+	if e.IDHeader != "" {
+		fmt.Fprintf(b, "| Id header | %s |\n", code(e.IDHeader))
+	}
+	if e.GoType != nil {
+		fmt.Fprintf(b, "| Go type | %s |\n", code(e.GoType.String()))
 	}
 	e.writeFields(b)
 
 	var value bytes.Buffer
-	_ = json.Indent(&value, e.example.Value, "", "  ") // our own output is valid
-	fmt.Fprintf(b, "\nExample, with the key %s:\n\n```json\n%s\n```\n", code(string(e.example.Key)), &value)
+	_ = json.Indent(&value, e.Example.Value, "", "  ") // our own output is valid
+	fmt.Fprintf(b, "\nExample, with the key %s:\n\n```json\n%s\n```\n", code(string(e.Example.Key)), &value)
 }
 
-func (e entry) writeFields(b *bytes.Buffer) {
-	described := slices.ContainsFunc(e.fields, func(f field) bool { return f.description != "" })
+func (e Event) writeFields(b *bytes.Buffer) {
+	described := slices.ContainsFunc(e.Fields(), func(f Field) bool { return f.Description != "" })
 	if described {
 		b.WriteString("\n| Field | Type | Required | Notes |\n|---|---|---|---|\n")
 	} else {
 		b.WriteString("\n| Field | Type | Required |\n|---|---|---|\n")
 	}
-	for _, f := range e.fields {
+	for _, f := range e.Fields() {
 		required := "no"
-		if f.path == f.parent+"[]" || f.path == f.parent+"{}" {
+		if f.Path == f.Parent+"[]" || f.Path == f.Parent+"{}" {
 			required = ""
-		} else if f.required {
+		} else if f.Required {
 			required = "yes"
 		}
-		fmt.Fprintf(b, "| %s | %s | %s |", code(f.path), f.kind, required)
+		fmt.Fprintf(b, "| %s | %s | %s |", code(f.Path), f.Kind, required)
 		if described {
-			fmt.Fprintf(b, " %s |", prose(f.description))
+			fmt.Fprintf(b, " %s |", prose(f.Description))
 		}
 		b.WriteByte('\n')
 	}
 }
 
-func (e entry) consumers() string { return cmp.Or(prose(strings.Join(e.Consumers, ", ")), "none") }
+func (e Event) consumers() string { return cmp.Or(prose(strings.Join(e.Consumers, ", ")), "none") }
 
 // writeDiagram draws publishers, topics and consumers in three columns. An arrow
 // names its events when the topic does not.
-func writeDiagram(b *bytes.Buffer, entries []entry) {
+func writeDiagram(b *bytes.Buffer, entries []Event) {
 	b.WriteString("```mermaid\nflowchart LR\n")
 	ids := map[[2]string]string{}
 	node := func(column, name, shape string) string {
@@ -110,7 +107,7 @@ func writeDiagram(b *bytes.Buffer, entries []entry) {
 	}
 	var arrows [][2]string
 	events := map[[2]string][]string{}
-	connect := func(from, to string, e entry) {
+	connect := func(from, to string, e Event) {
 		arrow := [2]string{from, to}
 		if !slices.Contains(arrows, arrow) {
 			arrows = append(arrows, arrow)
