@@ -62,6 +62,9 @@ func (g GroupStatus) Problems(maxAge time.Duration) (problems []Problem) {
 	if g.Dead > 0 {
 		add("dead-letters", command("dlq list"), "group %s has %s", g.Group, display.Count(g.Dead, "dead letter"))
 	}
+	for _, loss := range g.Losses {
+		add("lost-records", "have their publishers make up for them, then "+command("group accept-loss")+" --reason R", "group %s: %s", g.Group, loss)
+	}
 	if g.UncleanEnds >= crashLoop {
 		add("crash-loop", "read their logs; "+command("group show")+" has the hosts and times",
 			"replicas of group %s ended uncleanly %d times in the last %.0f minutes", g.Group, g.UncleanEnds, CrashWindow.Minutes())

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -59,6 +60,8 @@ type GroupStatus struct {
 	LagErr error
 	// KafkaAge is the age of the oldest unfinished record in Kafka, paused handlers' topics aside.
 	KafkaAge time.Duration
+	// Losses are those that no operator has accepted.
+	Losses []Loss
 }
 
 // Age is the group's lag in time: the age of the oldest record that should have been finished.
@@ -67,15 +70,15 @@ func (g GroupStatus) Age() time.Duration { return max(g.ParkedAge, g.KafkaAge) }
 // Parked counts the parked events in all states.
 func (g GroupStatus) Parked() int64 { return g.Waiting + g.Retrying + g.Dead + g.Running + g.Snoozed }
 
-// Broker tells how far a group has read. If it also has FirstOffsets, records that
-// have expired are not counted as lag.
+// Broker tells how far a group has read. Ages, patterns and lost records need one of
+// ours, for which transport.LogOf is not nil.
 type Broker interface {
 	EndOffsets(ctx context.Context, topics []string) (transport.Offsets, error)
 	CommittedOffsets(ctx context.Context, group string, topics []string) (transport.Offsets, error)
 }
 
 const (
-	lagTimeout = 5 * time.Second
+	lagTimeout = 10 * time.Second
 
 	// CrashWindow is how long an unclean end counts. It holds three restarts at Kubernetes's longest pause.
 	CrashWindow = 15 * time.Minute
@@ -119,8 +122,13 @@ func (s *Store) groups(ctx context.Context, name string, broker Broker) ([]Group
 	groups, err := s.stored(ctx, name)
 	var wg sync.WaitGroup
 	for i := range groups {
-		if g := &groups[i]; broker != nil && len(g.Topics) > 0 {
-			wg.Go(func() { g.Lag, g.LagErr = lag(ctx, broker, g.Group, g.Topics) })
+		if g := &groups[i]; len(g.Topics) > 0 {
+			wg.Go(func() {
+				ctx, cancel := context.WithTimeout(ctx, lagTimeout)
+				defer cancel()
+				backlog, err := s.Backlog(ctx, broker, g.Group, g.Topics)
+				g.addBacklog(backlog, err, broker != nil)
+			})
 		}
 	}
 	wg.Wait()
@@ -210,35 +218,18 @@ func (g *GroupStatus) addReplica(r Replica) {
 	}
 }
 
-func lag(ctx context.Context, broker Broker, group string, topics []string) (*int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, lagTimeout)
-	defer cancel()
-	committed, err := broker.CommittedOffsets(ctx, group, topics)
-	if err != nil {
-		return nil, err
+func (g *GroupStatus) addBacklog(b Backlog, err error, asked bool) {
+	g.Losses, g.LagErr = b.Losses, err
+	if asked && err == nil {
+		g.Lag = new(int64)
 	}
-	var firsts transport.Offsets
-	if b, ok := broker.(interface {
-		FirstOffsets(context.Context, []string) (transport.Offsets, error)
-	}); ok {
-		if firsts, err = b.FirstOffsets(ctx, topics); err != nil {
-			return nil, err
+	for _, t := range b.Topics {
+		if g.Lag != nil {
+			*g.Lag += t.Records
+		}
+		// Nothing tells which handler a record in Kafka is for, so all its topic's must be paused.
+		if slices.ContainsFunc(g.Handlers, func(h Handler) bool { return route.Matches(h.Topic, t.Topic) && !g.IsPaused(h.PauseName()) }) {
+			g.KafkaAge = max(g.KafkaAge, t.Age)
 		}
 	}
-	ends, err := broker.EndOffsets(ctx, topics)
-	if err != nil {
-		return nil, err
-	}
-	var total int64
-	for topic, partitions := range ends {
-		for id, end := range partitions {
-			next := firsts[topic][id]
-			// A commit beyond the end is that of an older topic of the same name.
-			if at := committed[topic][id]; at <= end {
-				next = max(next, at)
-			}
-			total += max(0, end-next)
-		}
-	}
-	return &total, nil
 }
