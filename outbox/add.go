@@ -2,14 +2,13 @@ package outbox
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"database/sql"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/relay"
-	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Add stores events in tx, in one round trip. They are published if tx commits, in the
@@ -22,47 +21,40 @@ import (
 // it can deadlock (SQLSTATE 40P01) or, above READ COMMITTED, fail serialisation (40001);
 // the error then wraps the *pgconn.PgError, and the transaction should be retried.
 func (o *Outbox) Add(ctx context.Context, tx pgx.Tx, events ...event.Any) error {
-	if tx == nil {
-		return errNilTx
-	}
-	return o.add(ctx, events, func(entries []entry) error {
-		sql, args := o.insertion(entries)
-		_, err := tx.Exec(ctx, sql, args...)
-		return err
-	})
+	return o.add(ctx, onPgx(tx), events)
 }
 
-const (
-	undefinedSchema   = "3F000"
-	undefinedTable    = "42P01"
-	undefinedFunction = "42883"
-)
+// AddSQL is [Outbox.Add] for a database/sql transaction, with any Postgres driver. For
+// GORM's, see [SQLTx].
+func (o *Outbox) AddSQL(ctx context.Context, tx *sql.Tx, events ...event.Any) error {
+	return o.add(ctx, onSQL(tx), events)
+}
 
-var errNilTx = errors.New("outbox: the transaction is nil")
-
-func (o *Outbox) add(ctx context.Context, events []event.Any, insert func([]entry) error) (err error) {
+func (o *Outbox) add(ctx context.Context, exec executor, events []event.Any) (err error) {
+	if exec == nil {
+		return errNilTx
+	}
 	if len(events) == 0 {
 		return nil
 	}
-	entries, errorType := make([]entry, 0, len(events)), relay.ErrorInvalid
+	entries := make([]entry, 0, len(events))
+	errorType := relay.ErrorInvalid
 	defer func() {
 		for _, e := range entries {
 			relay.EndSpan(e.span, errorType, err)
 		}
 	}()
 	for _, e := range events {
-		next, err := o.encode(ctx, e)
+		next, err := o.encode(ctx, e, time.Time{})
 		if err != nil {
 			return err
 		}
 		entries = append(entries, next)
 	}
 	errorType = relay.ErrorDatabase
-	if err := insert(entries); err != nil {
-		if query.HasCode(err, undefinedTable, undefinedSchema, undefinedFunction) {
-			return fmt.Errorf(`outbox: schema %q has no outbox tables: call Migrate or run "eventctl migrate": %w`, o.schema, err)
-		}
-		return fmt.Errorf("outbox: adding %s: %w", entries[0].eventType(), err)
+	statement, args := o.insertion(entries)
+	if _, err := exec(ctx, statement, args...); err != nil {
+		return o.explain(err, "adding "+entries[0].eventType())
 	}
 	o.added.Wake()
 	return nil

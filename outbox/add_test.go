@@ -135,7 +135,12 @@ func TestConcurrentWritersOfAnAggregateFormOneChainInCommitOrder(t *testing.T) {
 		t.Fatalf("got %d events, want 120", len(log))
 	}
 	for i, s := range log {
-		if s.id != want[i] || i > 0 && (s.after() != "order.placed="+want[i-1] || s.position(t).Row <= log[i-1].position(t).Row) {
+		// Writers commit in another order than they made their events, so After may name earlier ones too.
+		named := s.named(t, "order.placed")
+		if slices.ContainsFunc(named, func(id string) bool { return !slices.Contains(want[:i], id) }) {
+			t.Fatalf("event %d names %v, which are not all before it", i, named)
+		}
+		if s.id != want[i] || i > 0 && (!slices.Contains(named, want[i-1]) || s.position(t).Row <= log[i-1].position(t).Row) {
 			t.Fatalf("event %d is %+v, want %s after %+v", i, s, want[i], log[max(i-1, 0)])
 		}
 	}
@@ -181,8 +186,8 @@ func TestARepeatedIdempotencyKeyDoesNothing(t *testing.T) {
 	request := func() event.Event[placed] {
 		return place("a", 0, event.WithIdempotencyKey("request-1"), event.AlsoAs(placedV2{Order: "a"}))
 	}
-	later := place("a", 1)
-	f.add(request(), request(), later)
+	first, repeat, later := request(), request(), place("a", 1)
+	f.add(first, repeat, later)
 	if log := f.drain(); len(log) != 3 {
 		t.Fatalf("got %d records, want two schemas of one event, and one more", len(log))
 	}

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,7 +20,8 @@ import (
 // entry is a valid event, ready to be stored.
 type entry struct {
 	// records has one for each schema, the highest version first.
-	records []envelope.Record
+	records    []envelope.Record
+	occurredAt time.Time
 	// keyLife is how long to remember the event; zero if it has no idempotency key.
 	keyLife time.Duration
 	// span is the create span, which whoever has the entry must end.
@@ -27,20 +29,25 @@ type entry struct {
 }
 
 func (e entry) header(name string) string { return e.records[0].Headers[name] }
+func (e entry) id() string                { return e.header(envelope.HeaderEventID) }
 func (e entry) eventType() string         { return e.header(envelope.HeaderEventType) }
 func (e entry) aggregate() string         { return e.header(envelope.HeaderAggregateID) }
 
-func (o *Outbox) encode(ctx context.Context, e event.Any) (entry, error) {
+// encode validates e. Unless due is zero, the event occurs then.
+func (o *Outbox) encode(ctx context.Context, e event.Any, due time.Time) (entry, error) {
 	described, spec, err := event.Describe(e)
 	if err != nil {
 		return entry{}, invalidError{err}
 	}
-	var out entry
+	out := entry{occurredAt: described.OccurredAt}
 	if described.IdempotencyKey != "" {
 		out.keyLife = spec.Retention
 	}
-	ctx, out.span = o.telemetry.StartCreate(ctx, spec.Topic)
+	ctx, out.span = o.telemetry.StartCreate(ctx, spec.Topic, spec.Type, described.ID, cmp.Or(described.CorrelationID, envelope.CorrelationID(ctx)))
 	out.records, err = event.Encode(ctx, o.config.Service, e)
+	if err == nil && !due.IsZero() {
+		out.postpone(due, spec.Document)
+	}
 	if err == nil {
 		err = o.checkSize(out)
 	}
@@ -48,7 +55,7 @@ func (o *Outbox) encode(ctx context.Context, e event.Any) (entry, error) {
 		relay.EndSpan(out.span, relay.ErrorInvalid, err)
 		return entry{}, invalidError{err}
 	}
-	o.telemetry.Describe(out.span, "create", spec.Topic, out.records[0].Headers)
+	relay.SetCorrelation(out.span, out.header(envelope.HeaderCorrelationID))
 	return out, nil
 }
 
@@ -87,7 +94,8 @@ func largestPart(r envelope.Record) (part string, size int) {
 }
 
 // ErrInvalid is matched by the error for an event that is refused before any SQL runs:
-// it is invalid, too large, or another service's to publish. Retrying cannot help.
+// it is invalid, too large, or another service's to publish, or its schedule has a bad key
+// or time. Retrying cannot help.
 var ErrInvalid = errors.New("outbox: invalid event")
 
 type invalidError struct{ cause error }

@@ -17,8 +17,11 @@
 // broker rejects holds back its own aggregate and nothing else, and goes out by
 // itself once the cause is mended.
 //
-// Services on database/sql use [Outbox.AddSQL], or watermill-sql's Publisher with
-// [Outbox.SchemaAdapter].
+// [Outbox.Schedule] stores an event that is published at a later time, unless
+// [Outbox.Unschedule] cancels it.
+//
+// Services on database/sql, GORM or sqlx use [Outbox.AddSQL], or watermill-sql's
+// Publisher with [Outbox.SchemaAdapter].
 package outbox
 
 import (
@@ -63,14 +66,19 @@ type Config struct {
 	MeterProvider  metric.MeterProvider
 }
 
-const maxServiceBytes = 255
+const maxNameBytes = 255
+
+func checkName(what, name string) error {
+	if name == "" || len(name) > maxNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("%s is %.64q, want 1 to %d bytes of UTF-8 without control characters", what, name, maxNameBytes)
+	}
+	return nil
+}
 
 func (c Config) resolve() (Config, error) {
 	switch {
 	case c.Service == "":
 		return c, errors.New("Config.Service is empty, want the publishing service's name")
-	case len(c.Service) > maxServiceBytes || !utf8.ValidString(c.Service) || strings.ContainsFunc(c.Service, unicode.IsControl):
-		return c, fmt.Errorf("Config.Service is %.64q, want at most %d bytes of UTF-8 without control characters", c.Service, maxServiceBytes)
 	case c.MaxEventBytes < 0:
 		return c, fmt.Errorf("Config.MaxEventBytes is %d, want a positive size", c.MaxEventBytes)
 	case c.PublishTimeout < 0:
@@ -85,7 +93,7 @@ func (c Config) resolve() (Config, error) {
 	if c.MeterProvider == nil {
 		c.MeterProvider = otel.GetMeterProvider()
 	}
-	return c, nil
+	return c, checkName("Config.Service", c.Service)
 }
 
 // Outbox is one service's outbox. It is safe for concurrent use.

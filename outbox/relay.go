@@ -14,8 +14,10 @@ import (
 
 // Relay sends the service's committed events to publisher until ctx ends, and then
 // returns nil. Run it in every replica: one is active, and another takes over within
-// a second of its stop, or about 6 s of its death. It rides out outages, and returns
-// an error only if the schema is not migrated or is too new.
+// a second of its stop, or about 6 s of its death. Active or not, it moves scheduled
+// events into the outbox. It rides out outages, and returns an error only at the start, if
+// waiting cannot help: the schema is not migrated or is too new, the role lacks a grant, or
+// the server's version or encoding will not do.
 //
 // A *kafka.Broker is given batches. Any other publisher is given one message a call,
 // from many goroutines, and must return nil only once the broker has that message.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
@@ -103,16 +104,22 @@ func TestMetricsShowDepthAgeRejectionsAndPublishing(t *testing.T) {
 	reader, b := sdkmetric.NewManualReader(), &broker{}
 	f := setup(t, func(c *outbox.Config) { c.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)) })
 	b.on(refusing("bad", rejection("no")))
-	f.add(place("bad", 0), place("bad", 1), pay("a", 0), place("a", 1), pay("a", 2), pay("b", 0))
+	f.add(place("bad", 0), place("bad", 1), pay("a", 0), place("a", 1), pay("a", 2))
+	f.schedule("due", time.Now(), pay("b", 0))
+	f.schedule("later", time.Now().Add(time.Hour), pay("b", 1))
 	f.exec("UPDATE outbox SET added_at = now() - interval '1 hour'")
 	stop := relay(t, f.Outbox, batching{b})
 	f.awaitFailed(isRejected)
+	b.await(t, 4)
 	f.awaitDepth(2)
 
 	got := collect(t, reader)
 	const many = 1e6
 	want := map[string][2]float64{
 		"eventkit.outbox.depth{eventkit.service=shop}":                                                                 {2, 2},
+		"eventkit.outbox.scheduled{eventkit.service=shop}":                                                             {1, 1},
+		"eventkit.outbox.scheduled.overdue{eventkit.service=shop}":                                                     {0, 0},
+		"eventkit.outbox.scheduled.moved{eventkit.service=shop}":                                                       {1, 1},
 		"eventkit.outbox.rejected{eventkit.service=shop}":                                                              {1, 1},
 		"eventkit.outbox.relay.active{eventkit.service=shop}":                                                          {1, 1},
 		"eventkit.outbox.oldest_age{eventkit.service=shop}":                                                            {3600, 7200},

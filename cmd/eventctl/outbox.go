@@ -15,8 +15,8 @@ import (
 )
 
 func (a *app) outboxCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "outbox", Short: "List, retry and discard events that have not reached Kafka"}
-	cmd.AddCommand(a.outboxListCommand(), a.outboxRetryCommand(), a.outboxDiscardCommand())
+	cmd := &cobra.Command{Use: "outbox", Short: "List, retry, discard and cancel events that have not reached Kafka"}
+	cmd.AddCommand(a.outboxListCommand(), a.outboxRetryCommand(), a.outboxDiscardCommand(), a.outboxCancelCommand())
 	return cmd
 }
 
@@ -28,17 +28,25 @@ func registerOutboxFilter(cmd *cobra.Command, f *outboxops.Filter) {
 
 func (a *app) outboxListCommand() *cobra.Command {
 	var (
-		filter outboxops.Filter
-		limit  limitFlag
+		filter    outboxops.Filter
+		limit     limitFlag
+		scheduled bool
 	)
 	cmd := &cobra.Command{
 		Use:   "list",
-		Short: "List pending rows, oldest first",
+		Short: "List pending rows, oldest first, or scheduled events",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if scheduled && filter.Failed {
+				return usagef("give either --scheduled or --failed")
+			}
 			store, err := a.store(cmd.Context())
 			if err != nil {
 				return err
+			}
+			if scheduled {
+				f := outboxops.ScheduledFilter{Service: filter.Service, EventType: filter.EventType, AggregateID: filter.AggregateID}
+				return a.listScheduled(cmd.Context(), store.Outbox(), f, limit)
 			}
 			total, err := paged(a.out, limit, func(last outboxops.Row, size int) ([]outboxops.Row, error) {
 				filter.AfterID, filter.Limit = last.ID, size
@@ -52,6 +60,7 @@ func (a *app) outboxListCommand() *cobra.Command {
 	}
 	registerOutboxFilter(cmd, &filter)
 	cmd.Flags().BoolVar(&filter.Failed, "failed", false, "only rows that the relay has failed to send")
+	cmd.Flags().BoolVar(&scheduled, "scheduled", false, "scheduled events instead, by service and the soonest first")
 	limit.register(cmd)
 	return cmd
 }

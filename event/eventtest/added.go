@@ -19,10 +19,10 @@ import (
 // patience bounds each call. It is meant for busy machines.
 const patience = 2 * time.Minute
 
-// A transaction that has added events holds a lock on their table, which names the schema.
+// A transaction that has written to a table holds a lock on it, which names the schema.
 const writtenOutboxes = `SELECT DISTINCT n.nspname::text
 	FROM pg_locks l JOIN pg_class c ON c.oid = l.relation JOIN pg_namespace n ON n.oid = c.relnamespace
-	WHERE l.pid = pg_backend_pid() AND l.mode = 'RowExclusiveLock' AND c.relname = 'outbox'
+	WHERE l.pid = pg_backend_pid() AND l.mode = 'RowExclusiveLock' AND c.relname = $1
 	  AND EXISTS (SELECT FROM pg_class r WHERE r.relnamespace = n.oid AND r.relname = 'outbox_relays')
 	ORDER BY 1`
 
@@ -39,11 +39,12 @@ func Added[T event.Payload](t testing.TB, tx pgx.Tx) []event.Event[T] {
 // goes out in several versions is listed once in each, the highest first.
 func AssertAdded(t testing.TB, tx pgx.Tx, want ...event.Payload) {
 	t.Helper()
-	records := addedRecords(t, tx)
-	got, wanted := make([]string, len(records)), make([]string, len(want))
-	for i, r := range records {
-		got[i] = describe(r)
-	}
+	assertPayloads(t, "the transaction added", addedRecords(t, tx), want)
+}
+
+func assertPayloads(t testing.TB, what string, records []envelope.Record, want []event.Payload) {
+	t.Helper()
+	got, wanted := describeAll(records), make([]string, len(want))
 	for i, p := range want {
 		// Under the added event's envelope, equal payloads make equal documents.
 		e := envelope.Envelope{ID: "none", CorrelationID: "none", OccurredAt: time.Now()}
@@ -54,8 +55,16 @@ func AssertAdded(t testing.TB, tx pgx.Tx, want ...event.Payload) {
 		wanted[i] = describe(encode(t, event.Event[event.Payload]{Envelope: e, Payload: p})[0])
 	}
 	if !slices.Equal(got, wanted) {
-		t.Errorf("eventtest: the transaction added%s\nwant%s", list(got), list(wanted))
+		t.Errorf("eventtest: %s%s\nwant%s", what, list(got), list(wanted))
 	}
+}
+
+func describeAll(records []envelope.Record) []string {
+	lines := make([]string, len(records))
+	for i, r := range records {
+		lines[i] = describe(r)
+	}
+	return lines
 }
 
 func describe(r envelope.Record) string {
@@ -73,19 +82,28 @@ func addedRecords(t testing.TB, tx pgx.Tx) []envelope.Record {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	rows, err := tx.Query(ctx, writtenOutboxes)
-	must(t, err)
-	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	must(t, err)
 	var records []envelope.Record
-	for _, name := range names {
-		parsed, err := schema.Parse(name)
-		must(t, err)
-		added, err := outboxops.New(tx, parsed).Added(ctx)
+	for _, n := range writtenSchemas(ctx, t, tx, "outbox") {
+		added, err := outboxops.Added(ctx, tx, n)
 		must(t, err)
 		records = append(records, added...)
 	}
 	return records
+}
+
+// writtenSchemas returns the schemas in which tx has written to one of the outbox's tables.
+func writtenSchemas(ctx context.Context, t testing.TB, tx pgx.Tx, table string) []schema.Name {
+	t.Helper()
+	rows, err := tx.Query(ctx, writtenOutboxes, table)
+	must(t, err)
+	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	must(t, err)
+	schemas := make([]schema.Name, len(names))
+	for i, name := range names {
+		schemas[i], err = schema.Parse(name)
+		must(t, err)
+	}
+	return schemas
 }
 
 // decodeAll decodes the records of T's type and major version.

@@ -3,6 +3,7 @@ package eventtest_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -66,4 +67,25 @@ func TestAssertAddedComparesPayloadsAsTheyTravel(t *testing.T) {
 	if got := *eventtest.Added[event.UserRegistered](t, tx)[0].Payload.Email; got != "a***@example.com" {
 		t.Errorf("the email is %q", got)
 	}
+}
+
+func TestScheduledEventsAreAssertedByKeyTimeAndPayload(t *testing.T) {
+	t.Parallel()
+	box, tx := newGame(t).begin("game")
+	fails(t, "neither Schedule nor Unschedule", func(t testing.TB) { eventtest.AssertUnscheduled(t, tx, "k") })
+	at := time.Now().Add(time.Hour)
+	check(t, box.Schedule(t.Context(), tx, "k", at, event.New(ping{1}, event.AlsoAs(pingV2{1}))))
+	eventtest.AssertAdded(t, tx)
+	eventtest.AssertScheduled(t, tx, "k", at, pingV2{1}, ping{1})
+	if got := eventtest.Scheduled[ping](t, tx, "k"); got.Payload != (ping{1}) || !got.OccurredAt.Equal(at) {
+		t.Errorf("got %+v", got)
+	}
+	fails(t, "is scheduled for", func(t testing.TB) { eventtest.AssertScheduled(t, tx, "k", at.Add(time.Second), pingV2{1}, ping{1}) })
+	fails(t, `game.ping v1 {"n":1}`, func(t testing.TB) { eventtest.AssertScheduled(t, tx, "k", at, pingV2{1}, ping{2}) })
+	fails(t, `"other" is nothing`, func(t testing.TB) { eventtest.AssertScheduled(t, tx, "other", at, ping{1}) })
+	fails(t, "want one", func(t testing.TB) { eventtest.Scheduled[pong](t, tx, "k") })
+	fails(t, "want nothing", func(t testing.TB) { eventtest.AssertUnscheduled(t, tx, "k") })
+	_, err := box.Unschedule(t.Context(), tx, "k")
+	check(t, err)
+	eventtest.AssertUnscheduled(t, tx, "k")
 }

@@ -113,7 +113,7 @@ func TestPollingIsQuickAfterAnAddAndSparseWhenIdle(t *testing.T) {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
-	if idle := 1/pollDelay(long, long).Seconds() + 1/idleRefresh.Seconds() + 1/renewInterval.Seconds(); idle > 10 {
+	if idle := 1/pollDelay(long, long).Seconds() + 1/idleRefresh.Seconds() + 1/renewInterval.Seconds() + 1/movePoll.Seconds(); idle > 10 {
 		t.Errorf("an idle relay makes %.1f statements a second", idle)
 	}
 }

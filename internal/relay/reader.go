@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// idlePoll, with a refresh and a renewal each second, makes under 9 statements a second.
+	// idlePoll, with the refreshes, renewals and moves, makes under 10 statements a second.
 	idlePoll   = 150 * time.Millisecond
 	activePoll = 5 * time.Millisecond
 	commitPoll = time.Millisecond
 
-	idleRefresh   = time.Second
+	idleRefresh   = 1250 * time.Millisecond
 	activeRefresh = 100 * time.Millisecond
 
 	selectWriters = `SELECT last_id, running, prepared, {{schema}}.outbox_next_due_ms($1) FROM {{schema}}.outbox_writers()`

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -49,12 +50,12 @@ type Config struct {
 
 // Relay is one candidate for a service's lease.
 type Relay struct {
-	config Config
-	name   string
-	sender *caller
-	lease  *activity
-	ready  atomic.Bool          // Postgres has answered about the lease
-	term   atomic.Pointer[term] // nil on standby
+	config        Config
+	name          string
+	sender        *caller
+	lease, moving *activity
+	ready         atomic.Bool          // Postgres has answered about the lease
+	term          atomic.Pointer[term] // nil on standby
 }
 
 // New returns a Relay that has not started.
@@ -64,6 +65,7 @@ func New(config Config, publisher message.Publisher) *Relay {
 		name:   relayName(),
 		sender: newCaller(publisher, config.PublishTimeout),
 		lease:  newActivity(config.Logger, "holding the outbox relay's lease"),
+		moving: newActivity(config.Logger, "moving scheduled events into the outbox"),
 	}
 }
 
@@ -80,6 +82,9 @@ func (r *Relay) Run(ctx context.Context) error {
 
 	work, cancel := withGrace(ctx)
 	defer cancel()
+	var moving sync.WaitGroup
+	defer moving.Wait()
+	moving.Go(func() { (&mover{Relay: r}).run(ctx, work) })
 	defer r.release(ctx)
 	for ctx.Err() == nil {
 		id, asked := rand.Text(), time.Now()
@@ -104,8 +109,8 @@ func relayName() string {
 
 func (r *Relay) awaitSchema(ctx context.Context) error {
 	for ctx.Err() == nil {
-		err := schema.Check(ctx, r.config.Pool, r.config.Schema)
-		if errors.Is(err, schema.ErrNotMigrated) || errors.Is(err, schema.ErrTooNew) {
+		err := schema.CheckFor(ctx, r.config.Pool, r.config.Schema, schema.Relay)
+		if schema.Unusable(err) {
 			return fmt.Errorf("outbox: %w", err)
 		}
 		if r.lease.report(ctx, err) {
@@ -145,9 +150,9 @@ func (r *Relay) Health() error {
 		return errors.New("the relay is starting")
 	}
 	if t := r.term.Load(); t != nil {
-		return errors.Join(t.reading.Err(), t.publishing.Err(), t.deleting.Err())
+		return errors.Join(t.reading.Err(), t.publishing.Err(), t.deleting.Err(), r.moving.Err())
 	}
-	return nil
+	return r.moving.Err()
 }
 
 // withGrace returns a context that ends stopGrace after ctx.

@@ -39,7 +39,8 @@ const (
 
 var (
 	systemKafka  = attribute.String("messaging.system", "kafka")
-	producerSpan = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer)}
+	producerSpan = trace.WithSpanKind(trace.SpanKindProducer)
+	clientSpan   = trace.WithSpanKind(trace.SpanKindClient)
 )
 
 // Telemetry makes the spans and metrics of one outbox.
@@ -49,10 +50,10 @@ type Telemetry struct {
 	tracer    trace.Tracer
 	meter     metric.Meter
 
-	duration                metric.Float64Histogram
-	published               metric.Int64Counter
-	depth, rejected, active metric.Int64ObservableGauge
-	oldestAge               metric.Float64ObservableGauge
+	duration                           metric.Float64Histogram
+	published, moved                   metric.Int64Counter
+	depth, rejected, active, scheduled metric.Int64ObservableGauge
+	oldestAge, overdue                 metric.Float64ObservableGauge
 }
 
 // NewTelemetry creates the instruments of a service's outbox.
@@ -60,7 +61,7 @@ func NewTelemetry(service string, tracers trace.TracerProvider, meters metric.Me
 	m := meters.Meter(scope)
 	t := &Telemetry{service: keyService.String(service), tracer: tracers.Tracer(scope), meter: m}
 	t.ofService = metric.WithAttributes(t.service)
-	var errs [6]error
+	var errs [9]error
 	t.duration, errs[0] = m.Float64Histogram("eventkit.outbox.publish.duration", metric.WithUnit("s"),
 		metric.WithDescription("Duration of one call to the publisher."),
 		metric.WithExplicitBucketBoundaries(.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10))
@@ -74,6 +75,12 @@ func NewTelemetry(service string, tracers trace.TracerProvider, meters metric.Me
 		metric.WithDescription("Records that the broker rejects, each holding back its aggregate."))
 	t.active, errs[5] = m.Int64ObservableGauge("eventkit.outbox.relay.active", metric.WithUnit("{relay}"),
 		metric.WithDescription("1 in the process whose relay holds the lease, 0 on standby."))
+	t.scheduled, errs[6] = m.Int64ObservableGauge("eventkit.outbox.scheduled", metric.WithUnit("{event}"),
+		metric.WithDescription("Scheduled events that have not entered the outbox, counted up to 100,000."))
+	t.overdue, errs[7] = m.Float64ObservableGauge("eventkit.outbox.scheduled.overdue", metric.WithUnit("s"),
+		metric.WithDescription("How long the earliest scheduled event has been due; 0 when none is."))
+	t.moved, errs[8] = m.Int64Counter("eventkit.outbox.scheduled.moved", metric.WithUnit("{event}"),
+		metric.WithDescription("Scheduled events that this process moved into the outbox."))
 	return t, errors.Join(errs[:]...)
 }
 
@@ -104,25 +111,38 @@ func (t *Telemetry) observe(r *Relay) (stop func(), err error) {
 		o.ObserveInt64(t.depth, own.Depth, t.ofService)
 		o.ObserveInt64(t.rejected, own.Rejected, t.ofService)
 		o.ObserveFloat64(t.oldestAge, own.OldestAge.Seconds(), t.ofService)
+		o.ObserveInt64(t.scheduled, own.Scheduled, t.ofService)
+		o.ObserveFloat64(t.overdue, own.Overdue.Seconds(), t.ofService)
 		return nil
-	}, t.active, t.depth, t.rejected, t.oldestAge)
+	}, t.active, t.depth, t.rejected, t.oldestAge, t.scheduled, t.overdue)
 	if err != nil {
 		return nil, err
 	}
 	return func() { _ = registration.Unregister() }, nil
 }
 
-// StartCreate starts the span that becomes an event's traceparent.
-func (t *Telemetry) StartCreate(ctx context.Context, topic string) (context.Context, trace.Span) {
-	return t.tracer.Start(ctx, "create "+topic, producerSpan...)
+// attributes are given at a span's start, so that a sampler can go by them.
+func (t *Telemetry) attributes(operation, topic, eventType, id, correlationID string) trace.SpanStartOption {
+	attributes := []attribute.KeyValue{
+		systemKafka, t.service, keyOperationName.String(operation), keyOperationType.String(operation),
+		keyDestination.String(topic), keyEventType.String(eventType), keyMessageID.String(id), keyConversation.String(correlationID),
+	}
+	if correlationID == "" {
+		attributes = attributes[:len(attributes)-1]
+	}
+	return trace.WithAttributes(attributes...)
 }
 
-// Describe gives a create or send span its attributes.
-func (t *Telemetry) Describe(span trace.Span, operation, topic string, headers map[string]string) {
+// StartCreate starts the span that becomes an event's traceparent. correlationID is empty
+// if the event is yet to be given one.
+func (t *Telemetry) StartCreate(ctx context.Context, topic, eventType, id, correlationID string) (context.Context, trace.Span) {
+	return t.tracer.Start(ctx, "create "+topic, producerSpan, t.attributes("create", topic, eventType, id, correlationID))
+}
+
+// SetCorrelation gives a create span the correlation id that its event ended up with.
+func SetCorrelation(span trace.Span, id string) {
 	if span.IsRecording() {
-		span.SetAttributes(systemKafka, t.service, keyOperationName.String(operation), keyOperationType.String(operation),
-			keyDestination.String(topic), keyEventType.String(headers[envelope.HeaderEventType]),
-			keyMessageID.String(headers[envelope.HeaderEventID]), keyConversation.String(headers[envelope.HeaderCorrelationID]))
+		span.SetAttributes(keyConversation.String(id))
 	}
 }
 
@@ -131,12 +151,14 @@ func (t *Telemetry) startSends(ctx context.Context, topics []string, messages []
 	var spans []trace.Span
 	for i, msg := range messages {
 		parent := propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier(msg.Metadata))
-		spanCtx, span := t.tracer.Start(parent, "send "+topics[i], trace.WithSpanKind(trace.SpanKindClient))
+		created := trace.SpanContextFromContext(parent)
+		// The messaging conventions ask for a link to the create span, even where it is the parent.
+		spanCtx, span := t.tracer.Start(parent, "send "+topics[i], clientSpan, trace.WithLinks(trace.Link{SpanContext: created}),
+			t.attributes("send", topics[i], msg.Metadata[envelope.HeaderEventType], msg.UUID, msg.Metadata[envelope.HeaderCorrelationID]))
 		msg.SetContext(spanCtx)
-		if i == 0 && span.SpanContext().SpanID() == trace.SpanContextFromContext(parent).SpanID() {
+		if i == 0 && span.SpanContext().SpanID() == created.SpanID() {
 			return nil // only a tracer with no SDK behind it makes no id, and it will for none of the rest
 		}
-		t.Describe(span, "send", topics[i], msg.Metadata)
 		spans = append(spans, span)
 	}
 	return spans

@@ -4,28 +4,29 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
-)
 
-// Check wraps these for the two states that waiting cannot mend.
-var (
-	ErrNotMigrated = errors.New(`call Migrate or run "eventctl migrate"`)
-	ErrTooNew      = errors.New("upgrade eventkit in this program")
+	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
-	checkTimeout   = 10 * time.Second
 	migrateTimeout = 10 * time.Minute
 
-	undefinedTable = "42P01"
-	selectVersions = `SELECT version, breaking FROM {{schema}}.eventkit_migrations`
+	// The role's limits are meant for requests, so the migration has its own. It gives way
+	// after a short wait for a lock, since others queue behind it, and is then tried again.
+	// READ COMMITTED lets a waiter see what the lock's last holder did.
+	migrateSettings = `SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+SET LOCAL statement_timeout = 0;
+SET LOCAL lock_timeout = '500ms';
+SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) IS NOT NULL;
+`
 )
+
+// interruptions are the SQLSTATEs of a deadlock, and of lock_timeout, statement_timeout and transaction_timeout.
+var interruptions = []string{"40P01", "55P03", "57014", "25P04"}
 
 // Migrate brings schema n up to date, atomically. Any number of processes may
 // call it at once. When there is nothing to do it only reads the versions.
@@ -34,64 +35,26 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool, n Name) error {
 }
 
 func migrate(ctx context.Context, pool *pgxpool.Pool, n Name, known []migration) error {
+	ctx, cancel := context.WithTimeout(ctx, migrateTimeout)
+	defer cancel()
+	for failures := 1; ; failures++ {
+		err := migrateOnce(ctx, pool, n, known)
+		if !query.HasCode(err, interruptions...) {
+			return err
+		}
+		if !retry.Sleep(ctx, retry.Server.Delay(failures)) {
+			return fmt.Errorf("%w: %w", err, ctx.Err())
+		}
+	}
+}
+
+func migrateOnce(ctx context.Context, pool *pgxpool.Pool, n Name, known []migration) error {
 	if err := check(ctx, pool, n, known); !errors.Is(err, ErrNotMigrated) {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, migrateTimeout)
-	defer cancel()
-	// One message is one implicit transaction, so a client that freezes holds no
-	// lock. READ COMMITTED lets a waiter see what the lock's last holder did.
-	if _, err := pool.Exec(ctx, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\n"+script(n, known)); err != nil {
-		return fmt.Errorf("migrating schema %q: %w", n, err)
+	// One message is one implicit transaction, so a client that freezes holds no lock.
+	if _, err := pool.Exec(ctx, migrateSettings+script(n, known)); err != nil {
+		return fmt.Errorf("migrating schema %q: %w", n, query.LeaveReadOnly(pool, err))
 	}
 	return nil
-}
-
-// Check returns nil if this code can use schema n. A schema that is newer than
-// the code passes, unless a migration that the code does not know is marked as
-// breaking. An error that wraps neither ErrNotMigrated nor ErrTooNew is an outage.
-func Check(ctx context.Context, pool *pgxpool.Pool, n Name) error {
-	return check(ctx, pool, n, embedded())
-}
-
-func check(ctx context.Context, pool *pgxpool.Pool, n Name, known []migration) error {
-	applied, err := appliedVersions(ctx, pool, n)
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == undefinedTable {
-		return fmt.Errorf("schema %q has no eventkit tables: %w", n, ErrNotMigrated)
-	}
-	if err != nil {
-		return fmt.Errorf("checking schema %q: %w", n, err)
-	}
-	for _, m := range known {
-		if _, ok := applied[m.version]; !ok {
-			return fmt.Errorf("schema %q lacks migration %d (%s): %w", n, m.version, m.name, ErrNotMigrated)
-		}
-		delete(applied, m.version)
-	}
-	for _, version := range slices.Sorted(maps.Keys(applied)) {
-		if applied[version] {
-			return fmt.Errorf("schema %q has migration %d, which older code cannot work with: %w", n, version, ErrTooNew)
-		}
-	}
-	return nil
-}
-
-// appliedVersions maps each applied version to whether it is breaking.
-func appliedVersions(ctx context.Context, pool *pgxpool.Pool, n Name) (map[int]bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	rows, err := pool.Query(ctx, n.SQL(selectVersions))
-	if err != nil {
-		return nil, err
-	}
-	var (
-		applied  = map[int]bool{}
-		version  int
-		breaking bool
-	)
-	_, err = pgx.ForEachRow(rows, []any{&version, &breaking}, func() error {
-		applied[version] = breaking
-		return nil
-	})
-	return applied, err
 }

@@ -14,14 +14,34 @@ WITH due AS (
     FROM {{schema}}.outbox o
     WHERE o.id = f.row_id AND %s
     RETURNING f.*
-)
+)%s
 SELECT ` + rowColumns + ` FROM due f JOIN {{schema}}.outbox o ON o.id = f.row_id ORDER BY o.id`
 
 // Retry makes the Rejected and Retrying rows that f selects due, and returns them.
 // The relay notices within about a second.
 func (s Store) Retry(ctx context.Context, f Filter) ([]Row, error) {
-	where, args := f.where()
-	return collect(ctx, s, "retrying outbox rows", scanRow, fmt.Sprintf(retryRows, where), args...)
+	w := f.where()
+	return collect(ctx, s, retrying, scanRow, fmt.Sprintf(retryRows, w, ""), w.args...)
+}
+
+const (
+	retrying = "retrying outbox rows"
+
+	auditRetries = `, audited AS (
+    INSERT INTO {{schema}}.audit (actor, action, reason, service, event_id, event_type, outcome)
+    SELECT $%d, '` + RetryAction + `', $%d, o.service, o.event_id, o.event_type, 'due'
+    FROM due JOIN {{schema}}.outbox o ON o.id = due.row_id ORDER BY o.id
+)`
+)
+
+// RetryAudited is Retry, and audits each row.
+func (s Store) RetryAudited(ctx context.Context, f Filter, actor, reason string) ([]Row, error) {
+	if err := checkAudit(retrying, actor, reason); err != nil {
+		return nil, err
+	}
+	w := f.where()
+	audit := fmt.Sprintf(auditRetries, len(w.args)+1, len(w.args)+2)
+	return collect(ctx, s, retrying, scanRow, fmt.Sprintf(retryRows, w, audit), append(w.args, actor, reason)...)
 }
 
 // The rows of one event share its aggregate and position. The failure is left for
@@ -41,21 +61,33 @@ WITH gone AS (
 )
 SELECT ` + rowColumns + ` FROM gone o ` + joinFailures + ` ORDER BY o.id`
 
-// DiscardAction is the action of Discard's rows in the audit.
-const DiscardAction = "outbox discard"
+// The actions of Discard's, RetryAudited's and Cancel's rows in the audit.
+const (
+	DiscardAction = "outbox discard"
+	RetryAction   = "outbox retry"
+	CancelAction  = "outbox cancel"
+)
 
 // Discard deletes the rows with these ids, together with the other pending schemas
 // of their events, and audits each event. It returns the rows as they were; an id
 // that is not among them was not pending. It cannot recall a row that a relay has
 // already read.
 func (s Store) Discard(ctx context.Context, ids []int64, actor, reason string) ([]Row, error) {
+	const doing = "discarding outbox rows"
+	if err := checkAudit(doing, actor, reason); err != nil {
+		return nil, err
+	}
+	return collect(ctx, s, doing, scanRow, discardRows, ids, actor, reason)
+}
+
+func checkAudit(doing, actor, reason string) error {
 	switch {
 	case strings.TrimSpace(reason) == "":
-		return nil, errors.New("discarding outbox rows needs a reason")
+		return errors.New(doing + " needs a reason")
 	case !isText(reason):
-		return nil, errors.New("the reason is not valid UTF-8 without NUL")
+		return errors.New("the reason is not valid UTF-8 without NUL")
 	case !isText(actor):
-		return nil, errors.New("the actor is not valid UTF-8 without NUL")
+		return errors.New("the actor is not valid UTF-8 without NUL")
 	}
-	return collect(ctx, s, "discarding outbox rows", scanRow, discardRows, ids, actor, reason)
+	return nil
 }

@@ -50,6 +50,7 @@ type Filter struct {
 	IDs []int64
 	// Failed keeps only Rejected and Retrying rows.
 	Failed bool
+	State  State
 	// AfterID pages: it is the last ID of the page before.
 	AfterID int64
 	// Limit is 100 by default. Retry ignores it.
@@ -58,37 +59,68 @@ type Filter struct {
 
 const defaultLimit = 100
 
-// where returns conditions on outbox o and outbox_failures f. It has only those
-// in use, so that each combination gets a plan of its own.
-func (f Filter) where() (sql string, args []any) {
-	conditions := []string{"true"}
-	add := func(condition string, arg any) {
-		args = append(args, arg)
-		conditions = append(conditions, strings.ReplaceAll(condition, "?", "$"+strconv.Itoa(len(args))))
+func pageSize(limit int) (int, error) {
+	if limit < 0 {
+		return 0, fmt.Errorf("limit is %d, want 1 or more", limit)
 	}
-	for _, c := range [...]struct{ condition, text string }{
-		{"o.service = ?", f.Service},
-		{"o.event_type = ?", f.EventType},
-		{"o.aggregate_id = ?", f.AggregateID},
-		{"? IN (o.event_id, o.correlation_id)", f.Match},
-	} {
-		switch {
-		case !isText(c.text):
-			conditions = append(conditions, "false")
-		case c.text != "":
-			add(c.condition, c.text)
-		}
+	return cmp.Or(limit, defaultLimit), nil
+}
+
+// conditions is a WHERE clause. It has only those in use, so that each combination gets a
+// plan of its own.
+type conditions struct {
+	parts []string
+	args  []any
+}
+
+func (c *conditions) String() string { return cmp.Or(strings.Join(c.parts, " AND "), "true") }
+
+// add takes a condition with a question mark for each argument.
+func (c *conditions) add(condition string, args ...any) {
+	for _, arg := range args {
+		c.args = append(c.args, arg)
+		condition = strings.Replace(condition, "?", "$"+strconv.Itoa(len(c.args)), 1)
 	}
+	c.parts = append(c.parts, condition)
+}
+
+// addText leaves the condition out for an empty text.
+func (c *conditions) addText(condition, text string) {
+	switch {
+	case !isText(text):
+		c.add("false")
+	case text != "":
+		c.add(condition, text)
+	}
+}
+
+var stateConditions = map[State]string{
+	Pending:  "(f.row_id IS NULL OR o.id < f.row_id)",
+	Rejected: "o.id = f.row_id AND f.rejected",
+	Retrying: "o.id = f.row_id AND NOT f.rejected",
+	Waiting:  "o.id > f.row_id",
+}
+
+// where returns conditions on outbox o and outbox_failures f.
+func (f Filter) where() *conditions {
+	c := &conditions{}
+	c.addText("o.service = ?", f.Service)
+	c.addText("o.event_type = ?", f.EventType)
+	c.addText("o.aggregate_id = ?", f.AggregateID)
+	c.addText("? IN (o.event_id, o.correlation_id)", f.Match)
 	if len(f.IDs) > 0 {
-		add("o.id = ANY (?::bigint[])", f.IDs)
+		c.add("o.id = ANY (?::bigint[])", f.IDs)
 	}
 	if f.AfterID > 0 {
-		add("o.id > ?", f.AfterID)
+		c.add("o.id > ?", f.AfterID)
 	}
 	if f.Failed {
-		conditions = append(conditions, "o.id = f.row_id")
+		c.add("o.id = f.row_id")
 	}
-	return strings.Join(conditions, " AND "), args
+	if f.State != "" {
+		c.add(cmp.Or(stateConditions[f.State], "false"))
+	}
+	return c
 }
 
 // isText reports whether a text column can hold s.
@@ -105,11 +137,12 @@ const (
 
 // List returns the rows that f selects, in the order of their ids.
 func (s Store) List(ctx context.Context, f Filter) ([]Row, error) {
-	if f.Limit < 0 {
-		return nil, fmt.Errorf("limit is %d, want 1 or more", f.Limit)
+	limit, err := pageSize(f.Limit)
+	if err != nil {
+		return nil, err
 	}
-	where, args := f.where()
-	return collect(ctx, s, "listing the outbox", scanRow, fmt.Sprintf(selectRows, where, cmp.Or(f.Limit, defaultLimit)), args...)
+	w := f.where()
+	return collect(ctx, s, "listing the outbox", scanRow, fmt.Sprintf(selectRows, w, limit), w.args...)
 }
 
 // Find returns the first hundred rows whose event id or correlation id is id.

@@ -1,6 +1,7 @@
 package outboxops_test
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -171,13 +172,13 @@ func TestAddedHasOnlyThisTransactionsRecords(t *testing.T) {
 	}
 	check(t, pgx.BeginFunc(ctx, pool, add(1)))
 	check(t, pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-		store := outboxops.New(tx, n)
-		none := reviews(store.Added(ctx))
+		store := outboxops.New(pool, n)
+		none := reviews(outboxops.Added(ctx, tx, n))
 		check(t, add(2)(tx))
 		check(t, pgx.BeginFunc(ctx, pool, add(3)))
 		check(t, pgx.BeginFunc(ctx, tx, add(4)))
-		got := fmt.Sprint(none, reviews(store.Added(ctx)), reviews(store.Records(ctx, "")), reviews(store.Records(ctx, "user")))
-		if got != "[] [2 4] [1 2 3 4] []" {
+		got := fmt.Sprint(none, reviews(outboxops.Added(ctx, tx, n)), reviews(store.Records(ctx, "")), reviews(store.Records(ctx, "user")))
+		if got != "[] [2 4] [1 3] []" {
 			t.Errorf("got %s", got)
 		}
 		return nil
@@ -212,4 +213,54 @@ func FuzzDecodeHeaders(f *testing.F) {
 			t.Errorf("%q became %q: %v", first, second, err)
 		}
 	})
+}
+
+func TestListingByStateAndAnAuditedRetry(t *testing.T) {
+	t.Parallel()
+	pool, store := seeded(t)
+	for state, want := range map[outboxops.State]int{outboxops.Pending: 1, outboxops.Rejected: 1, outboxops.Retrying: 1, outboxops.Waiting: 2, "other": 0} {
+		rows, err := store.List(t.Context(), outboxops.Filter{State: state})
+		if err != nil || len(rows) != want || slices.ContainsFunc(rows, func(r outboxops.Row) bool { return r.State != state }) {
+			t.Errorf("%s: got %s", state, summary(rows, err))
+		}
+	}
+	if _, err := store.RetryAudited(t.Context(), outboxops.Filter{}, "ann", " "); err == nil {
+		t.Error("a retry needed no reason")
+	}
+	_, err := store.RetryAudited(t.Context(), outboxops.Filter{Service: "shop", State: outboxops.Rejected}, "ann", "mended")
+	check(t, err)
+	var got string
+	check(t, pool.QueryRow(t.Context(), `SELECT string_agg(concat_ws(' ', actor, action, reason, event_id, row_id), ';')
+		FROM audit, outbox_failures WHERE retry_at < now()`).Scan(&got))
+	if got != "ann outbox retry mended e1 1" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestScheduledEventsArePagedWithoutGapsOrRepeats(t *testing.T) {
+	t.Parallel()
+	pool, n := migrated(t)
+	store := outboxops.New(pool, n)
+	_, err := pool.Exec(t.Context(), `
+		INSERT INTO outbox_scheduled (service, key, due_at, key_seconds, aggregate_id, event_id, event_type, correlation_id, entry, stamp, topics, header_sets, payloads)
+		SELECT 's,' || i % 2, i, now() - i / 4 * interval '1 microsecond', 0, '', '', '', '', '', '', '{}', '{}', '{}' FROM generate_series(0, 7) i`)
+	check(t, err)
+	var keys string
+	for f := (outboxops.ScheduledFilter{Limit: 3}); ; {
+		page, err := store.ListScheduled(t.Context(), f)
+		check(t, err)
+		if len(page) == 0 {
+			break
+		}
+		for _, e := range page {
+			keys += e.Key
+			f.After = e.Cursor()
+		}
+	}
+	if keys != "46025713" {
+		t.Errorf("got the keys %s", keys)
+	}
+	if _, err := store.ListScheduled(t.Context(), outboxops.ScheduledFilter{After: "1,soon,s"}); !errors.Is(err, outboxops.ErrCursor) {
+		t.Errorf("got %v", err)
+	}
 }

@@ -6,6 +6,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/schema"
+	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
@@ -20,6 +22,11 @@ FROM {{schema}}.outbox o,
      LATERAL (SELECT (o.xmin::text::bigint - own) & 4294967295 AS later) d
 WHERE CASE WHEN later < 2147483648 THEN pg_xact_status((own + later)::text::xid8) = 'in progress' END
 ORDER BY id`
+
+	selectScheduledRecords = `
+SELECT r.topic, aggregate_id, r.headers, r.value
+FROM {{schema}}.outbox_scheduled, unnest(topics, header_sets, payloads) WITH ORDINALITY AS r(topic, headers, value, place)
+WHERE key = $1 ORDER BY id, r.place`
 )
 
 // Records returns the pending records of a service, or of all for "", in the order
@@ -28,9 +35,14 @@ func (s Store) Records(ctx context.Context, service string) ([]envelope.Record, 
 	return collect(ctx, s, "reading the outbox", scanRecord, selectRecords, service)
 }
 
-// Added is Records for a Store on a transaction: only what that transaction added.
-func (s Store) Added(ctx context.Context) ([]envelope.Record, error) {
-	return collect(ctx, s, "reading the outbox", scanRecord, selectAdded)
+// Added returns the records that tx has added to the outbox of schema n.
+func Added(ctx context.Context, tx pgx.Tx, n schema.Name) ([]envelope.Record, error) {
+	return query.RowsOn(ctx, tx.Conn(), scanRecord, n.SQL(selectAdded))
+}
+
+// ScheduledRecords returns the records of the event that tx sees scheduled under key.
+func ScheduledRecords(ctx context.Context, tx pgx.Tx, n schema.Name, key string) ([]envelope.Record, error) {
+	return query.RowsOn(ctx, tx.Conn(), scanRecord, n.SQL(selectScheduledRecords), key)
 }
 
 func scanRecord(row pgx.CollectableRow) (envelope.Record, error) {

@@ -18,16 +18,37 @@ type Status struct {
 	// Relay names the process that holds the lease, and has for RelayAge; "" if none does.
 	Relay    string
 	RelayAge time.Duration
+	// Scheduled counts, up to MaxCounted, the events that have not entered the outbox. They are
+	// no backlog. Overdue is the longest that one has been both stored and due.
+	Scheduled int64
+	Overdue   time.Duration
 }
 
+// MaxCounted keeps Status quick however many events are scheduled.
+const MaxCounted = 100_000
+
 // A discarded row's failure stays until a relay has seen it, so it is not counted.
+// scheduling finds the services with one index probe each.
 const selectStatus = `
+WITH RECURSIVE scheduling (service) AS (
+    SELECT min(service) FROM {{schema}}.outbox_scheduled
+    UNION ALL
+    SELECT (SELECT min(service) FROM {{schema}}.outbox_scheduled WHERE service > s.service) FROM scheduling s WHERE s.service IS NOT NULL
+)
 SELECT service, coalesce(p.depth, 0), greatest(date_part('epoch', now() - p.oldest), 0),
        coalesce(f.rejected, 0), coalesce(f.retrying, 0),
        CASE WHEN r.expires_at > now() THEN r.holder ELSE '' END,
-       CASE WHEN r.expires_at > now() THEN greatest(date_part('epoch', now() - r.acquired_at), 0) ELSE 0 END
+       CASE WHEN r.expires_at > now() THEN greatest(date_part('epoch', now() - r.acquired_at), 0) ELSE 0 END,
+       coalesce(s.scheduled, 0), greatest(date_part('epoch', now() - s.earliest), 0)
 FROM (SELECT service, count(*) AS depth, min(added_at) AS oldest FROM {{schema}}.outbox GROUP BY service) p
 FULL JOIN {{schema}}.outbox_relays r USING (service)
+FULL JOIN (
+    SELECT service, first.* FROM scheduling, LATERAL (
+        SELECT count(*) AS scheduled, min(greatest(due_at, scheduled_at)) AS earliest
+        FROM (SELECT due_at, scheduled_at FROM {{schema}}.outbox_scheduled WHERE service = scheduling.service ORDER BY due_at LIMIT $1) counted
+    ) first
+    WHERE service IS NOT NULL
+) s USING (service)
 LEFT JOIN (
     SELECT service, count(*) FILTER (WHERE rejected) AS rejected, count(*) FILTER (WHERE NOT rejected) AS retrying
     FROM {{schema}}.outbox_failures
@@ -36,15 +57,17 @@ LEFT JOIN (
 ) f USING (service)
 ORDER BY service`
 
-// Status returns, by name, each service that has pending rows or has ever run a relay.
+// Status returns, by name, each service that has pending rows or scheduled events, or has ever run a relay.
 func (s Store) Status(ctx context.Context) ([]Status, error) {
 	return collect(ctx, s, "reading the outbox's status", func(row pgx.CollectableRow) (Status, error) {
 		var (
-			st            Status
-			oldest, relay float64
+			st                     Status
+			oldest, relay, overdue float64
 		)
-		err := row.Scan(&st.Service, &st.Depth, &oldest, &st.Rejected, &st.Retrying, &st.Relay, &relay)
-		st.OldestAge, st.RelayAge = seconds(oldest), seconds(relay)
+		err := row.Scan(&st.Service, &st.Depth, &oldest, &st.Rejected, &st.Retrying, &st.Relay, &relay, &st.Scheduled, &overdue)
+		st.OldestAge = seconds(oldest)
+		st.RelayAge = seconds(relay)
+		st.Overdue = seconds(overdue)
 		return st, err
-	}, selectStatus)
+	}, selectStatus, MaxCounted)
 }

@@ -4,13 +4,12 @@ import (
 	"bytes"
 	"context"
 	"database/sql"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
+	"time"
 
 	wsql "github.com/ThreeDotsLabs/watermill-sql/v3/pkg/sql"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -20,25 +19,13 @@ import (
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
-// AddSQL is [Outbox.Add] for a database/sql transaction, with any Postgres driver.
-func (o *Outbox) AddSQL(ctx context.Context, tx *sql.Tx, events ...event.Any) error {
-	if tx == nil {
-		return errNilTx
-	}
-	return o.add(ctx, events, func(entries []entry) error {
-		query := o.portableInsertion(entries)
-		_, err := tx.ExecContext(ctx, query.Query, query.Args...)
-		return err
-	})
-}
-
 type entryKey struct{}
 
 // Message validates e as Add does, and returns it as a message for a watermill-sql Publisher
 // with [Outbox.SchemaAdapter]. It has the correlation id, cause and trace of ctx. Metadata
 // may be added to it and becomes headers; a new context must derive from its own.
 func (o *Outbox) Message(ctx context.Context, e event.Any) (*message.Message, error) {
-	encoded, err := o.encode(ctx, e)
+	encoded, err := o.encode(ctx, e, time.Time{})
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +57,8 @@ func (a adapter) InsertQuery(topic string, messages message.Messages) (wsql.Quer
 		}
 	}
 	a.box.added.Wake()
-	return a.box.portableInsertion(entries), nil
+	statement, args := a.box.insertion(entries)
+	return wsql.Query{Query: statement, Args: portable(args)}, nil
 }
 
 // entryOf refuses a message that no longer says what was validated.
@@ -124,30 +112,3 @@ func (adapter) SelectQuery(string, string, wsql.OffsetsAdapter) wsql.Query {
 func (adapter) UnmarshalMessage(wsql.Scanner) (wsql.Row, error) { return wsql.Row{}, errPublishOnly }
 func (adapter) SchemaInitializingQueries(string) []wsql.Query   { return nil }
 func (adapter) SubscribeIsolationLevel() sql.IsolationLevel     { return sql.LevelReadCommitted }
-
-// portableInsertion writes arrays as literals, since database/sql has no array type.
-func (o *Outbox) portableInsertion(entries []entry) wsql.Query {
-	query, args := o.insertion(entries)
-	for i, arg := range args {
-		switch values := arg.(type) {
-		case []string:
-			args[i] = arrayLiteral(values, arrayEscaper.Replace)
-		case []int64:
-			args[i] = arrayLiteral(values, func(n int64) string { return strconv.FormatInt(n, 10) })
-		case [][]byte:
-			args[i] = arrayLiteral(values, func(b []byte) string { return `\\x` + hex.EncodeToString(b) })
-		}
-	}
-	return wsql.Query{Query: query, Args: args}
-}
-
-var arrayEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
-
-// arrayLiteral needs at least one value.
-func arrayLiteral[T any](values []T, format func(T) string) string {
-	elements := make([]string, len(values))
-	for i, v := range values {
-		elements[i] = format(v)
-	}
-	return `{"` + strings.Join(elements, `","`) + `"}`
-}

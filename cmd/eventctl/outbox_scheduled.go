@@ -1,0 +1,114 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+)
+
+func (a *app) listScheduled(ctx context.Context, box outboxops.Store, f outboxops.ScheduledFilter, limit limitFlag) error {
+	total, err := paged(a.out, limit, func(last outboxops.Scheduled, size int) ([]outboxops.Scheduled, error) {
+		f.After = last.Cursor()
+		f.Limit = size
+		return box.ListScheduled(ctx, f)
+	}, a.printScheduled)
+	if err == nil && total == 0 {
+		a.out.line("No such scheduled events.")
+	}
+	return err
+}
+
+func (a *app) outboxCancelCommand() *cobra.Command {
+	var (
+		flags   actionFlags
+		service string
+	)
+	cmd := &cobra.Command{
+		Use:   "cancel KEY|EVENT... --reason R",
+		Short: "Delete scheduled events, so that they are never published",
+		Args:  cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := admin.CheckReason(flags.Reason); err != nil {
+				return usagef("--reason: %w", err)
+			}
+			store, err := a.store(cmd.Context())
+			if err != nil {
+				return err
+			}
+			named := make([]outboxops.Scheduled, len(args))
+			ids := make([]int64, len(args))
+			for i, arg := range args {
+				if named[i], err = findScheduled(cmd.Context(), store.Outbox(), service, arg); err != nil {
+					return err
+				}
+				ids[i] = named[i].ID
+			}
+			cancelled, err := store.Outbox().Cancel(cmd.Context(), ids, a.actor(flags.Actor), flags.Reason)
+			if err != nil {
+				return err
+			}
+			a.printScheduled(cancelled)
+			a.out.line("%s cancelled.", display.Count(len(cancelled), "event"))
+			for _, e := range named {
+				if !slices.ContainsFunc(cancelled, func(c outboxops.Scheduled) bool { return c.ID == e.ID }) {
+					return fmt.Errorf("event %s fell due or was replaced before it could be cancelled", e.EventID)
+				}
+			}
+			return nil
+		},
+	}
+	flags.register(cmd)
+	cmd.Flags().StringVar(&service, "service", "", "the service, if several have the same key")
+	return cmd
+}
+
+// findScheduled resolves a key or, failing that, an event id.
+func findScheduled(ctx context.Context, box outboxops.Store, service, arg string) (outboxops.Scheduled, error) {
+	if arg == "" {
+		return outboxops.Scheduled{}, usagef("a key or an event id is empty")
+	}
+	found, err := box.ListScheduled(ctx, outboxops.ScheduledFilter{Service: service, Key: arg})
+	if err == nil && len(found) == 0 {
+		found, err = box.ListScheduled(ctx, outboxops.ScheduledFilter{Service: service, Match: arg})
+		found = slices.DeleteFunc(found, func(e outboxops.Scheduled) bool { return e.EventID != arg })
+	}
+	switch {
+	case err != nil:
+		return outboxops.Scheduled{}, err
+	case len(found) == 0:
+		return outboxops.Scheduled{}, fmt.Errorf("no scheduled event has the key or id %s", arg)
+	case len(found) > 1:
+		return outboxops.Scheduled{}, usagef("%s names %d scheduled events: give one's key and --service", arg, len(found))
+	}
+	return found[0], nil
+}
+
+type scheduledJSON struct {
+	Service       string    `json:"service"`
+	Key           string    `json:"key"`
+	ID            string    `json:"event_id"`
+	Type          string    `json:"event_type"`
+	AggregateID   string    `json:"aggregate_id"`
+	CorrelationID string    `json:"correlation_id"`
+	DueAt         time.Time `json:"due_at"`
+	ScheduledAt   time.Time `json:"scheduled_at"`
+}
+
+func (a *app) printScheduled(events []outboxops.Scheduled) {
+	cells := make([][]string, len(events))
+	for i, e := range events {
+		a.out.object(scheduledJSON{e.Service, e.Key, e.EventID, e.EventType, e.AggregateID, e.CorrelationID, e.DueAt.UTC(), e.ScheduledAt.UTC()})
+		cells[i] = []string{display.Time(e.DueAt), e.Key, e.EventType, e.Service, e.EventID, e.AggregateID}
+	}
+	a.out.table([]column{
+		{title: "DUE"}, {title: "KEY"}, {title: "TYPE", cut: true},
+		{title: "SERVICE", cut: true, spare: true}, {title: "EVENT", spare: true}, {title: "AGGREGATE", cut: true, spare: true},
+	}, cells)
+}

@@ -1,0 +1,44 @@
+package main
+
+import (
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/outbox"
+)
+
+func TestScheduledEventsAreNoBacklogAndCanBeListedAndCancelled(t *testing.T) {
+	t.Parallel()
+	db, ctx := admintest.NewDatabase(t), t.Context()
+	sh := newShell(t, db)
+	schedule := func(service, key string, year int, e event.Any) {
+		box, err := outbox.New(db.Pool, outbox.Config{Service: service, Schema: db.Schema})
+		db.Must(err)
+		db.Must(pgx.BeginFunc(ctx, db.Pool, func(tx pgx.Tx) error {
+			return box.Schedule(ctx, tx, key, time.Date(year, 1, 2, 3, 4, 5, 0, time.UTC), e)
+		}))
+	}
+	sh.run(exitFine, "outbox list --scheduled").has("No such scheduled events.")
+	late, soon := event.New(event.UserUnbanned{UserID: 1}), event.New(event.UserUnbanned{UserID: 2})
+	schedule("user", "late", 2200, late)
+	schedule("user", "shared", 2100, soon)
+	schedule("review", "shared", 2300, event.New(event.ReviewDeleted{ReviewID: 1, PlaceID: 2, Rating: 5}))
+
+	sh.run(exitFine, "status")
+	sh.run(exitFine, "outbox list").has("No such pending rows.")
+	sh.run(exitFine, "outbox list --scheduled --service user --json").values("key due_at", "shared 2100-01-02T03:04:05Z; late 2200-01-02T03:04:05Z")
+	sh.run(exitFine, "outbox list --scheduled --aggregate user:1").has("late", "user.unbanned").lacks("shared")
+	sh.run(exitUsage, "outbox list --scheduled --failed")
+
+	sh.run(exitUsage, "outbox cancel late").has("--reason")
+	sh.run(exitUsage, "outbox cancel shared --reason r").has("--service")
+	sh.run(exitFailed, "outbox cancel late missing --reason r").has("no scheduled event has the key or id missing")
+	sh.run(exitFine, "outbox cancel shared --service user --reason pardoned", late.ID).has("2 events cancelled.")
+	sh.run(exitFine, "outbox list --scheduled --json").values("service", "review")
+	db.Want(`SELECT concat_ws(' ', action, actor, reason, event_id, outcome) FROM audit ORDER BY id`,
+		"outbox cancel on-call pardoned "+late.ID+" cancelled", "outbox cancel on-call pardoned "+soon.ID+" cancelled")
+}
