@@ -15,8 +15,10 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -31,37 +33,66 @@ import (
 // Broker is a connection to a Kafka cluster: a message.Publisher, and the source
 // of subscribers. It is safe for concurrent use.
 type Broker struct {
-	config   Config
+	logHolder
+	logger   *slog.Logger
 	client   *kafkaclient.Client
-	producer *producer
+	producer *kafkaclient.Producer
 
 	closing     sync.Once
 	mu          sync.Mutex
-	subscribers map[*subscriber]struct{} // nil once closed
+	subscribers map[*kafkaclient.Subscriber]struct{} // nil once closed
 }
+
+// logHolder lets eventkit's own tools read records through a Broker.
+type logHolder = transport.LogHolder
 
 var (
 	_ message.Publisher        = (*Broker)(nil)
 	_ transport.BatchPublisher = (*Broker)(nil)
 	_ transport.Progress       = (*Broker)(nil)
+	_ transport.TopicLister    = (*Broker)(nil)
 )
 
 // Connect checks config and returns once a broker has answered, or fails if none
 // does. Later outages are ridden out. ctx bounds only this call.
 func Connect(ctx context.Context, config Config) (*Broker, error) {
-	config, err := config.resolve()
+	client, err := kafkaclient.Connect(ctx, config.client())
 	if err != nil {
 		return nil, named(err)
 	}
-	client, err := kafkaclient.Connect(ctx, kafkaclient.Config{
-		Brokers: config.Brokers, ClientID: config.ClientID, TLS: config.TLS, ReplicationFactor: config.ReplicationFactor,
-		SASL: kafkaclient.SASL{Mechanism: string(config.SASL.Mechanism), Username: config.SASL.Username, Password: config.SASL.Password},
-	})
+	return &Broker{
+		logHolder: transport.Hold(client), logger: cmp.Or(config.Logger, slog.Default()),
+		client: client, producer: client.Producer(), subscribers: map[*kafkaclient.Subscriber]struct{}{},
+	}, nil
+}
+
+// Subscriber returns a new member of a consumer group. It joins with its first
+// Subscribe call, serves all its topics under one membership, and leaves at Close.
+// A topic that does not exist is waited for.
+//
+// Many messages are in flight at once, but the next one with the same key and
+// partition comes only after an Ack; keyless ones count as one key. A Nack brings
+// the message again. A message's context ends when it is acknowledged or its
+// partition is revoked: what was not acknowledged by then is delivered again.
+// A rebalance revokes only the partitions that move, if all members can do that.
+func (b *Broker) Subscriber(group string) (message.Subscriber, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.subscribers == nil {
+		return nil, named(kafkaclient.ErrClosed)
+	}
+	s, err := b.client.Subscriber(group, b.forget)
 	if err != nil {
 		return nil, named(err)
 	}
-	producer := newProducer(context.WithoutCancel(ctx), client, config)
-	return &Broker{config: config, client: client, producer: producer, subscribers: map[*subscriber]struct{}{}}, nil
+	b.subscribers[s] = struct{}{}
+	return s, nil
+}
+
+func (b *Broker) forget(s *kafkaclient.Subscriber) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.subscribers, s)
 }
 
 // Close closes the Broker's subscribers, which commit and leave their groups,
@@ -75,10 +106,10 @@ func (b *Broker) Close() error {
 		b.mu.Unlock()
 		var closed sync.WaitGroup
 		for _, s := range subscribers {
-			closed.Go(s.close)
+			closed.Go(func() { _ = s.Close() })
 		}
 		closed.Wait()
-		b.producer.close()
+		b.producer.Close()
 		b.client.Close()
 	})
 	return nil
@@ -90,10 +121,25 @@ func (b *Broker) Close() error {
 func (b *Broker) EnsureTopics(ctx context.Context, wanted ...topics.Topic) error {
 	remaining, err := b.client.Ensure(ctx, wanted)
 	if err == nil && len(remaining) > 0 {
-		b.config.Logger.WarnContext(ctx, `topics differ from their definitions: see "eventctl topics plan"`,
+		b.logger.WarnContext(ctx, `topics differ from their definitions: see "eventctl topics plan"`,
 			"differences", len(remaining), "first", remaining[0].String())
 	}
 	return named(err)
+}
+
+// Topics returns the sorted names of the topics that the login may see, except
+// Kafka's own. A consumer needs it to subscribe to a pattern.
+func (b *Broker) Topics(ctx context.Context) ([]string, error) {
+	names, err := b.client.Topics(ctx)
+	return names, named(err)
+}
+
+// FirstOffsets returns, by topic and partition, the oldest offset that retention has
+// left. A group whose commit is below it has lost records. Topics that do not exist
+// are left out.
+func (b *Broker) FirstOffsets(ctx context.Context, topics []string) (map[string]map[int32]int64, error) {
+	offsets, err := b.client.FirstOffsets(ctx, topics)
+	return offsets, named(err)
 }
 
 // EndOffsets returns, by topic and partition, the offset after the last record.

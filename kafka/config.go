@@ -1,13 +1,13 @@
 package kafka
 
 import (
-	"cmp"
+	"context"
 	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"time"
 
-	"github.com/IBM/sarama"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
 )
 
 // Config says how to reach a cluster. Only Brokers is required.
@@ -18,8 +18,15 @@ type Config struct {
 	ClientID string
 	// TLS turns encryption on. An empty tls.Config trusts the system's roots.
 	TLS *tls.Config
-	// SASL is the login. The default is none.
+	// SASL is a login with a password. The default is none.
 	SASL SASL
+	// OAuthToken logs in with SASL OAUTHBEARER, which Amazon MSK's IAM uses too, in
+	// place of SASL. It is called for each new connection, perhaps concurrently, and
+	// before a session expires, so it should cache a token that is costly to get.
+	OAuthToken func(context.Context) (string, error) `json:"-"`
+	// Compression is how published batches are compressed. The default is not at all.
+	// Subscribers read every kind, whatever is set here.
+	Compression Compression
 	// Partitioner maps keys to partitions. The default is Murmur2. All publishers
 	// of a topic must agree, or a key's records are not in one partition.
 	Partitioner Partitioner
@@ -33,6 +40,13 @@ type Config struct {
 	// its partitions to the others. The default is 10 s. Brokers accept 6 s to
 	// 30 min unless they are configured otherwise.
 	SessionTimeout time.Duration
+	// RequestTimeout is how long a broker may take to accept a connection or answer a
+	// request before the connection is replaced. The default is 10 s. Raise it for a
+	// slow link, and to 60 s for Azure Event Hubs.
+	RequestTimeout time.Duration
+	// RebalanceTimeout is how long a rebalance may wait for the group's slowest member.
+	// The default is 1 min. Raise it if other clients in the group take longer to rejoin.
+	RebalanceTimeout time.Duration
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }
@@ -70,37 +84,23 @@ const (
 	FNV Partitioner = "fnv"
 )
 
-// hasher returns a function from a key to its partition, for one goroutine at a time.
-func (p Partitioner) hasher() func(key []byte, partitions int) int {
-	partitioner := sarama.NewMurmur2Partitioner("")
-	if p == FNV {
-		partitioner = sarama.NewHashPartitioner("")
-	}
-	var key sarama.ByteEncoder
-	msg := &sarama.ProducerMessage{Key: &key}
-	return func(k []byte, partitions int) int {
-		key = k
-		id, _ := partitioner.Partition(msg, int32(partitions)) //nolint:gosec // counted by the protocol, in an int32; bytes always encode
-		return int(id)
-	}
-}
+// Compression names a codec, as Kafka's compression.type does.
+type Compression string
 
-const maxSessionTimeout = 30 * time.Minute
+// The codecs. Zstd packs tightest, and LZ4 and Snappy cost the least time.
+const (
+	Gzip   Compression = "gzip"
+	Snappy Compression = "snappy"
+	LZ4    Compression = "lz4"
+	Zstd   Compression = "zstd"
+)
 
-// resolve fills in the defaults, or names the field that is wrong. The fields
-// about connections are checked by package cluster.
-func (c Config) resolve() (Config, error) {
-	c.Partitioner = cmp.Or(c.Partitioner, Murmur2)
-	c.PublishTimeout = cmp.Or(c.PublishTimeout, 30*time.Second)
-	c.SessionTimeout = cmp.Or(c.SessionTimeout, 10*time.Second)
-	c.Logger = cmp.Or(c.Logger, slog.Default())
-	switch {
-	case c.Partitioner != Murmur2 && c.Partitioner != FNV:
-		return c, fmt.Errorf("Config.Partitioner is %q, want %q or %q", c.Partitioner, Murmur2, FNV)
-	case c.PublishTimeout < time.Millisecond:
-		return c, fmt.Errorf("Config.PublishTimeout is %s, want at least 1ms", c.PublishTimeout)
-	case c.SessionTimeout < time.Second || c.SessionTimeout > maxSessionTimeout:
-		return c, fmt.Errorf("Config.SessionTimeout is %s, want 1s to %s", c.SessionTimeout, maxSessionTimeout)
+func (c Config) client() kafkaclient.Config {
+	return kafkaclient.Config{
+		Brokers: c.Brokers, ClientID: c.ClientID, TLS: c.TLS, OAuthToken: c.OAuthToken,
+		SASL:        kafkaclient.SASL{Mechanism: string(c.SASL.Mechanism), Username: c.SASL.Username, Password: c.SASL.Password},
+		Partitioner: string(c.Partitioner), Compression: string(c.Compression), ReplicationFactor: c.ReplicationFactor,
+		PublishTimeout: c.PublishTimeout, RequestTimeout: c.RequestTimeout,
+		SessionTimeout: c.SessionTimeout, RebalanceTimeout: c.RebalanceTimeout, Logger: c.Logger,
 	}
-	return c, nil
 }

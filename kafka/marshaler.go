@@ -3,6 +3,7 @@ package kafka
 import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
@@ -33,7 +34,7 @@ func (Marshaler) Marshal(topic string, msg *message.Message) (*sarama.ProducerMe
 	record, _ := new(kafkaclient.Encoder).Encode(msg)
 	out := &sarama.ProducerMessage{Topic: topic, Headers: make([]sarama.RecordHeader, len(record.Headers))}
 	for i, header := range record.Headers {
-		out.Headers[i] = *header
+		out.Headers[i] = sarama.RecordHeader{Key: []byte(header.Key), Value: header.Value}
 	}
 	if record.Key != nil {
 		out.Key = sarama.ByteEncoder(record.Key)
@@ -46,5 +47,9 @@ func (Marshaler) Marshal(topic string, msg *message.Message) (*sarama.ProducerMe
 
 // Unmarshal turns a record into a message with its key and position as metadata.
 func (Marshaler) Unmarshal(in *sarama.ConsumerMessage) (*message.Message, error) {
-	return kafkaclient.NewRecord(in.Offset, in.Timestamp, in.Key, in.Value, in.Headers).Message(in.Partition), nil
+	record := &kgo.Record{Offset: in.Offset, Timestamp: in.Timestamp, Key: in.Key, Value: in.Value}
+	for _, header := range in.Headers {
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: string(header.Key), Value: header.Value})
+	}
+	return kafkaclient.NewRecord(record).Message(in.Partition), nil
 }

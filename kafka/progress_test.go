@@ -114,7 +114,7 @@ func TestDrainedIsNeverTrueOnAnError(t *testing.T) {
 	for _, fault := range []kfake.Fault{
 		{Keys: requests(kmsg.Metadata), Topic: "t", Err: kerr.TopicAuthorizationFailed},
 		{Keys: requests(kmsg.Metadata), Topic: "t", Err: kerr.LeaderNotAvailable},
-		{Keys: requests(kmsg.OffsetFetch), Err: kerr.CoordinatorLoadInProgress, TopLevel: true},
+		{Keys: requests(kmsg.OffsetFetch), Err: kerr.CoordinatorLoadInProgress},
 		{Keys: requests(kmsg.ListOffsets), Err: kerr.UnknownTopicOrPartition},
 		{Keys: requests(kmsg.ListOffsets), Err: kerr.OffsetNotAvailable},
 		{Keys: requests(kmsg.Fetch), Err: kerr.NotLeaderForPartition},

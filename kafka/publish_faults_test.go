@@ -61,11 +61,17 @@ func TestPassingFaultsNeitherLoseNorRepeatNorReorder(t *testing.T) {
 	inOrder(t, take(t, read(t, broker, "t"), sent))
 }
 
+// produceReply is how the reply to a produce request names partition 0 of a topic.
+func produceReply(cluster *kfake.Cluster, topic string) string {
+	return string(cluster.TopicInfo(topic).TopicID[:]) + "\x02\x00\x00\x00\x00"
+}
+
 func TestLostAcknowledgementRepeatsNothing(t *testing.T) {
 	t.Parallel()
-	proxy, broker := behindProxy(t, kafka.Config{}, kfake.SeedTopics(1, "marker"))
+	var proxy *faultproxy.Proxy
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "marker"), listenBehind(t, &proxy))
 	check(t, broker.Publish("marker", numbered(0, 5, 1)...))
-	cut := proxy.CutAtReply("\x00\x06marker\x00\x00\x00\x01") // how a produce reply names the topic
+	cut := proxy.CutAtReply(produceReply(cluster, "marker"))
 	check(t, broker.Publish("marker", numbered(5, 10, 1)...))
 	next(t, cut)
 	if n := stored(t, broker, "marker"); n != 10 {
@@ -220,7 +226,7 @@ func TestRecordAfterARefusedRepeatIsNotMistakenForIt(t *testing.T) {
 		}
 		return r != first
 	}})
-	cut := proxy.CutAtReply("\x00\x06marker\x00\x00\x00\x01")
+	cut := proxy.CutAtReply(produceReply(cluster, "marker"))
 	onlyRejected(t, publishBatch(t, broker, "marker", numbered(1, 2, 1)), 0)
 	next(t, cut)
 	check(t, broker.Publish("marker", keyed("k", "2")))

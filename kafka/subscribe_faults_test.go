@@ -59,7 +59,7 @@ func TestGroupErrorsAreRiddenOut(t *testing.T) {
 		cluster.Fault(kfake.Fault{Keys: requests(kmsg.FindCoordinator), Err: kerr.CoordinatorNotAvailable}),
 		cluster.Fault(kfake.Fault{Keys: requests(kmsg.JoinGroup), Err: kerr.CoordinatorLoadInProgress}),
 		cluster.Fault(kfake.Fault{Keys: requests(kmsg.SyncGroup), Err: kerr.RebalanceInProgress}),
-		cluster.Fault(kfake.Fault{Keys: requests(kmsg.OffsetFetch), Err: kerr.NotCoordinator, TopLevel: true}),
+		cluster.Fault(kfake.Fault{Keys: requests(kmsg.OffsetFetch), Err: kerr.NotCoordinator}),
 		cluster.Fault(kfake.Fault{Keys: requests(kmsg.Fetch), Err: kerr.KafkaStorageError}),
 		cluster.Fault(kfake.Fault{Keys: requests(kmsg.OffsetCommit), Err: kerr.CoordinatorNotAvailable}),
 		cluster.Fault(kfake.Fault{Keys: requests(kmsg.Heartbeat), Err: kerr.IllegalGeneration}),

@@ -138,19 +138,38 @@ func TestAllTopicsShareOneMemberAndItsJoin(t *testing.T) {
 	}
 }
 
-func TestRebalanceCancelsWorkAndCommitsWhatIsDone(t *testing.T) {
+func TestRebalanceInterruptsOnlyThePartitionThatMoves(t *testing.T) {
 	t.Parallel()
-	broker, topic, group := scenario(t, "a", "b")
-	first := subscribe(t.Context(), t, join(t, broker, group), topic)
-	done, open := expect(t, first, "0"), expect(t, first, "1")
-	done.Ack()
-	second := subscribe(t.Context(), t, join(t, broker, group), topic)
-	next(t, open.Context().Done())
-	in := collect(first, second)
-	testenv.Eventually(t, "the redelivery", func() bool { return in.has("1") })
-	if in.has("0") {
-		t.Error("the finished message came again")
+	broker := connect(t, kafka.Config{})
+	topic, group := newTopic(t, broker, 2), testenv.Name(t, "group")
+	check(t, broker.Publish(topic, numbered(0, 20, 20)...))
+	first := subscribe(transport.WithPipelining(t.Context()), t, join(t, broker, group), topic)
+	held := map[string]message.Messages{}
+	for range 20 {
+		msg := next(t, first)
+		partition := msg.Metadata.Get(kafka.PartitionMetadata)
+		held[partition] = append(held[partition], msg)
 	}
+	held["0"][0].Ack()
+	held["1"][0].Ack()
+
+	again := next(t, subscribe(t.Context(), t, join(t, broker, group), topic))
+	moved := again.Metadata.Get(kafka.PartitionMetadata)
+	if again.UUID != held[moved][1].UUID {
+		t.Errorf("the new owner began with %s, want the first unacknowledged one, %s", again.UUID, held[moved][1].UUID)
+	}
+	for partition, messages := range held {
+		if ended := messages[1].Context().Err() != nil; ended != (partition == moved) {
+			t.Errorf("partition %s moved, and the context of partition %s has ended: %t", moved, partition, ended)
+		}
+		for _, msg := range messages {
+			msg.Ack() // late, for the one that moved
+		}
+	}
+	testenv.Eventually(t, "the commit of the partition that stayed", func() bool {
+		offsets := committed(t, broker, group, topic)
+		return offsets[0]+offsets[1] == int64(1+20-len(held[moved]))
+	})
 }
 
 func TestMembersWithDifferentTopicsShareAGroup(t *testing.T) {

@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/dlq/console"
@@ -146,16 +145,5 @@ func (l *lastWrite) Write(p []byte) (int, error) {
 func commitAll(b *testing.B, db *admintest.Database, client *kafkaclient.Client, group, topic string) {
 	ends, err := client.EndOffsets(b.Context(), []string{topic})
 	db.Must(err)
-	request := &sarama.OffsetCommitRequest{Version: 5, ConsumerGroup: group, ConsumerGroupGeneration: -1}
-	for id, end := range ends[topic] {
-		request.AddBlock(topic, id, end, 0, "")
-	}
-	testenv.Eventually(b, "the offsets to be committed", func() bool {
-		coordinator, err := client.Coordinator(b.Context(), group)
-		if err == nil {
-			_, err = kafkaclient.Call(b.Context(), client, coordinator, kafkaclient.RequestTimeout, (*sarama.Broker).CommitOffset, request)
-		}
-		drained, _ := client.Drained(b.Context(), group, ends)
-		return err == nil && drained
-	})
+	db.Must(client.CommitOffsets(b.Context(), group, ends))
 }

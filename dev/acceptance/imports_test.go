@@ -77,11 +77,11 @@ func TestImportsPointOneWay(t *testing.T) {
 var banned = map[string][]string{
 	"a test library": {
 		"testing", "net/http/httptest", "github.com/stretchr/testify", "go.uber.org/goleak", "pgregory.net/rapid",
-		"github.com/fergusstrange/embedded-postgres", "./event/eventtest", "./internal/testenv", "./internal/testservers",
+		"github.com/twmb/franz-go/pkg/kfake", "github.com/fergusstrange/embedded-postgres", "./event/eventtest", "./internal/testenv", "./internal/testservers",
 	},
 	"a container library":    {"github.com/testcontainers", "github.com/docker", "github.com/moby", "github.com/containerd"},
 	"a command-line library": {"github.com/spf13", "github.com/urfave"},
-	"a second Kafka client":  {"github.com/twmb/franz-go", "github.com/segmentio/kafka-go", "github.com/confluentinc", "github.com/Shopify/sarama"},
+	"another Kafka client":  {"github.com/segmentio/kafka-go", "github.com/confluentinc", "github.com/Shopify/sarama"},
 	"an OpenTelemetry SDK":   {"go.opentelemetry.io/otel/sdk", "go.opentelemetry.io/otel/exporters", "github.com/prometheus"},
 }
 

@@ -8,8 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/kazmaps/eventkit/dev/bench/report"
-	"github.com/kazmaps/eventkit/internal/kafkaclient"
 )
 
 const (
@@ -105,30 +106,30 @@ func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 // follow keeps a fetch waiting at the broker, whose own stamps are too coarse, and
 // returns when each event first came back.
 func (l *lab) follow(ctx context.Context, from offsets, a *arrivals) ([]time.Time, error) {
-	var positions []kafkaclient.Position
+	starts := map[int32]kgo.Offset{}
 	for partition, offset := range from {
-		positions = append(positions, kafkaclient.Position{Topic: l.relayTopic, Partition: partition, Epoch: -1, Offset: offset})
+		starts[partition] = kgo.NewOffset().At(offset)
 	}
+	reader, err := kgo.NewClient(kgo.SeedBrokers(l.Broker), kgo.DisableClientMetrics(), kgo.FetchMaxWait(500*time.Millisecond),
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{l.relayTopic: starts}))
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
 	arrived := make([]time.Time, a.Events)
 	for a.complete(a.Events, 0) != nil {
-		fetched, err := l.cluster.Fetch(ctx, l.Broker, 500*time.Millisecond, 1<<20, positions)
+		fetched := reader.PollFetches(ctx)
 		now := time.Now()
-		if err != nil {
+		if err := fetched.Err(); err != nil {
 			return nil, errors.Join(a.complete(a.Events, 0), context.Cause(ctx), err)
 		}
-		for i, got := range fetched {
-			if got.Err != nil {
-				return nil, got.Err
+		for r := range fetched.RecordsAll() {
+			n, err := a.add(string(r.Key), r.Value, now.UnixMilli())
+			if err != nil {
+				return nil, err
 			}
-			positions[i].Offset = got.Next
-			for _, r := range got.Records {
-				n, err := a.add(r.Key, r.Message(positions[i].Partition).Payload, now.UnixMilli())
-				if err != nil {
-					return nil, err
-				}
-				if arrived[n].IsZero() {
-					arrived[n] = now
-				}
+			if arrived[n].IsZero() {
+				arrived[n] = now
 			}
 		}
 	}

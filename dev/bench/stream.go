@@ -13,7 +13,6 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/consume/order"
-	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -128,32 +127,7 @@ func firstError(errs []error) error {
 // groupAt returns a new consumer group that will read the topic from the given offsets.
 func (l *lab) groupAt(ctx context.Context, topic string, from offsets) (string, error) {
 	group := l.unique()
-	if _, err := l.cluster.Coordinator(ctx, group); err != nil {
-		return "", err
-	}
-	coordinator, err := l.kafka.Coordinator(group)
-	if err != nil {
-		return "", err
-	}
-	request := &sarama.OffsetCommitRequest{Version: 2, ConsumerGroup: group, ConsumerGroupGeneration: -1, RetentionTime: -1}
-	for partition, offset := range from {
-		request.AddBlock(topic, partition, offset, 0, "")
-	}
-	return group, await(ctx, 50*time.Millisecond, func() (bool, error) {
-		response, err := coordinator.CommitOffset(request)
-		if err != nil {
-			return false, err
-		}
-		for _, code := range response.Errors[topic] {
-			if code == sarama.ErrOffsetsLoadInProgress || code == sarama.ErrNotCoordinatorForConsumer {
-				return false, nil // a new broker's coordinator is not ready yet
-			}
-			if err := kafkaclient.Code(code); err != nil {
-				return false, err
-			}
-		}
-		return true, nil
-	})
+	return group, l.cluster.CommitOffsets(ctx, group, transport.Offsets{topic: from})
 }
 
 // warmBroker has the JVM compile its paths for large requests, small ones and reads, so

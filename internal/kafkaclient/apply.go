@@ -23,17 +23,17 @@ func (c *Client) Plan(ctx context.Context, wanted []topics.Topic, permits Permit
 // plan does without the configs that it may not read, unless strict.
 func (c *Client) plan(ctx context.Context, all []target, permits Permits, strict bool) ([]Change, error) {
 	return persist(ctx, adminPatience, func() ([]Change, error) {
-		view, err := c.Metadata(ctx, append(names(all), offsetsTopic))
+		view, err := metadata(ctx, c.kgo, append(names(all), "__consumer_offsets"))
 		if err != nil {
 			return nil, err
 		}
 		existing := map[string]actual{}
 		for _, t := range all {
-			switch topic := view.Topics[t.name]; {
-			case topic.Err == nil:
-				existing[t.name] = actual{partitions: topic.Partitions, configs: map[Setting]int64{}}
-			case !topic.Missing():
-				return nil, fmt.Errorf("topic %q: %w", t.name, topic.Err)
+			switch topic := view.topics[t.name]; {
+			case topic.err == nil:
+				existing[t.name] = actual{partitions: topic.partitions, configs: map[Setting]int64{}}
+			case !topic.missing():
+				return nil, fmt.Errorf("topic %q: %w", t.name, topic.err)
 			}
 		}
 		if err := c.describe(ctx, existing); err != nil && (strict || !final(err)) {
@@ -43,16 +43,16 @@ func (c *Client) plan(ctx context.Context, all []target, permits Permits, strict
 		for i, t := range resolved {
 			resolved[i].replicas = cmp.Or(t.replicas, int64(c.config.ReplicationFactor), defaultReplicas(view))
 		}
-		return diff(resolved, existing, len(view.Brokers), permits), nil
+		return diff(resolved, existing, len(view.brokers), permits), nil
 	})
 }
 
 // defaultReplicas is 3, or the number of brokers if that is less. Brokers that are
 // down still show as replicas, so an outage does not lower it.
-func defaultReplicas(view View) int64 {
-	brokers := len(view.Brokers)
-	for _, topic := range view.Topics {
-		for _, p := range topic.Partitions {
+func defaultReplicas(view view) int64 {
+	brokers := len(view.brokers)
+	for _, topic := range view.topics {
+		for _, p := range topic.partitions {
 			brokers = max(brokers, len(p.Replicas))
 		}
 	}
@@ -130,26 +130,23 @@ func (c *Client) Apply(ctx context.Context, wanted []topics.Topic, permits Permi
 
 // awaitUsable waits until every broker knows the topics and each leader answers.
 func (c *Client) awaitUsable(ctx context.Context, names []string) error {
-	return c.await(ctx, func() error {
-		views, err := c.survey(ctx, names)
+	return await(ctx, adminPatience, func() error {
+		first, err := metadata(ctx, c.kgo, names)
 		if err != nil {
 			return err
 		}
-		layout := map[string][]Partition{}
+		views, err := c.askOthers(ctx, first, names)
+		if err != nil {
+			return err
+		}
 		for _, view := range views {
-			for _, name := range names {
-				if err := view.Topics[name].Err; err != nil {
-					return fmt.Errorf("topic %q: %w", name, err)
+			for name, topic := range view.topics {
+				if topic.err != nil {
+					return fmt.Errorf("topic %q: %w", name, topic.err)
 				}
-				layout[name] = view.Topics[name].Partitions
 			}
 		}
-		_, err = c.listOffsets(ctx, layout, newest)
+		_, err = c.listOffsets(ctx, merged(views), newest)
 		return err
 	})
-}
-
-func (c *Client) await(ctx context.Context, try func() error) error {
-	_, err := persist(ctx, adminPatience, func() (struct{}, error) { return struct{}{}, try() })
-	return err
 }

@@ -1,133 +1,106 @@
 package kafkaclient
 
 import (
+	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"net"
+	"slices"
 	"strconv"
+	"strings"
+	"time"
 
-	"github.com/IBM/sarama"
-	"github.com/rcrowley/go-metrics"
-	"github.com/xdg-go/scram"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 )
 
-// Config says how to reach a cluster. Its fields mean what those of
-// kafka.Config do.
+// Config says how to reach a cluster. Its fields mean what those of kafka.Config do.
 type Config struct {
 	Brokers           []string
 	ClientID          string
 	TLS               *tls.Config
 	SASL              SASL
+	OAuthToken        func(context.Context) (string, error)
+	Partitioner       string
+	Compression       string
 	ReplicationFactor int
+	Logger            *slog.Logger
+
+	PublishTimeout, RequestTimeout, SessionTimeout, RebalanceTimeout time.Duration
 }
 
-// SASL is a login. The zero value is none.
-type SASL struct {
-	Mechanism, Username, Password string
+var codecs = map[string]kgo.CompressionCodec{
+	"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
+	"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
 }
 
-func (c Config) validate() error {
-	if len(c.Brokers) == 0 {
-		return errors.New("Config.Brokers is empty, want at least one host:port")
+// resolve fills in the defaults, or names the field that is wrong.
+func (c Config) resolve() (Config, error) {
+	c.Brokers = slices.Clone(c.Brokers)
+	c.ClientID = cmp.Or(c.ClientID, "eventkit")
+	c.TLS = c.TLS.Clone()
+	c.Partitioner = cmp.Or(c.Partitioner, "murmur2")
+	c.Compression = cmp.Or(c.Compression, "none")
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	c.PublishTimeout = cmp.Or(c.PublishTimeout, 30*time.Second)
+	c.RequestTimeout = cmp.Or(c.RequestTimeout, 10*time.Second)
+	c.SessionTimeout = cmp.Or(c.SessionTimeout, 10*time.Second)
+	c.RebalanceTimeout = cmp.Or(c.RebalanceTimeout, time.Minute)
+
+	_, knownCodec := codecs[c.Compression]
+	switch bad := slices.IndexFunc(c.Brokers, invalidAddress); {
+	case len(c.Brokers) == 0:
+		return c, errors.New("Config.Brokers is empty, want at least one host:port")
+	case bad >= 0:
+		// Not quoted: a URL pasted here may hold a password.
+		return c, fmt.Errorf("Config.Brokers[%d] is not one host:port, such as localhost:9092", bad)
+	case len(c.ClientID) > 255:
+		return c, fmt.Errorf("Config.ClientID has %d bytes, want at most 255", len(c.ClientID))
+	case partitioners[c.Partitioner] == nil:
+		return c, fmt.Errorf(`Config.Partitioner is %q, want "murmur2" or "fnv"`, c.Partitioner)
+	case !knownCodec:
+		return c, fmt.Errorf("Config.Compression is %q, want none, gzip, snappy, lz4 or zstd", c.Compression)
+	case c.ReplicationFactor < 0 || c.ReplicationFactor > math.MaxInt16:
+		return c, fmt.Errorf("Config.ReplicationFactor is %d, want 1 to the number of brokers", c.ReplicationFactor)
+	case c.PublishTimeout < time.Millisecond:
+		return c, fmt.Errorf("Config.PublishTimeout is %s, want at least 1ms", c.PublishTimeout)
 	}
-	for i, addr := range c.Brokers {
-		if !validAddress(addr) {
-			// Not quoted: a URL pasted here may hold a password.
-			return fmt.Errorf("Config.Brokers[%d] is not one host:port, such as localhost:9092", i)
-		}
-	}
-	if len(c.ClientID) > 255 {
-		return fmt.Errorf("Config.ClientID has %d bytes, want at most 255", len(c.ClientID))
-	}
-	if c.ReplicationFactor < 0 || c.ReplicationFactor > math.MaxInt16 {
-		return fmt.Errorf("Config.ReplicationFactor is %d, want 1 to the number of brokers", c.ReplicationFactor)
-	}
-	return c.SASL.validate()
+	return c, cmp.Or(
+		checkTimeout("RequestTimeout", c.RequestTimeout, 15*time.Minute),
+		checkTimeout("SessionTimeout", c.SessionTimeout, 30*time.Minute),
+		checkTimeout("RebalanceTimeout", c.RebalanceTimeout, 30*time.Minute),
+		c.checkLogin())
 }
 
-func validAddress(addr string) bool {
+func checkTimeout(field string, d, longest time.Duration) error {
+	if d < time.Second || d > longest {
+		return fmt.Errorf("Config.%s is %s, want 1s to %s", field, d, longest)
+	}
+	return nil
+}
+
+func invalidAddress(addr string) bool {
 	host, port, err := net.SplitHostPort(addr)
-	if err != nil || host == "" {
-		return false
-	}
-	for _, r := range host {
-		if r <= ' ' || r == '@' || r == '/' || r == ',' {
-			return false
-		}
+	if err != nil || host == "" || strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r == '@' || r == '/' || r == ',' }) {
+		return true
 	}
 	n, err := strconv.ParseUint(port, 10, 16)
-	return err == nil && n > 0
+	return err != nil || n == 0
 }
 
-func (s SASL) validate() error {
-	switch {
-	case s == SASL{}:
-		return nil
-	case s.Mechanism != sarama.SASLTypePlaintext && s.Mechanism != sarama.SASLTypeSCRAMSHA256 && s.Mechanism != sarama.SASLTypeSCRAMSHA512:
-		return errors.New("Config.SASL.Mechanism is not one of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512")
-	case s.Username == "":
-		return errors.New("Config.SASL.Username is empty")
-	case s.Password == "":
-		return errors.New("Config.SASL.Password is empty")
-	}
-	return nil
-}
-
-// sarama returns the configuration of one connection, which is already dialled.
-func (c Config) sarama(conn net.Conn) *sarama.Config {
-	conf := sarama.NewConfig()
-	conf.Version = sarama.V2_8_0_0
-	conf.ClientID = c.ClientID
-	conf.MetricRegistry = noMetrics{conf.MetricRegistry}
-	conf.Net.Proxy.Enable, conf.Net.Proxy.Dialer = true, dialled{conn}
-	// Each request's own, shorter deadline closes the connection first.
-	conf.Net.ReadTimeout, conf.Net.WriteTimeout = longestRequest, longestRequest
-	conf.Net.TLS.Enable, conf.Net.TLS.Config = c.TLS != nil, c.TLS
-	if c.SASL != (SASL{}) {
-		conf.Net.SASL.Enable = true
-		conf.Net.SASL.Mechanism = sarama.SASLMechanism(c.SASL.Mechanism)
-		conf.Net.SASL.User, conf.Net.SASL.Password = c.SASL.Username, c.SASL.Password
-		conf.Net.SASL.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient {
-			if c.SASL.Mechanism == sarama.SASLTypeSCRAMSHA256 {
-				return &scramClient{hash: scram.SHA256}
-			}
-			return &scramClient{hash: scram.SHA512}
-		}
-	}
-	return conf
-}
-
-type dialled struct{ conn net.Conn }
-
-func (d dialled) Dial(_, _ string) (net.Conn, error) { return d.conn, nil }
-
-type scramClient struct {
-	hash scram.HashGeneratorFcn
-	*scram.ClientConversation
-}
-
-// Begin skips SASLprep, as Kafka does; its errors would also quote the password.
-func (s *scramClient) Begin(username, password, authzID string) error {
-	client, err := s.hash.NewClientUnprepped(username, password, authzID)
-	if err != nil {
-		return err
-	}
-	s.ClientConversation = client.NewConversation()
-	return nil
-}
-
-// noMetrics turns off sarama's own metrics, which nobody could read, and which
-// cost time on every request and a goroutine that never ends.
-type noMetrics struct{ metrics.Registry }
-
-func (n noMetrics) GetOrRegister(name string, constructor any) any {
-	switch constructor.(type) {
-	case func() metrics.Meter:
-		return metrics.NilMeter{}
-	case func() metrics.Histogram:
-		return metrics.NilHistogram{}
-	}
-	return n.Registry.GetOrRegister(name, constructor)
+// dial returns a franz-go client with the options that all of ours share.
+func (c Config) dial(options ...kgo.Opt) (*kgo.Client, error) {
+	// From version 10 a commit names its topic by an id, which older brokers do not give us.
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.OffsetCommit.Int16(), 9)
+	return kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(c.Brokers...), kgo.ClientID(c.ClientID), kgo.DialTLSConfig(c.TLS), kgo.SASL(c.login()...),
+		kgo.DialTimeout(c.RequestTimeout), kgo.RequestTimeoutOverhead(c.RequestTimeout), kgo.RetryBackoffFn(backoff.Delay),
+		kgo.MaxVersions(versions), kgo.DisableClientMetrics(),
+	}, options...)...)
 }

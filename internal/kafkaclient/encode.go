@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
@@ -16,27 +16,23 @@ import (
 // Encoder copies messages into records, which it carves out of a few large
 // allocations. The zero value is ready.
 type Encoder struct {
-	text     []byte
-	headers  []sarama.RecordHeader
-	pointers []*sarama.RecordHeader
-	used     int // bytes of text handed out since Reset
+	text    []byte
+	headers []kgo.RecordHeader
 }
 
-// Reset lets the Encoder overwrite the records that it has made.
-func (e *Encoder) Reset() {
-	e.text, e.headers, e.pointers, e.used = e.text[:0], e.headers[:0], e.pointers[:0], 0
+// reset lets the Encoder overwrite the records that it has made.
+func (e *Encoder) reset() {
+	clear(e.headers)
+	e.text = e.text[:0]
+	e.headers = e.headers[:0]
 }
-
-// Cap is the size of the memory that Reset keeps for text.
-func (e *Encoder) Cap() int { return cap(e.text) }
 
 // Encode returns msg as a record, and an upper bound of its size in a batch.
-func (e *Encoder) Encode(msg *message.Message) (record sarama.Record, size int) {
+func (e *Encoder) Encode(msg *message.Message) (record kgo.Record, size int) {
 	if need := len(msg.Metadata) + 1; cap(e.headers)-len(e.headers) < need {
-		room := max(need, 2*cap(e.headers))
-		e.headers, e.pointers = make([]sarama.RecordHeader, 0, room), make([]*sarama.RecordHeader, 0, room)
+		e.headers = make([]kgo.RecordHeader, 0, max(need, 2*cap(e.headers)))
 	}
-	first, used := len(e.headers), e.used
+	first := len(e.headers)
 	if msg.UUID != "" {
 		e.header(UUIDHeader, msg.UUID)
 	}
@@ -57,8 +53,12 @@ func (e *Encoder) Encode(msg *message.Message) (record sarama.Record, size int) 
 	if msg.Payload != nil {
 		record.Value = carve(e, msg.Payload)
 	}
-	record.Headers = e.pointers[first:len(e.pointers):len(e.pointers)]
-	return record, e.used - used + 32 + 8*len(record.Headers)
+	record.Headers = slices.Clip(e.headers[first:])
+	size = 32 + len(record.Key) + len(record.Value)
+	for _, h := range record.Headers {
+		size += 10 + len(h.Key) + len(h.Value)
+	}
+	return record, size
 }
 
 func sent(msg *message.Message, name string) bool {
@@ -89,12 +89,12 @@ func (e *Encoder) repeatedHeaders(msg *message.Message, first int) {
 		}
 	}
 	slices.SortFunc(repeats, func(a, b repeat) int { return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.index, b.index)) })
-	last := slices.Clone(e.pointers[first:])
+	last := slices.Clone(e.headers[first:])
 	for _, r := range repeats {
 		e.header(r.name, r.value)
 	}
-	copy(e.pointers[first:], e.pointers[first+len(last):])
-	copy(e.pointers[first+len(repeats):], last)
+	copy(e.headers[first:], e.headers[first+len(last):])
+	copy(e.headers[first+len(repeats):], last)
 }
 
 func keyOf(metadata message.Metadata) string {
@@ -105,8 +105,7 @@ func keyOf(metadata message.Metadata) string {
 }
 
 func (e *Encoder) header(name, value string) {
-	e.headers = append(e.headers, sarama.RecordHeader{Key: carve(e, name), Value: carve(e, value)})
-	e.pointers = append(e.pointers, &e.headers[len(e.headers)-1])
+	e.headers = append(e.headers, kgo.RecordHeader{Key: name, Value: carve(e, value)})
 }
 
 // carve returns a copy of s that is never nil, since nil goes out as null.
@@ -116,6 +115,5 @@ func carve[S ~string | ~[]byte](e *Encoder, s S) []byte {
 	}
 	start := len(e.text)
 	e.text = append(e.text, s...)
-	e.used += len(s)
 	return e.text[start:len(e.text):len(e.text)]
 }

@@ -4,51 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
-// Code turns a response's error code into an error, nil for success.
-func Code(code sarama.KError) error {
-	if code == sarama.ErrNoError {
-		return nil
-	}
-	return code
-}
-
-// Explained is Code with the broker's own message, if it sent one.
-func Explained(code sarama.KError, message *string) error {
-	if code == sarama.ErrNoError || message == nil || *message == "" {
-		return Code(code)
-	}
-	return fmt.Errorf("%w (%s)", code, *message)
-}
-
-// Backoff is the pause after the given number of failures in a row. Its ceiling
-// is low, so that work resumes soon after an outage.
-func Backoff(failures int) time.Duration {
-	return min(time.Second, 20*time.Millisecond<<min(max(failures-1, 0), 6))
-}
-
-// final reports whether asking again would get the same refusal.
-func final(err error) bool {
-	code, ok := errors.AsType[sarama.KError](err)
-	if !ok {
-		return errors.Is(err, ErrClosed)
-	}
-	switch code {
-	case sarama.ErrTopicAuthorizationFailed, sarama.ErrGroupAuthorizationFailed, sarama.ErrClusterAuthorizationFailed,
-		sarama.ErrSASLAuthenticationFailed, sarama.ErrInvalidTopic, sarama.ErrInvalidGroupId, sarama.ErrInvalidPartitions,
-		sarama.ErrInvalidReplicationFactor, sarama.ErrInvalidReplicaAssignment, sarama.ErrInvalidConfig,
-		sarama.ErrInvalidRequest, sarama.ErrPolicyViolation, sarama.ErrUnsupportedVersion:
-		return true
-	default:
-		return false
-	}
-}
+// backoff has a low ceiling, so that work resumes soon after an outage.
+var backoff = retry.Policy{Initial: 20 * time.Millisecond, Max: time.Second}
 
 const (
 	// queryPatience rides out an election, yet tells a caller soon of an outage.
@@ -56,16 +22,47 @@ const (
 	adminPatience = time.Minute
 )
 
+func isAny(err error, targets ...error) bool {
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+}
+
+// final reports whether asking again would get the same refusal.
+func final(err error) bool {
+	code, ok := errors.AsType[*kerr.Error](err)
+	return ok && !code.Retriable && !isAny(code, kerr.UnknownServerError, kerr.RebalanceInProgress, kerr.IllegalGeneration)
+}
+
+// explained adds the broker's own message to its error, if it sent one.
+func explained(err error, message string) error {
+	if err == nil || message == "" {
+		return err
+	}
+	return fmt.Errorf("%w (%s)", err, message)
+}
+
+func inPartition(topic string, id int32, err error) error {
+	return fmt.Errorf("topic %q partition %d: %w", topic, id, err)
+}
+
 // persist calls try until it works, is refused for good, or patience has run out.
 func persist[T any](ctx context.Context, patience time.Duration, try func() (T, error)) (T, error) {
 	deadline := time.Now().Add(patience)
 	for failures := 1; ; failures++ {
 		result, err := try()
+		if errors.Is(err, kgo.ErrClientClosed) {
+			return result, ErrClosed
+		}
 		if err == nil || ctx.Err() != nil || final(err) || time.Now().After(deadline) {
 			return result, err
 		}
-		if !retry.Sleep(ctx, Backoff(failures)) {
+		if !retry.Sleep(ctx, backoff.Delay(failures)) {
 			return result, fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 	}
+}
+
+// await is persist for a try with no result.
+func await(ctx context.Context, patience time.Duration, try func() error) error {
+	_, err := persist(ctx, patience, func() (struct{}, error) { return struct{}{}, try() })
+	return err
 }

@@ -1,157 +1,177 @@
 package kafkaclient
 
 import (
+	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
+	"sync"
 
-	"github.com/IBM/sarama"
-	"golang.org/x/sync/errgroup"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const offsetsTopic = "__consumer_offsets"
-
-// View is what a broker knows of the cluster and of some topics.
-type View struct {
-	// Brokers maps the id of each live broker to its address.
-	Brokers    map[int32]string
-	Controller string
-	Topics     map[string]Topic
+// view is what a broker knows of the cluster and of some topics.
+type view struct {
+	brokers []int32 // the live ones
+	topics  map[string]layout
 }
 
-// Topic is a topic's layout, or in Err why it has none.
-type Topic struct {
-	// ID changes when a topic is deleted and created again.
-	ID         sarama.Uuid
-	Partitions []Partition
-	Err        error
+// layout is where a topic's partitions live, or in err why it has none.
+type layout struct {
+	id         topicID
+	partitions []kmsg.MetadataResponseTopicPartition // by their numbers
+	err        error
 }
 
-// Missing reports whether the topic does not exist.
-func (t Topic) Missing() bool { return errors.Is(t.Err, sarama.ErrUnknownTopicOrPartition) }
+// topicID changes when a topic is deleted and created again. Brokers before 2.8 have none.
+type topicID [16]byte
 
-// Partition says where a partition lives.
-type Partition struct {
-	// Leader is an address, or empty during an election.
-	Leader   string
-	Epoch    int32
-	Replicas []int32
-	InSync   int
+// String is the form that Kafka's tools print, or empty for none.
+func (id topicID) String() string {
+	if id == (topicID{}) {
+		return ""
+	}
+	return base64.RawURLEncoding.EncodeToString(id[:])
 }
 
-// Metadata asks one broker about topics, without creating them.
-func (c *Client) Metadata(ctx context.Context, topics []string) (View, error) {
-	response, err := CallAny(ctx, c, (*sarama.Broker).GetMetadata, func() *sarama.MetadataRequest { return metadataRequest(topics) })
+func (l layout) missing() bool { return errors.Is(l.err, kerr.UnknownTopicOrPartition) }
+
+// merge returns the best of two accounts of a topic, since one broker's metadata can lag.
+func (l layout) merge(other layout) layout {
+	switch {
+	case other.missing():
+		return l
+	case l.missing() || other.err != nil || l.err == nil && l.id != other.id:
+		return other
+	case l.err != nil:
+		return l
+	}
+	l.partitions = slices.Clone(l.partitions)
+	for i, p := range other.partitions {
+		if i == len(l.partitions) {
+			l.partitions = append(l.partitions, p)
+		} else if p.LeaderEpoch >= l.partitions[i].LeaderEpoch {
+			l.partitions[i] = p
+		}
+	}
+	return l
+}
+
+// metadata asks one broker about topics, without creating them.
+func metadata(ctx context.Context, broker kmsg.Requestor, topics []string) (view, error) {
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = make([]kmsg.MetadataRequestTopic, len(topics)) // nil would mean all
+	v := view{topics: make(map[string]layout, len(topics))}
+	for i, name := range topics {
+		request.Topics[i].Topic = &name
+		v.topics[name] = layout{err: kerr.LeaderNotAvailable}
+	}
+	response, err := request.RequestWith(ctx, broker)
 	if err != nil {
-		return View{}, err
+		return view{}, err
 	}
-	view := newView(response, topics)
-	if len(view.Brokers) == 0 {
-		return View{}, sarama.ErrBrokerNotAvailable
-	}
-	c.mu.Lock()
-	c.known = slices.Collect(maps.Values(view.Brokers))
-	c.mu.Unlock()
-	return view, nil
-}
-
-func metadataRequest(topics []string) *sarama.MetadataRequest {
-	if len(topics) == 0 {
-		topics = []string{offsetsTopic} // no topics would mean all of them
-	}
-	return &sarama.MetadataRequest{Version: 10, Topics: topics}
-}
-
-func newView(response *sarama.MetadataResponse, asked []string) View {
-	view := View{Brokers: map[int32]string{}, Topics: make(map[string]Topic, len(asked))}
 	for _, b := range response.Brokers {
-		view.Brokers[b.ID()] = b.Addr()
+		v.brokers = append(v.brokers, b.NodeID)
 	}
-	view.Controller = view.Brokers[response.ControllerID]
-	for _, name := range asked {
-		view.Topics[name] = Topic{Err: sarama.ErrIncompleteResponse}
+	if len(v.brokers) == 0 {
+		return view{}, kerr.BrokerNotAvailable
 	}
 	for _, t := range response.Topics {
-		topic := Topic{ID: t.Uuid, Err: Code(t.Err), Partitions: make([]Partition, len(t.Partitions))}
-		for _, p := range t.Partitions {
-			if p.ID >= 0 && int(p.ID) < len(topic.Partitions) {
-				topic.Partitions[p.ID] = Partition{Leader: view.Brokers[p.Leader], Epoch: p.LeaderEpoch, Replicas: p.Replicas, InSync: len(p.Isr)}
-			}
+		if t.Topic != nil && (t.ErrorCode != 0 || len(t.Partitions) > 0) {
+			slices.SortFunc(t.Partitions, func(a, b kmsg.MetadataResponseTopicPartition) int { return cmp.Compare(a.Partition, b.Partition) })
+			v.topics[*t.Topic] = layout{id: t.TopicID, partitions: t.Partitions, err: kerr.ErrorForCode(t.ErrorCode)}
 		}
-		if topic.Err == nil && len(topic.Partitions) == 0 {
-			topic.Err = sarama.ErrLeaderNotAvailable
-		}
-		view.Topics[t.Name] = topic
 	}
-	return view
+	return v, nil
 }
 
-// survey asks every live broker about topics, and fails unless all answer.
-func (c *Client) survey(ctx context.Context, topics []string) ([]View, error) {
-	first, err := c.Metadata(ctx, topics)
-	if err != nil || len(first.Brokers) == 1 {
-		return []View{first}, err
+// askOthers adds to first the views of all live brokers, and fails unless all answer.
+func (c *Client) askOthers(ctx context.Context, first view, topics []string) ([]view, error) {
+	if len(first.brokers) == 1 {
+		return []view{first}, nil
 	}
-	addrs := slices.Collect(maps.Values(first.Brokers))
-	views := make([]View, len(addrs))
-	var group errgroup.Group
-	for i, addr := range addrs {
-		group.Go(func() error {
-			response, err := Call(ctx, c, addr, RequestTimeout, (*sarama.Broker).GetMetadata, metadataRequest(topics))
-			if err == nil {
-				views[i] = newView(response, topics)
-			}
-			return err
-		})
+	views := make([]view, len(first.brokers))
+	failures := make([]error, len(first.brokers))
+	var asking sync.WaitGroup
+	for i, id := range first.brokers {
+		asking.Go(func() { views[i], failures[i] = metadata(ctx, c.kgo.Broker(int(id)), topics) })
 	}
-	return views, group.Wait()
+	asking.Wait()
+	return append(views, first), cmp.Or(failures...)
 }
 
-// layout returns the partitions of those topics that exist. One broker's
-// metadata can lag, but a partition with records is known to its leader, so the
-// union of all brokers' views misses none.
-func (c *Client) layout(ctx context.Context, topics []string) (map[string][]Partition, error) {
-	views, err := c.survey(ctx, topics)
+func merged(views []view) map[string]layout {
+	all := map[string]layout{}
+	for _, v := range views {
+		for name, l := range v.topics {
+			if earlier, ok := all[name]; ok {
+				l = earlier.merge(l)
+			}
+			all[name] = l
+		}
+	}
+	return all
+}
+
+// lookUp asks any broker about topics, and the others too before it calls one missing.
+func (c *Client) lookUp(ctx context.Context, topics []string) (map[string]layout, error) {
+	first, err := metadata(ctx, c.kgo, topics)
+	if err != nil || !slices.ContainsFunc(topics, func(name string) bool { return first.topics[name].missing() }) {
+		return first.topics, err
+	}
+	views, _ := c.askOthers(ctx, first, topics) // a broker that is down has no say
+	return merged(views), ctx.Err()
+}
+
+// layouts returns those of the topics that exist. A partition with records is known to its
+// leader, so the union of all brokers' views misses none.
+func (c *Client) layouts(ctx context.Context, topics []string) (map[string]layout, error) {
+	first, err := metadata(ctx, c.kgo, topics)
 	if err != nil {
 		return nil, err
 	}
-	layout := map[string][]Partition{}
-	for _, view := range views {
-		for _, name := range topics {
-			topic := view.Topics[name]
-			if topic.Missing() {
-				continue
-			}
-			if topic.Err != nil {
-				return nil, fmt.Errorf("topic %q: %w", name, topic.Err)
-			}
-			for i, p := range topic.Partitions {
-				if i == len(layout[name]) {
-					layout[name] = append(layout[name], p)
-				} else if p.Epoch > layout[name][i].Epoch {
-					layout[name][i] = p
-				}
-			}
+	views, err := c.askOthers(ctx, first, topics)
+	if err != nil {
+		return nil, err
+	}
+	all := merged(views)
+	for name, l := range all {
+		if l.missing() {
+			delete(all, name)
+		} else if l.err != nil {
+			return nil, fmt.Errorf("topic %q: %w", name, l.err)
 		}
 	}
-	return layout, nil
+	return all, nil
 }
 
-// Coordinator returns the address of the broker that manages group.
-func (c *Client) Coordinator(ctx context.Context, group string) (string, error) {
-	response, err := CallAny(ctx, c, (*sarama.Broker).FindCoordinator, func() *sarama.FindCoordinatorRequest {
-		return &sarama.FindCoordinatorRequest{Version: 2, CoordinatorKey: group, CoordinatorType: sarama.CoordinatorGroup}
-	})
+// Topics returns the sorted names of the topics that the login may see, except Kafka's own.
+func (c *Client) Topics(ctx context.Context) ([]string, error) {
+	all, err := persist(ctx, queryPatience, func() (*kmsg.MetadataResponse, error) { return kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.kgo) })
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	if err := Code(response.Err); err != nil {
-		return "", err
+	var names []string
+	for _, t := range all.Topics {
+		if t.Topic != nil && !t.IsInternal {
+			names = append(names, *t.Topic)
+		}
 	}
-	if response.Coordinator == nil {
-		return "", sarama.ErrConsumerCoordinatorNotAvailable
+	slices.Sort(names)
+	return names, nil
+}
+
+// TopicIDs returns the id of each of the topics that exists, as transport.TopicID does.
+func (c *Client) TopicIDs(ctx context.Context, topics []string) (map[string]string, error) {
+	all, err := persist(ctx, queryPatience, func() (map[string]layout, error) { return c.lookUp(ctx, topics) })
+	ids := map[string]string{}
+	for name, l := range all {
+		if l.err == nil {
+			ids[name] = l.id.String()
+		}
 	}
-	return response.Coordinator.Addr(), nil
+	return ids, err
 }

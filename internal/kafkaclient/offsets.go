@@ -2,17 +2,16 @@ package kafkaclient
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"time"
 
-	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
-const oldest, newest = sarama.OffsetOldest, sarama.OffsetNewest
+// The timestamps that stand for a log's two ends.
+const oldest, newest = -2, -1
 
 // EndOffsets returns the offset after the last record of each partition, records
 // of open transactions included. Topics that do not exist are left out.
@@ -49,114 +48,53 @@ func (c *Client) OffsetsAt(ctx context.Context, topics []string, t time.Time) (t
 
 func (c *Client) offsets(ctx context.Context, topics []string, at int64) (transport.Offsets, error) {
 	return persist(ctx, queryPatience, func() (transport.Offsets, error) {
-		layout, err := c.layout(ctx, topics)
+		layouts, err := c.layouts(ctx, topics)
 		if err != nil {
 			return nil, err
 		}
-		return c.listOffsets(ctx, layout, at)
+		return c.listOffsets(ctx, layouts, at)
 	})
 }
 
-func (c *Client) listOffsets(ctx context.Context, layout map[string][]Partition, at int64) (transport.Offsets, error) {
-	requests := map[string]*sarama.OffsetRequest{}
-	for topic, partitions := range layout {
-		for id, p := range partitions {
-			if p.Leader == "" {
-				return nil, fmt.Errorf("topic %q partition %d: %w", topic, id, sarama.ErrLeaderNotAvailable)
+// listOffsets asks the leaders that layouts name. kadm would ask one broker, which may lag, who they are.
+func (c *Client) listOffsets(ctx context.Context, layouts map[string]layout, at int64) (transport.Offsets, error) {
+	requests := map[int32]*kmsg.ListOffsetsRequest{}
+	offsets := transport.Offsets{}
+	for topic, l := range layouts {
+		offsets[topic] = map[int32]int64{}
+		for _, p := range l.partitions {
+			if p.Leader < 0 {
+				return nil, inPartition(topic, p.Partition, transport.ErrNoLeader)
 			}
 			if requests[p.Leader] == nil {
-				requests[p.Leader] = offsetRequest()
+				requests[p.Leader] = kmsg.NewPtrListOffsetsRequest()
 			}
-			requests[p.Leader].AddBlock(topic, int32(id), at, 1)
+			asked := &requests[p.Leader].Topics
+			if len(*asked) == 0 || (*asked)[len(*asked)-1].Topic != topic {
+				*asked = append(*asked, kmsg.ListOffsetsRequestTopic{Topic: topic})
+			}
+			last := &(*asked)[len(*asked)-1]
+			last.Partitions = append(last.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: p.Partition, CurrentLeaderEpoch: -1, Timestamp: at})
 		}
 	}
-	responses := map[string]*sarama.OffsetResponse{}
 	for leader, request := range requests {
-		response, err := Call(ctx, c, leader, RequestTimeout, (*sarama.Broker).GetAvailableOffsets, request)
+		response, err := request.RequestWith(ctx, c.kgo.Broker(int(leader)))
 		if err != nil {
 			return nil, err
 		}
-		responses[leader] = response
-	}
-	offsets := transport.Offsets{}
-	for topic, partitions := range layout {
-		offsets[topic] = make(map[int32]int64, len(partitions))
-		for id, p := range partitions {
-			offset, err := listedOffset(responses[p.Leader], topic, int32(id))
-			if err != nil {
-				return nil, err
+		for _, t := range response.Topics {
+			for _, p := range t.Partitions {
+				if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+					return nil, inPartition(t.Topic, p.Partition, err)
+				}
+				offsets[t.Topic][p.Partition] = p.Offset
 			}
-			offsets[topic][int32(id)] = offset
 		}
 	}
 	return offsets, nil
 }
 
-// From version 5, a new leader whose high watermark still lags says so instead
-// of answering with it.
-func offsetRequest() *sarama.OffsetRequest { return &sarama.OffsetRequest{Version: 5} }
-
-func listedOffset(response *sarama.OffsetResponse, topic string, partition int32) (int64, error) {
-	block := response.GetBlock(topic, partition)
-	if block == nil {
-		return 0, sarama.ErrIncompleteResponse
-	}
-	if err := Code(block.Err); err != nil {
-		return 0, fmt.Errorf("topic %q partition %d: %w", topic, partition, err)
-	}
-	return block.Offset, nil
-}
-
-// FirstOffset asks a partition's leader for its oldest offset.
-func (c *Client) FirstOffset(ctx context.Context, leader, topic string, partition int32) (int64, error) {
-	request := offsetRequest()
-	request.AddBlock(topic, partition, oldest, 1)
-	response, err := Call(ctx, c, leader, RequestTimeout, (*sarama.Broker).GetAvailableOffsets, request)
-	if err != nil {
-		return 0, err
-	}
-	return listedOffset(response, topic, partition)
-}
-
-// CommittedOffsets returns the group's commits in topics, leaving out partitions
-// with none. Nil topics means all that the group has commits in.
-func (c *Client) CommittedOffsets(ctx context.Context, group string, topics []string) (transport.Offsets, error) {
-	return persist(ctx, queryPatience, func() (transport.Offsets, error) {
-		coordinator, err := c.Coordinator(ctx, group)
-		if err != nil {
-			return nil, fmt.Errorf("group %q: %w", group, err)
-		}
-		return c.CommittedAt(ctx, coordinator, group, topics)
-	})
-}
-
-// CommittedAt is one try of CommittedOffsets, at a known coordinator.
-func (c *Client) CommittedAt(ctx context.Context, coordinator, group string, topics []string) (transport.Offsets, error) {
-	response, err := Call(ctx, c, coordinator, RequestTimeout, (*sarama.Broker).FetchOffset,
-		&sarama.OffsetFetchRequest{Version: 5, ConsumerGroup: group})
-	if err != nil {
-		return nil, err
-	}
-	if err := Code(response.Err); err != nil && !errors.Is(err, sarama.ErrGroupIDNotFound) {
-		return nil, fmt.Errorf("group %q: %w", group, err)
-	}
-	offsets := transport.Offsets{}
-	for topic, partitions := range response.Blocks {
-		if topics != nil && !slices.Contains(topics, topic) {
-			continue
-		}
-		for id, block := range partitions {
-			if err := Code(block.Err); err != nil {
-				return nil, fmt.Errorf("group %q topic %q partition %d: %w", group, topic, id, err)
-			}
-			if block.Offset < 0 {
-				continue
-			}
-			if offsets[topic] == nil {
-				offsets[topic] = map[int32]int64{}
-			}
-			offsets[topic][id] = block.Offset
-		}
-	}
-	return offsets, nil
+func (c *Client) firstOffset(ctx context.Context, home layout, topic string, id int32) (int64, error) {
+	firsts, err := c.listOffsets(ctx, map[string]layout{topic: {partitions: home.partitions[id : id+1]}}, oldest)
+	return firsts[topic][id], err
 }

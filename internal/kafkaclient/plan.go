@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/kazmaps/eventkit/topics"
 )
 
@@ -92,12 +94,12 @@ type target struct {
 
 // actual is a topic as it is.
 type actual struct {
-	partitions []Partition
+	partitions []kmsg.MetadataResponseTopicPartition
 	configs    map[Setting]int64
 }
 
 func (a actual) replicas() int64 {
-	return int64(len(slices.MinFunc(a.partitions, func(p, q Partition) int { return len(p.Replicas) - len(q.Replicas) }).Replicas))
+	return int64(len(slices.MinFunc(a.partitions, func(p, q kmsg.MetadataResponseTopicPartition) int { return len(p.Replicas) - len(q.Replicas) }).Replicas))
 }
 
 // minInSync lets one broker of three fail without stopping or losing writes.

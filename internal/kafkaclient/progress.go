@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -65,14 +67,14 @@ func (c *Client) Lag(ctx context.Context, group string, topics []string) ([]Lag,
 // bounds returns the first and end offsets of the same set of partitions.
 func (c *Client) bounds(ctx context.Context, topics []string) (firsts, ends transport.Offsets, err error) {
 	ends, err = persist(ctx, queryPatience, func() (transport.Offsets, error) {
-		layout, err := c.layout(ctx, topics)
+		layouts, err := c.layouts(ctx, topics)
 		if err != nil {
 			return nil, err
 		}
-		if firsts, err = c.listOffsets(ctx, layout, oldest); err != nil {
+		if firsts, err = c.listOffsets(ctx, layouts, oldest); err != nil {
 			return nil, err
 		}
-		return c.listOffsets(ctx, layout, newest)
+		return c.listOffsets(ctx, layouts, newest)
 	})
 	return firsts, ends, err
 }
@@ -92,7 +94,7 @@ func (c *Client) Drained(ctx context.Context, group string, ends transport.Offse
 	}
 	for _, lag := range lags {
 		end := min(ends[lag.Topic][lag.Partition], lag.End)
-		reached, err := c.read(ctx, lag.Topic, lag.Partition, lag.resume(), end, probeBytes, func(Record) error { return errFound })
+		reached, err := c.read(ctx, lag.Topic, lag.Partition, lag.resume(), end, probeBytes, func(*message.Message) error { return errFound })
 		if errors.Is(err, errFound) {
 			return false, nil
 		}

@@ -5,10 +5,9 @@ import (
 	"encoding/binary"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
@@ -19,41 +18,47 @@ const UUIDHeader = "_watermill_message_uuid"
 // Record is a fetched record in a compact form that shares no memory with the
 // response, so that holding one does not keep a megabyte alive.
 type Record struct {
-	Offset int64
-	Key    string
-
+	offset  int64
 	millis  int64 // negative: no timestamp
+	key     string
 	value   []byte
 	headers string // names and values, each after its length in four bytes
 	count   int
 }
 
 // NewRecord copies a record.
-func NewRecord(offset int64, stamp time.Time, key, value []byte, headers []*sarama.RecordHeader) Record {
-	size := len(key)
-	for _, h := range headers {
+func NewRecord(r *kgo.Record) Record {
+	size := len(r.Key)
+	for _, h := range r.Headers {
 		size += 8 + len(h.Key) + len(h.Value)
 	}
 	var text strings.Builder
 	text.Grow(size)
-	text.Write(key)
-	var length [4]byte
-	for _, h := range headers {
-		for _, field := range [2][]byte{h.Key, h.Value} {
-			binary.BigEndian.PutUint32(length[:], uint32(len(field))) //nolint:gosec // the protocol's lengths are int32
-			text.Write(length[:])
-			text.Write(field)
-		}
+	text.Write(r.Key)
+	for _, h := range r.Headers {
+		writeLength(&text, len(h.Key))
+		text.WriteString(h.Key)
+		writeLength(&text, len(h.Value))
+		text.Write(h.Value)
 	}
 	all := text.String()
-	return Record{Offset: offset, Key: all[:len(key)], millis: stamp.UnixMilli(), value: bytes.Clone(value), headers: all[len(key):], count: len(headers)}
+	return Record{
+		offset: r.Offset, millis: r.Timestamp.UnixMilli(), key: all[:len(r.Key)], value: bytes.Clone(r.Value),
+		headers: all[len(r.Key):], count: len(r.Headers),
+	}
 }
 
-// Size estimates the bytes that the record holds in memory.
-func (r Record) Size() int { return 96 + len(r.Key) + len(r.value) + len(r.headers) }
+func writeLength(text *strings.Builder, n int) {
+	var length [4]byte
+	binary.BigEndian.PutUint32(length[:], uint32(n)) //nolint:gosec // the protocol's lengths are int32
+	text.Write(length[:])
+}
 
-// MessageSize estimates the bytes that the record and its Message hold together.
-func (r Record) MessageSize() int { return r.Size() + 512 + 64*r.count }
+// size estimates the bytes that the record holds in memory.
+func (r Record) size() int64 { return int64(112 + len(r.key) + len(r.value) + len(r.headers)) }
+
+// messageSize estimates the bytes that the record and its Message hold together.
+func (r Record) messageSize() int64 { return r.size() + int64(512+64*r.count) }
 
 // Message returns a new message with the record's content and position.
 func (r Record) Message(partition int32) *message.Message {
@@ -77,9 +82,9 @@ func (r Record) Message(partition int32) *message.Message {
 		}
 		metadata[name] = value
 	}
-	metadata[transport.KeyMetadata] = r.Key
+	metadata[transport.KeyMetadata] = r.key
 	metadata[transport.PartitionMetadata] = strconv.Itoa(int(partition))
-	metadata[transport.OffsetMetadata] = strconv.FormatInt(r.Offset, 10)
+	metadata[transport.OffsetMetadata] = strconv.FormatInt(r.offset, 10)
 	if r.millis >= 0 {
 		metadata[transport.TimestampMetadata] = strconv.FormatInt(r.millis, 10)
 	} else {

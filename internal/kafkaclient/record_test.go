@@ -8,18 +8,18 @@ import (
 	"testing"
 	"time"
 
-	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"pgregory.net/rapid"
 
 	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
-func byName(headers []*sarama.RecordHeader) map[string][]string {
+func byName(headers []kgo.RecordHeader) map[string][]string {
 	values := map[string][]string{}
 	for _, h := range headers {
-		values[string(h.Key)] = append(values[string(h.Key)], string(h.Value))
+		values[h.Key] = append(values[h.Key], string(h.Value))
 	}
 	return values
 }
@@ -30,13 +30,13 @@ func TestRecordSurvivesBeingAMessage(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		data := rapid.SliceOfN(rapid.Byte(), 0, 700)
 		key, value := data.Draw(t, "key"), rapid.OneOf(data, rapid.Just[[]byte](nil)).Draw(t, "value")
-		var headers []*sarama.RecordHeader
+		var headers []kgo.RecordHeader
 		for _, name := range rapid.SliceOfN(rapid.SampledFrom([]string{"", "a", "A", "a\x00", "a\x00#x", "\xff", "Aggregate-Id"}), 0, 30).Draw(t, "names") {
-			headers = append(headers, &sarama.RecordHeader{Key: []byte(name), Value: data.Draw(t, "header")})
+			headers = append(headers, kgo.RecordHeader{Key: name, Value: data.Draw(t, "header")})
 		}
-		msg := kafkaclient.NewRecord(7, time.Now(), key, value, headers).Message(1)
-		if rapid.Bool().Draw(t, "reset") {
-			encoder.Reset()
+		msg := kafkaclient.NewRecord(&kgo.Record{Offset: 7, Timestamp: time.Now(), Key: key, Value: value, Headers: headers}).Message(1)
+		if rapid.Bool().Draw(t, "fresh") {
+			encoder = kafkaclient.Encoder{}
 		}
 		record, size := encoder.Encode(msg)
 		encoder.Encode(message.NewMessage("the next one", []byte("must not overwrite it")))
@@ -49,11 +49,11 @@ func TestRecordSurvivesBeingAMessage(t *testing.T) {
 
 func TestInboundHeadersCannotPoseAsPosition(t *testing.T) {
 	t.Parallel()
-	var headers []*sarama.RecordHeader
+	var headers []kgo.RecordHeader
 	for _, name := range []string{transport.KeyMetadata, transport.OffsetMetadata, transport.OffsetMetadata, transport.PartitionMetadata, transport.TimestampMetadata} {
-		headers = append(headers, &sarama.RecordHeader{Key: []byte(name), Value: []byte("99")})
+		headers = append(headers, kgo.RecordHeader{Key: name, Value: []byte("99")})
 	}
-	got := kafkaclient.NewRecord(7, time.Time{}, nil, nil, headers).Message(1).Metadata
+	got := kafkaclient.NewRecord(&kgo.Record{Offset: 7, Headers: headers}).Message(1).Metadata
 	if want := (message.Metadata{transport.KeyMetadata: "", transport.OffsetMetadata: "7", transport.PartitionMetadata: "1"}); !maps.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

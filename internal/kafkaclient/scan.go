@@ -1,14 +1,19 @@
 package kafkaclient
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
-	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 const (
@@ -32,85 +37,104 @@ func (c *Client) Scan(ctx context.Context, topic string, from, to map[int32]int6
 		if to != nil {
 			end = min(end, to[id])
 		}
-		_, err := c.read(ctx, topic, id, max(from[id], firsts[topic][id]), end, scanBytes, func(r Record) error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			msg := r.Message(id)
-			msg.SetContext(ctx)
-			return each(msg)
-		})
-		if err != nil {
+		if _, err := c.read(ctx, topic, id, max(from[id], firsts[topic][id]), end, scanBytes, each); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// read passes on a partition's records in [offset, end). It reports whether it
-// reached end, as opposed to an open transaction.
-func (c *Client) read(ctx context.Context, topic string, id int32, offset, end int64, maxBytes int32, each func(Record) error) (bool, error) {
-	var home Partition
+// read passes on a partition's records in [offset, end). It reports whether it reached
+// end, as opposed to an open transaction. It fetches by itself because a franz-go consumer
+// does not tell when it has passed offsets that hold no record.
+func (c *Client) read(ctx context.Context, topic string, id int32, offset, end int64, maxBytes int32, each func(*message.Message) error) (bool, error) {
+	var home layout
 	for offset < end {
-		got, err := persist(ctx, queryPatience, func() (got Fetched, err error) {
-			if home.Leader == "" {
+		var records []*kgo.Record
+		var next int64
+		err := await(ctx, queryPatience, func() (err error) {
+			if home.partitions == nil {
 				if home, err = c.locate(ctx, topic, id); err != nil {
-					return got, err
+					return err
 				}
 			}
-			if got, err = c.advance(ctx, home, topic, id, offset, end, maxBytes); err != nil {
-				home = Partition{}
+			if records, next, err = c.fetch(ctx, home, topic, id, offset, end, maxBytes); err != nil {
+				home = layout{}
 			}
-			return got, err
+			return err
 		})
 		if err != nil {
 			return false, fmt.Errorf("reading topic %q partition %d at offset %d: %w", topic, id, offset, err)
 		}
-		if got.Next == offset {
+		if next == offset {
 			return false, nil
 		}
-		for _, r := range got.Records {
+		messageCtx := transport.WithTopicID(ctx, home.id.String())
+		for _, r := range records {
 			if r.Offset >= end {
 				break
 			}
-			if err := each(r); err != nil {
+			if err := ctx.Err(); err != nil {
+				return false, err
+			}
+			msg := NewRecord(r).Message(id)
+			msg.SetContext(messageCtx)
+			if err := each(msg); err != nil {
 				return false, err
 			}
 		}
-		offset = got.Next
+		offset = next
 	}
 	return true, nil
 }
 
-func (c *Client) locate(ctx context.Context, topic string, id int32) (Partition, error) {
-	view, err := c.Metadata(ctx, []string{topic})
-	if err != nil {
-		return Partition{}, err
+func (c *Client) locate(ctx context.Context, topic string, id int32) (layout, error) {
+	found, err := c.lookUp(ctx, []string{topic})
+	home := found[topic]
+	if err != nil || int(id) >= len(home.partitions) || home.partitions[id].Leader < 0 {
+		return layout{}, cmp.Or(err, home.err, transport.ErrNoLeader)
 	}
-	t := view.Topics[topic]
-	if t.Err != nil {
-		return Partition{}, t.Err
-	}
-	if int(id) >= len(t.Partitions) || t.Partitions[id].Leader == "" {
-		return Partition{}, sarama.ErrLeaderNotAvailable
-	}
-	return t.Partitions[id], nil
+	return home, nil
 }
 
-// advance fetches once. Only an open transaction makes it succeed without moving on.
-func (c *Client) advance(ctx context.Context, home Partition, topic string, id int32, offset, end int64, maxBytes int32) (Fetched, error) {
-	results, err := c.Fetch(ctx, home.Leader, 0, maxBytes, []Position{{Topic: topic, Partition: id, Epoch: home.Epoch, Offset: offset}})
+// fetch reads once. Only an open transaction makes it succeed without moving on.
+func (c *Client) fetch(ctx context.Context, home layout, topic string, id int32, offset, end int64, maxBytes int32) (_ []*kgo.Record, next int64, _ error) {
+	position := kmsg.NewFetchRequestTopicPartition()
+	position.Partition = id
+	position.CurrentLeaderEpoch = home.partitions[id].LeaderEpoch // so that a deposed leader refuses to answer
+	position.FetchOffset = offset
+	position.PartitionMaxBytes = maxBytes
+	request := kmsg.NewPtrFetchRequest()
+	request.IsolationLevel = 1 // read_committed
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, TopicID: home.id, Partitions: []kmsg.FetchRequestTopicPartition{position}}}
+	leader := c.kgo.Broker(int(home.partitions[id].Leader))
+
+	response, err := request.RequestWith(ctx, leader)
+	for err == nil && response.ThrottleMillis > 0 && len(response.Topics) == 0 {
+		// A quota empties the answer, and franz-go holds the next request back for as long as it says.
+		response, err = request.RequestWith(ctx, leader)
+	}
 	if err != nil {
-		return Fetched{}, err
+		return nil, 0, err
 	}
-	got := results[0]
+	if len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
+		return nil, 0, cmp.Or(kerr.ErrorForCode(response.ErrorCode), errNoRecords)
+	}
+	options := kgo.ProcessFetchPartitionOpts{Offset: offset, IsolationLevel: kgo.ReadCommitted()}
+	got, next := kgo.ProcessFetchPartition(options, &response.Topics[0].Partitions[0], new(inflater), nil)
 	switch {
-	case got.Err != nil:
-		return got, got.Err
-	case got.Next < offset:
-		return got, errors.New("the partition was truncated")
-	case got.Next == offset && (offset < got.Stable || got.HighWatermark < end):
-		return got, errors.New("the broker sent no records")
+	case errors.Is(got.Err, kerr.OffsetOutOfRange):
+		first, err := c.firstOffset(ctx, home, topic, id)
+		if err == nil && first <= offset {
+			err = errors.New("the partition was truncated")
+		}
+		return nil, first, err // retention has overtaken the reader
+	case got.Err != nil && !errors.Is(got.Err, errInflated):
+		return nil, 0, got.Err
+	case next == offset && (offset < got.LastStableOffset || got.HighWatermark < end):
+		return nil, 0, errNoRecords
 	}
-	return got, nil
+	return got.Records, next, nil
 }
+
+var errNoRecords = errors.New("the broker sent no records")

@@ -102,7 +102,7 @@ func TestBatchEmptiedByCompactionIsPassed(t *testing.T) {
 		server.KeepControl()
 		request, _ := r.(*kmsg.FetchRequest)
 		response := &kmsg.FetchResponse{Version: request.Version, Topics: []kmsg.FetchResponseTopic{{
-			Topic: "t", Partitions: []kmsg.FetchResponseTopicPartition{{HighWatermark: 3, LastStableOffset: 3, RecordBatches: empty}},
+			Topic: "t", TopicID: request.Topics[0].TopicID, Partitions: []kmsg.FetchResponseTopicPartition{{HighWatermark: 3, LastStableOffset: 3, RecordBatches: empty}},
 		}}}
 		return response, nil, request.Topics[0].Partitions[0].FetchOffset < 2
 	})

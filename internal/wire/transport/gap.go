@@ -10,6 +10,9 @@ type Gap struct {
 	// From is the offset that the group would have read next, and To the one that it reads instead.
 	From, To int64
 	Cause    GapCause
+	// TopicID belongs to From, and NewTopicID to To. They differ only if the topic was
+	// Recreated; NewTopicID is then empty if the topic is not back yet.
+	TopicID, NewTopicID string
 }
 
 // GapCause says what happened to a partition's log.
@@ -27,6 +30,7 @@ const (
 type (
 	gapKey     struct{}
 	topicIDKey struct{}
+	rewoundKey struct{}
 )
 
 // WithGapHandler marks the context of a Subscribe call whose reader wants to hear of gaps.
@@ -54,4 +58,16 @@ func WithTopicID(ctx context.Context, id string) context.Context {
 func TopicID(ctx context.Context) string {
 	id, _ := ctx.Value(topicIDKey{}).(string)
 	return id
+}
+
+// WithRewound is for the messages that a subscriber delivers after a Truncated gap.
+func WithRewound(ctx context.Context, to int64) context.Context {
+	return context.WithValue(ctx, rewoundKey{}, to)
+}
+
+// Rewound returns, from a delivered message's context, the offset to which its partition
+// was last cut back while this subscriber has had it.
+func Rewound(ctx context.Context) (to int64, ok bool) {
+	to, ok = ctx.Value(rewoundKey{}).(int64)
+	return to, ok
 }

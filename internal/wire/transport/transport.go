@@ -44,8 +44,9 @@ func Rejected(err error) bool {
 	return errors.As(err, &r) && r.Rejected()
 }
 
-// ErrNoLeader is in the result of a record whose partition is offline. It is no rejection,
-// and says nothing of other partitions: only the record's key has to wait.
+// ErrNoLeader is in the result of a record whose partition is offline: it has no leader, or
+// one that alone is out of reach or short of replicas. It is no rejection, and says nothing
+// of other partitions: only the record's key has to wait.
 var ErrNoLeader = errors.New("the partition has no leader")
 
 // Offsets maps a topic and a partition to an offset.
