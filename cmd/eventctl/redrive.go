@@ -12,7 +12,6 @@ import (
 	"github.com/kazmaps/eventkit/internal/admin/display"
 	"github.com/kazmaps/eventkit/internal/admin/redrive"
 	"github.com/kazmaps/eventkit/internal/kafkaclient"
-	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/topics"
 )
 
@@ -20,7 +19,7 @@ type redriveFlags struct {
 	actionFlags
 	period      period
 	options     redrive.Options
-	partitioner string
+	partitioner partitionerFlag
 }
 
 func (a *app) redriveCommand() *cobra.Command {
@@ -41,12 +40,12 @@ func (a *app) redriveCommand() *cobra.Command {
 	flags.StringVar(&f.options.ID, "event", "", "only this event `id`")
 	flags.StringVar(&f.options.Type, "type", "", "only this event type")
 	flags.StringVar(&f.options.AggregateID, "aggregate", "", "only this aggregate id")
-	flags.StringVar(&f.partitioner, "partitioner", string(kafka.Murmur2), "the topic's producers' partitioner: murmur2 or fnv")
+	f.partitioner.register(cmd)
 	return cmd
 }
 
 func (a *app) redrive(cmd *cobra.Command, f *redriveFlags) (err error) {
-	o, partitioner := f.options, kafka.Partitioner(f.partitioner)
+	o := f.options
 	o.Topic, o.DryRun = strings.TrimSuffix(o.Topic, topics.DLQ("")), f.dryRun
 	switch err := topics.Validate(o.Topic); {
 	case o.Topic == "":
@@ -55,8 +54,6 @@ func (a *app) redrive(cmd *cobra.Command, f *redriveFlags) (err error) {
 		return usageError{err}
 	case o.From == o.Topic:
 		return usagef("--from and --topic are the same")
-	case partitioner != kafka.Murmur2 && partitioner != kafka.FNV:
-		return usagef("--partitioner is %q, want murmur2 or fnv", partitioner)
 	}
 	if o.Action, err = a.action(f.actionFlags); err != nil {
 		return err
@@ -65,7 +62,7 @@ func (a *app) redrive(cmd *cobra.Command, f *redriveFlags) (err error) {
 	if err != nil {
 		return err
 	}
-	publisher, err := a.publisher(cmd.Context(), partitioner)
+	publisher, err := a.publisher(cmd.Context(), f.partitioner.value())
 	if err != nil {
 		return err
 	}

@@ -54,6 +54,7 @@ func (a *app) commands() []*cobra.Command {
 		a.findCommand(),
 		a.traceCommand(),
 		a.tailCommand(),
+		a.publishCommand(),
 		a.consoleCommand(),
 		a.migrateCommand(),
 		a.topicsCommand(),

@@ -2,9 +2,13 @@ package admin
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
+
+// SendTimeout bounds the sending of one record. It is below the time that a transaction may sit idle.
+const SendTimeout = 30 * time.Second
 
 // Stray is a dead letter in Kafka.
 type Stray struct {

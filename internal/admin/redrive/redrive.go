@@ -50,9 +50,6 @@ type Letter struct {
 	Outcome   Outcome   `json:"outcome"`
 }
 
-// sendTimeout is below the time that a transaction of package admin may sit idle.
-const sendTimeout = 30 * time.Second
-
 type run struct {
 	Options
 	store     *admin.Store
@@ -129,7 +126,7 @@ func (r *run) redrive(ctx context.Context, stray admin.Stray, record envelope.Re
 		return WouldSend, err
 	}
 	sent, err := r.store.Redrive(ctx, r.Action, stray, func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, sendTimeout)
+		ctx, cancel := context.WithTimeout(ctx, admin.SendTimeout)
 		defer cancel()
 		msg := transport.Message(record)
 		msg.SetContext(ctx)

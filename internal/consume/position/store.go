@@ -3,6 +3,7 @@ package position
 import (
 	"context"
 	"encoding/json"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -18,11 +19,14 @@ type Store struct {
 	pool   *pgxpool.Pool
 	schema schema.Name
 	group  string
+
+	mu    sync.Mutex
+	noted map[source]bool
 }
 
 // New returns the group's Store.
 func New(pool *pgxpool.Pool, name schema.Name, group string) *Store {
-	return &Store{pool, name, group}
+	return &Store{pool: pool, schema: name, group: group, noted: map[source]bool{}}
 }
 
 const (

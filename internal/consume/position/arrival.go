@@ -1,0 +1,71 @@
+package position
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
+)
+
+// Arrival is a record as a subscriber has delivered it.
+type Arrival struct {
+	envelope.Record
+	TopicID string
+	// CutTo is where its log was cut before it, for a reader that has no gap handler.
+	CutTo *int64
+}
+
+// source is what an arrival tells of its log.
+type source struct {
+	transport.Partition
+	origin
+}
+
+func (a Arrival) source() source {
+	from := source{transport.Partition{Topic: a.Topic, ID: a.Partition}, origin{a.TopicID, neverCut}}
+	if a.CutTo != nil {
+		from.rewrittenFrom = *a.CutTo
+	}
+	return from
+}
+
+// Identify is Origins.Identify for records that are about to be claimed. It goes to Postgres
+// only for a partition's first record, and when one has no id: the partition's last owner
+// may have seen a cut that this replica knows nothing of.
+func (s *Store) Identify(ctx context.Context, arrivals ...Arrival) error {
+	for _, a := range arrivals {
+		if err := s.note(ctx, a); err != nil {
+			return err
+		}
+	}
+	if !slices.ContainsFunc(arrivals, func(a Arrival) bool { return Anonymous(a.Record) }) {
+		return nil
+	}
+	origins, err := s.Origins(ctx)
+	if err != nil {
+		return err
+	}
+	for _, a := range arrivals {
+		origins.Identify(a.Record, a.TopicID)
+	}
+	return nil
+}
+
+// note stores which log an arrival comes from, unless this replica has.
+func (s *Store) note(ctx context.Context, a Arrival) error {
+	from := a.source()
+	s.mu.Lock()
+	noted := s.noted[from]
+	s.mu.Unlock()
+	if noted || a.Offset < 0 || from.origin == (origin{"", neverCut}) {
+		return nil
+	}
+	if err := s.exec(ctx, noteOriginSQL, a.Topic, a.Partition, a.TopicID, from.cut()); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.noted[from] = true
+	return nil
+}
