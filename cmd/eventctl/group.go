@@ -13,8 +13,8 @@ import (
 )
 
 func (a *app) groupCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "group", Short: "Look at consumer groups, and pause, resume or unregister their handlers"}
-	cmd.AddCommand(a.groupListCommand(), a.groupShowCommand(), a.pauseCommand(), a.resumeCommand(), a.unregisterCommand())
+	cmd := &cobra.Command{Use: "group", Short: "Look at consumer groups, pause or unregister their handlers, reset them, and accept losses"}
+	cmd.AddCommand(a.groupListCommand(), a.groupShowCommand(), a.pauseCommand(), a.resumeCommand(), a.unregisterCommand(), a.resetCommand(), a.acceptLossCommand())
 	return cmd
 }
 
