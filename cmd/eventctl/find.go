@@ -27,7 +27,7 @@ func (a *app) findCommand() *cobra.Command {
 				return err
 			}
 			if found.Empty() {
-				return fmt.Errorf("this database has no trace of %s: it may be in Kafka, or in another service's database", args[0])
+				return fmt.Errorf("this database has no trace of %s: it may be in Kafka or in another service's database, where eventctl trace looks", args[0])
 			}
 			a.encodeFound(found)
 			a.printFound(found)
@@ -39,6 +39,12 @@ func (a *app) findCommand() *cobra.Command {
 func (a *app) encodeFound(f admin.Found) {
 	type kind struct {
 		Kind string `json:"kind"`
+	}
+	for _, e := range f.Scheduled {
+		a.out.object(struct {
+			kind
+			scheduledJSON
+		}{kind{"scheduled"}, newScheduledJSON(e)})
 	}
 	for _, r := range f.Outbox {
 		a.out.object(struct {
@@ -74,6 +80,9 @@ func (a *app) printFound(f admin.Found) {
 			heading = a.heading
 		}
 		return rows > 0
+	}
+	if part(len(f.Scheduled), "Scheduled") {
+		a.scheduledTable(f.Scheduled)
 	}
 	if part(len(f.Outbox), "In the outbox") {
 		a.rowTable(f.Outbox)

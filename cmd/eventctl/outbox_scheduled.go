@@ -101,10 +101,20 @@ type scheduledJSON struct {
 	ScheduledAt   time.Time `json:"scheduled_at"`
 }
 
+func newScheduledJSON(e outboxops.Scheduled) scheduledJSON {
+	return scheduledJSON{e.Service, e.Key, e.EventID, e.EventType, e.AggregateID, e.CorrelationID, e.DueAt.UTC(), e.ScheduledAt.UTC()}
+}
+
 func (a *app) printScheduled(events []outboxops.Scheduled) {
+	for _, e := range events {
+		a.out.object(newScheduledJSON(e))
+	}
+	a.scheduledTable(events)
+}
+
+func (a *app) scheduledTable(events []outboxops.Scheduled) {
 	cells := make([][]string, len(events))
 	for i, e := range events {
-		a.out.object(scheduledJSON{e.Service, e.Key, e.EventID, e.EventType, e.AggregateID, e.CorrelationID, e.DueAt.UTC(), e.ScheduledAt.UTC()})
 		cells[i] = []string{display.Time(e.DueAt), e.Key, e.EventType, e.Service, e.EventID, e.AggregateID}
 	}
 	a.out.table([]column{

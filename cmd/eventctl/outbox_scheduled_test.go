@@ -33,6 +33,7 @@ func TestScheduledEventsAreNoBacklogAndCanBeListedAndCancelled(t *testing.T) {
 	sh.run(exitFine, "outbox list --scheduled --service user --json").values("key due_at", "shared 2100-01-02T03:04:05Z; late 2200-01-02T03:04:05Z")
 	sh.run(exitFine, "outbox list --scheduled --aggregate user:1").has("late", "user.unbanned").lacks("shared")
 	sh.run(exitUsage, "outbox list --scheduled --failed")
+	sh.run(exitFine, "find --json "+late.ID).values("kind key", "scheduled late")
 
 	sh.run(exitUsage, "outbox cancel late").has("--reason")
 	sh.run(exitUsage, "outbox cancel shared --reason r").has("--service")

@@ -2,6 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,12 +18,18 @@ import (
 const jobsInStatus = 3
 
 func (a *app) statusCommand() *cobra.Command {
-	var flags statusFlags
+	var (
+		flags   statusFlags
+		metrics bool
+	)
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Say whether anything is stuck; exit 1 if something needs a person",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if metrics && (a.out.json || len(a.brokerAddresses()) == 0) {
+				return usagef("--metrics needs --brokers or KAFKA_BROKERS, since most of a lag is in Kafka, and does not go with --json")
+			}
 			store, broker, problems, err := a.openStatus(cmd.Context(), flags)
 			if err != nil {
 				return err
@@ -28,6 +37,10 @@ func (a *app) statusCommand() *cobra.Command {
 			status, err := store.Status(cmd.Context(), broker)
 			if err != nil {
 				return err
+			}
+			if metrics {
+				a.printGauges(status.Groups, problems)
+				return nil
 			}
 			a.printOutboxes(status.Outboxes)
 			a.printGroups(status.Groups)
@@ -41,7 +54,23 @@ func (a *app) statusCommand() *cobra.Command {
 		},
 	}
 	flags.register(cmd)
+	cmd.Flags().BoolVar(&metrics, "metrics", false, "print the groups' gauges for Prometheus instead, and exit 0: they are true of a stopped group too")
 	return cmd
+}
+
+// printGauges prints Prometheus's text format, under the names that running replicas export.
+func (a *app) printGauges(groups []admin.GroupStatus, brokerProblems []admin.Problem) {
+	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+	for _, gauge := range admin.Gauges {
+		name := gauge.PrometheusName()
+		a.out.raw(fmt.Sprintf("# HELP %s %s\n# TYPE %[1]s gauge\n", name, gauge.Description))
+		for _, g := range groups {
+			if len(brokerProblems) > 0 {
+				g.LagErr = errors.New(brokerProblems[0].Text)
+			}
+			a.out.raw(fmt.Sprintf("%s{messaging_consumer_group_name=\"%s\"} %g\n", name, escape.Replace(display.Line(g.Group)), gauge.Of(g)))
+		}
+	}
 }
 
 type statusFlags struct{ maxAge time.Duration }
@@ -80,14 +109,15 @@ func (a *app) printOutboxes(outboxes []outboxops.Status) {
 			o.Service, display.Number(o.Depth), ageIf(o.Depth > 0, o.OldestAge), display.Number(o.Rejected), display.Number(o.Retrying), o.Relay,
 		})
 		a.out.object(struct {
-			Kind     string  `json:"kind"`
-			Service  string  `json:"service"`
-			Depth    int64   `json:"depth"`
-			Oldest   float64 `json:"oldest_seconds"`
-			Rejected int64   `json:"rejected"`
-			Retrying int64   `json:"retrying"`
-			Relay    string  `json:"relay"`
-		}{"outbox", o.Service, o.Depth, o.OldestAge.Seconds(), o.Rejected, o.Retrying, o.Relay})
+			Kind      string  `json:"kind"`
+			Service   string  `json:"service"`
+			Depth     int64   `json:"depth"`
+			Oldest    float64 `json:"oldest_seconds"`
+			Rejected  int64   `json:"rejected"`
+			Retrying  int64   `json:"retrying"`
+			Relay     string  `json:"relay"`
+			Scheduled int64   `json:"scheduled"`
+		}{"outbox", o.Service, o.Depth, o.OldestAge.Seconds(), o.Rejected, o.Retrying, o.Relay, o.Scheduled})
 	}
 	a.out.section([]column{{title: "OUTBOX", cut: true}, number("PENDING"), number("OLDEST"), number("REJECTED"), number("RETRYING"), {title: "RELAY", cut: true}}, rows)
 }
@@ -153,6 +183,13 @@ func (a *app) printActivity(g admin.GroupStatus, mostJobs int) {
 	}
 	if warning := admin.PauseWarning(g.Processes); warning != "" && len(g.Holds) > 0 {
 		a.out.line("  but %s", warning)
+	}
+	for _, loss := range g.Losses {
+		a.out.object(struct {
+			Kind  string `json:"kind"`
+			Group string `json:"group"`
+			admin.Loss
+		}{"loss", g.Group, loss})
 	}
 	for i, j := range g.Jobs {
 		if i < mostJobs {

@@ -31,9 +31,14 @@ func TestTwoBulkReplaysBesideALiveConsumerRunEachEventOnce(t *testing.T) {
 		wg       sync.WaitGroup
 		replayed atomic.Int64
 	)
+	count := func(r admin.Result) {
+		if r.Refused == nil {
+			replayed.Add(1)
+		}
+	}
 	for range 2 {
 		wg.Go(func() {
-			if err := g.Store.ApplyAll(t.Context(), admin.Replay, g.Action(), admin.Filter{}, func(admin.Result) { replayed.Add(1) }); err != nil {
+			if err := g.Store.ApplyAll(t.Context(), admin.Replay, g.Action(), admin.Filter{}, count); err != nil {
 				t.Error(err)
 			}
 		})
@@ -59,12 +64,12 @@ func TestABulkDiscardLeavesWhatDiesMeanwhile(t *testing.T) {
 	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"))
 	g.Kill(admintest.Record("made", "a1", "a"), "bug")
 	g.Kill(admintest.Record("made", "a2", "a"), "bug")
-	seen, err := g.Store.Freeze(t.Context(), admin.Filter{})
+	seen, err := g.Store.Choose(t.Context(), admin.Filter{})
 	g.Must(err)
 	_, err = g.Store.Apply(t.Context(), admin.Discard, g.Action(), []string{"a1"})
 	g.Must(err)
 	g.RunDue()
-	g.Must(g.Store.ApplyAll(t.Context(), admin.Discard, g.Action(), seen, func(admin.Result) {}))
+	g.Must(g.Store.ApplyChosen(t.Context(), admin.Discard, g.Action(), seen, func(admin.Result) {}))
 	g.Want(`SELECT event_id FROM dead_letters`, "a2")
 }
 

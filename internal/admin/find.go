@@ -21,14 +21,17 @@ type Claim struct {
 
 // Found is where an id is known, each list up to a hundred long.
 type Found struct {
-	Outbox []outboxops.Row
-	Parked []Letter
-	Claims []Claim
-	Audit  []AuditEntry
+	Outbox    []outboxops.Row
+	Scheduled []outboxops.Scheduled
+	Parked    []Letter
+	Claims    []Claim
+	Audit     []AuditEntry
 }
 
 // Empty reports whether the id is known nowhere.
-func (f Found) Empty() bool { return len(f.Outbox)+len(f.Parked)+len(f.Claims)+len(f.Audit) == 0 }
+func (f Found) Empty() bool {
+	return len(f.Scheduled)+len(f.Outbox)+len(f.Parked)+len(f.Claims)+len(f.Audit) == 0
+}
 
 const claimsSQL = `SELECT group_name, event_id, outcome, finished_at FROM {{schema}}.inbox WHERE event_id = $1 ORDER BY group_name LIMIT 100`
 
@@ -43,6 +46,9 @@ func (s *Store) Find(ctx context.Context, id string) (Found, error) {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
+		if f.Scheduled, err = s.Outbox().ListScheduled(ctx, outboxops.ScheduledFilter{Match: sendable(id), Limit: defaultLimit}); err != nil {
+			return err
+		}
 		f.Outbox, err = s.Outbox().Find(ctx, id)
 		return err
 	})

@@ -111,6 +111,9 @@ func TestAViewerSeesAllAndChangesNothing(t *testing.T) {
 	for what, err := range map[string]error{
 		"replay":         second(store.Apply(ctx, admin.Replay, g.Action(), []string{"e0"})),
 		"discard":        second(store.Apply(ctx, admin.Discard, g.Action(), []string{"e0"})),
+		"pause":          second(store.Pause(ctx, g.Action(), "made", 0)),
+		"resume":         second(store.Resume(ctx, g.Action(), "")),
+		"discard all":    store.ApplyAll(ctx, admin.Discard, g.Action(), admin.Filter{}, func(admin.Result) {}),
 		"repair":         second(store.Repair(ctx, g.Action(), []admin.Missed{missed("lost", "a")})),
 		"unregister":     second(store.Unregister(ctx, g.Action(), admin.Selection{}, false)),
 		"outbox discard": second(store.Outbox().Discard(ctx, []int64{1}, "", "r")),
@@ -137,10 +140,11 @@ func TestAnOperatorActsButCannotEditTheAuditOrForgeTheRole(t *testing.T) {
 		second(store.Apply(ctx, admin.Discard, g.Action(), []string{"e1"})),
 		second(store.Repair(ctx, g.Action(), []admin.Missed{missed("lost", "a")})), store.ReleaseRepairs(ctx, g.Action()),
 		second(store.Redrive(ctx, g.Action(), admin.Stray{ID: "x", Ends: []int64{1}}, func(context.Context) error { return nil })),
+		second(store.Pause(ctx, g.Action(), "", 0)), second(store.Pause(ctx, g.Action(), "", time.Hour)), second(store.Resume(ctx, g.Action(), "")),
 		second(store.Unregister(ctx, g.Action(), admin.Selection{}, false)),
 		second(store.Outbox().Retry(ctx, outboxops.Filter{})),
 		second(store.Outbox().Discard(ctx, []int64{1}, "", "r"))))
-	g.Want(`SELECT DISTINCT action FROM audit_trail ORDER BY 1`, "discard", "outbox discard", "redrive", "repair", "replay", "unregister")
+	g.Want(`SELECT DISTINCT action FROM audit_trail ORDER BY 1`, "discard", "outbox discard", "pause", "redrive", "repair", "replay", "resume", "unregister")
 
 	for _, sql := range []string{
 		`UPDATE audit SET reason = ''`, `DELETE FROM audit`, `TRUNCATE audit`, `UPDATE audit_trail SET reason = ''`, `DELETE FROM audit_trail`,

@@ -27,7 +27,7 @@ const (
 type Hold struct {
 	Group string   `json:"group"`
 	Kind  HoldKind `json:"hold"`
-	// Handler is a PauseName, or "" for the whole group. An outage may also be "webhook"'s.
+	// Handler is a PauseName, or "" for the whole group. An outage has the name of the handler's limits.
 	Handler string    `json:"handler"`
 	Since   time.Time `json:"since"`
 	// Until is the end of a pause, zero if it has none, or an outage's next probe.

@@ -2,12 +2,10 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
@@ -46,7 +44,7 @@ func (s *Store) locked(ctx context.Context, lockIDs []int64, act func(context.Co
 			}
 			return act(ctx, tx)
 		})
-		if refusal, ok := errors.AsType[*pgconn.PgError](err); !ok || refusal.Code != deadlock && refusal.Code != lockTimeout {
+		if !statement.HasCode(err, deadlock, lockTimeout) {
 			return statement.LeaveReadOnly(s.pool, err)
 		}
 	}

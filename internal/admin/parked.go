@@ -53,7 +53,7 @@ const (
 			FROM {{schema}}.running_jobs j JOIN {{schema}}.parked p USING (event_id, group_name) GROUP BY 1, 2)
 		SELECT group_name, shown, queued, events, now() - parked, uncopied, coalesce(now() - uncopied_since, '0'),
 			coalesce(CASE WHEN shown IN ('dead', 'running') OR follows OR ` + pausedSQL + ` THEN NULL
-				WHEN shown = 'snoozed' THEN now() - due
+				WHEN shown = 'snoozed' THEN greatest(now() - due, '0')
 				WHEN queued THEN coalesce(latest - parked, now() - least(parked, recorded))
 				ELSE now() - parked END, '0') AS unfinished
 		FROM tally LEFT JOIN started USING (group_name, handler)

@@ -14,10 +14,13 @@ import (
 // is above the time that the default retries take.
 const DefaultMaxAge = 5 * time.Minute
 
+// scheduleSlack is far more than a relay takes to move a due event into the outbox.
+const scheduleSlack = time.Minute
+
 // Problem is something that needs a person. Its JSON is eventctl's.
 type Problem struct {
-	// Code is rejected, no-relay or outbox-slow for a service. For a group it is dead-letters,
-	// lost-records, crash-loop, unserved, outage, job-overdue, parked-long, lag, copies-failing or no-broker.
+	// Code is rejected, no-relay, outbox-slow or schedule-overdue for a service. For a group it is
+	// dead-letters, lost-records, crash-loop, unserved, outage, job-overdue, parked-long, lag, copies-failing or no-broker.
 	Code    string `json:"code"`
 	Service string `json:"service,omitempty"`
 	Group   string `json:"group,omitempty"`
@@ -42,6 +45,10 @@ func (st Status) Problems(maxAge time.Duration) []Problem {
 			add("no-relay", "start a replica that runs Relay", "service %s has %s and no relay", o.Service, display.Count(o.Depth, "pending event"))
 		case o.OldestAge > maxAge && o.Rejected == 0:
 			add("outbox-slow", list, "the oldest event of service %s has been pending for %s", o.Service, display.Age(o.OldestAge))
+		}
+		if o.Overdue > scheduleSlack {
+			add("schedule-overdue", "start a replica that runs Relay in a version that has Schedule; "+list+" --scheduled",
+				"a scheduled event of service %s has been due for %s", o.Service, display.Age(o.Overdue))
 		}
 	}
 	for _, g := range st.Groups {
@@ -73,7 +80,8 @@ func (g GroupStatus) Problems(maxAge time.Duration) (problems []Problem) {
 		add("unserved", "start one, or see eventctl group unregister --help", "no live replica of group %s handles %s", g.Group, names(g.Unserved))
 	}
 	for _, h := range g.Holds {
-		if h.Kind == Outage && h.Age > maxAge && !g.IsPaused(h.Handler) {
+		// An outage's name may go on with its version, or with "(raw)".
+		if name, _, _ := strings.Cut(h.Handler, " "); h.Kind == Outage && h.Age > maxAge && !g.IsPaused(name) {
 			add("outage", "mend what it calls, and it goes on by itself; "+command("dlq causes")+" --state retrying", "%s", h)
 		}
 	}

@@ -25,6 +25,17 @@ func TestWhatNeedsAPerson(t *testing.T) {
 		{want: "", group: admin.GroupStatus{Waiting: 5, Retrying: 1, Oldest: time.Hour, ParkedAge: time.Second, Lag: new(int64(1000))}},
 		{want: "parked-long", group: admin.GroupStatus{Waiting: 1, ParkedAge: time.Hour}},
 		{want: "dead-letters", group: admin.GroupStatus{Dead: 1, Waiting: 1, Oldest: time.Hour}},
+		{want: "schedule-overdue", outbox: outboxops.Status{Scheduled: 1, Overdue: time.Hour}},
+		{want: "", outbox: outboxops.Status{Scheduled: 9, Overdue: time.Second}},
+		{want: "dead-letters parked-long", group: admin.GroupStatus{Dead: 1, Retrying: 1, ParkedAge: time.Hour}},
+		{want: "lost-records lag", group: admin.GroupStatus{Losses: make([]admin.Loss, 1), KafkaAge: time.Hour}},
+		{want: "", group: admin.GroupStatus{UncleanEnds: 2, Uncopied: 5, UncopiedAge: time.Second, Jobs: []admin.Job{{Age: time.Hour}}}},
+		{want: "crash-loop job-overdue", group: admin.GroupStatus{UncleanEnds: 3, Jobs: []admin.Job{{Overdue: true}}}},
+		{want: "copies-failing", group: admin.GroupStatus{Uncopied: 1, CopyError: "no such topic"}},
+		{want: "copies-failing", group: admin.GroupStatus{Uncopied: 1, UncopiedAge: time.Hour}},
+		{want: "", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: admin.Outage, Age: time.Second}, {Kind: admin.Paused, Handler: "a", Age: time.Hour}}}},
+		{want: "outage", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: admin.Outage, Handler: "b", Age: time.Hour}, {Kind: admin.Paused, Handler: "a"}}}},
+		{want: "", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: admin.Outage, Handler: "a (version 2)", Age: time.Hour}, {Kind: admin.Paused, Handler: "a"}}}},
 		{want: "unserved no-broker", group: admin.GroupStatus{Unserved: make([]admin.Handler, 5), LagErr: errors.New("down")}},
 	} {
 		var codes []string

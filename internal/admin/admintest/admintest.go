@@ -36,8 +36,14 @@ type Database struct {
 // NewDatabase returns a Database of the test's own.
 func NewDatabase(t testing.TB) *Database {
 	t.Helper()
-	d := &Database{t: t}
-	d.URL, d.Schema = testenv.SchemaURL(t)
+	url, schemaName := testenv.SchemaURL(t)
+	return NewDatabaseAt(t, url, schemaName)
+}
+
+// NewDatabaseAt migrates a schema that is the search path of url.
+func NewDatabaseAt(t testing.TB, url, schemaName string) *Database {
+	t.Helper()
+	d := &Database{t: t, URL: url, Schema: schemaName}
 	d.Pool = testenv.Pool(t, d.URL)
 	name, err := schema.Parse(d.Schema)
 	d.Must(err)

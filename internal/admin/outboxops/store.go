@@ -37,8 +37,3 @@ func collect[T any](ctx context.Context, s Store, doing string, scan pgx.RowToFu
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
-
-// DB is a pool, a connection or a transaction.
-type DB interface {
-	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
-}

@@ -1,0 +1,40 @@
+package main
+
+import "testing"
+
+func TestAPauseIsCheckedAuditedAndShown(t *testing.T) {
+	g, sh := incident(t)
+	sh.run(exitFailed, "group pause --group g --type mad --reason r").oneLine().has(`no handler of "mad": it has made, sold`)
+	sh.run(exitFailed, "group resume --group g --type mad --reason r").oneLine().has(`no handler of "mad"`)
+	sh.run(exitFailed, "group pause --group h --reason r").oneLine().has(`unknown group "h"`)
+	sh.run(exitUsage, "group pause --group g").has("--reason is required")
+	sh.run(exitUsage, "group pause --group g --reason r --type", "").has("--type is empty")
+	for _, length := range []string{"0", "-1h", "soon", "", "1ms"} {
+		sh.run(exitUsage, "group pause --group g --reason r --for", length).has("--for is")
+	}
+	g.Want(`SELECT action FROM audit`)
+
+	sh.run(exitFine, "group pause --group g --type made --actor ann --reason", "the bill doubled").
+		has("eventctl group resume --group g --type made").lacks("older version")
+	sh.run(exitFine, "group pause --group g --for 2h --reason upgrade")
+	sh.run(exitFailed, "status").has("made in group g is paused, by ann", "ago: the bill doubled", "group g is paused until")
+	sh.run(exitFailed, "status --json").values("hold handler actor reason", "pause  on-call upgrade; pause made ann the bill doubled")
+
+	sh.run(exitFailed, "group resume --group g --type sold --reason r").has("Still, group g is paused", "nothing was resumed")
+	sh.run(exitFine, "group resume --group g --reason done").has("Resumed.", "Still, made in group g is paused")
+	sh.run(exitFailed, "group resume --group g --reason done").has("use eventctl group resume --group g --type made")
+	sh.run(exitFine, "group resume --group g --type made --reason paid --json").values("resumed still_paused", "true []")
+	sh.run(exitFine, "group resume --group g --type made --reason again").has("It was not paused.")
+	sh.run(exitFine, "dlq audit --json").values("action event_type outcome reason",
+		"resume made resumed paid; resume  resumed done; pause  paused for 2h0m upgrade; pause made paused the bill doubled")
+}
+
+func TestAPauseWarnsOfALiveReplicaThatKnowsNone(t *testing.T) {
+	g, sh := incident(t)
+	g.Exec(`INSERT INTO replicas VALUES ('old', 'g', 'old-host', '{}', now() + interval '1 hour'), ('gone', 'g', 'gone-host', '{}', now() - interval '1 minute'),
+			('new', 'g', 'new-host', '{}', now() + interval '1 hour');
+		INSERT INTO runs (replica_id, group_name, host, seen_at) VALUES ('new', 'g', 'new-host', now() + interval '1 hour')`)
+	const warning = "an older version of eventkit runs on old-host: it knows no pause"
+	sh.run(exitFine, "group pause --group g --reason r").has(warning)
+	sh.run(exitFailed, "status").has(warning)
+}
