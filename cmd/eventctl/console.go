@@ -14,6 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/dlq/console"
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
@@ -21,6 +23,8 @@ func (a *app) consoleCommand() *cobra.Command {
 	var (
 		address, actor string
 		readOnly       bool
+		named          databaseFlags
+		maxAge         time.Duration
 	)
 	cmd := &cobra.Command{
 		Use:   "console",
@@ -30,11 +34,14 @@ func (a *app) consoleCommand() *cobra.Command {
 			if host, _, err := net.SplitHostPort(address); err != nil || !isLoopback(host) {
 				return usagef("--listen is %q, want a loopback host:port: the page has no login", address)
 			}
-			config := console.Config{Logger: slog.New(slog.NewTextHandler(a.out.stderr, nil))}
+			if maxAge <= 0 {
+				return usagef("--max-age is %s, want a positive duration", maxAge)
+			}
+			config := console.Config{MaxAge: maxAge, Logger: slog.New(slog.NewTextHandler(a.out.stderr, nil))}
 			if name := a.actor(actor); !readOnly {
 				config.Operator = func(*http.Request) string { return name }
 			}
-			page, err := a.console(cmd.Context(), config)
+			page, err := a.console(cmd.Context(), named, config)
 			if err != nil {
 				return err
 			}
@@ -42,31 +49,49 @@ func (a *app) consoleCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&address, "listen", "127.0.0.1:8642", "loopback `host:port`; port 0 picks a free one")
-	cmd.Flags().BoolVar(&readOnly, "read-only", false, "offer no replay or discard")
+	cmd.Flags().BoolVar(&readOnly, "read-only", false, "offer no actions")
+	cmd.Flags().DurationVar(&maxAge, "max-age", admin.DefaultMaxAge, "how long an event may be under way before it is a problem")
+	named.register(cmd)
 	registerActor(cmd, &actor)
 	return cmd
 }
 
-func (a *app) console(ctx context.Context, config console.Config) (http.Handler, error) {
-	name, err := a.schema()
+// console waits for no broker and for no database that --database names: the page
+// is needed most when one is down. It says so, and recovers when they are back.
+func (a *app) console(ctx context.Context, named databaseFlags, config console.Config) (http.Handler, error) {
+	if len(a.brokerAddresses()) > 0 {
+		settings, err := a.brokerConfig()
+		if err != nil {
+			return nil, err
+		}
+		client, err := kafkaclient.New(settings)
+		if err != nil {
+			return nil, brokerError(err)
+		}
+		a.closers = append(a.closers, client.Close)
+		config.Broker = client
+	}
+	all, err := a.databases(ctx, named)
 	if err != nil {
 		return nil, err
 	}
-	pool, err := a.postgres(ctx)
-	if err != nil {
-		return nil, err
+	if len(named) == 0 {
+		// With one database, a mistake in its URL is better told at the prompt.
+		db := all[0]
+		if err := ping(ctx, db.Pool); err != nil {
+			return nil, err
+		}
+		if err := schema.Check(ctx, db.Pool, db.Schema); err != nil {
+			return nil, err
+		}
+		config.Schema = db.Schema.String()
+		return console.New(db.Pool, config)
 	}
-	if err := schema.Check(ctx, pool, name); err != nil {
-		return nil, err
+	databases := make([]console.Database, len(all))
+	for i, db := range all {
+		databases[i] = console.Database{Name: db.Name, Pool: db.Pool, Schema: db.Schema.String()}
 	}
-	switch config.Broker, err = a.optionalBroker(ctx); {
-	case isUsage(err):
-		return nil, err
-	case err != nil:
-		a.out.warn("%s; the page will show no lag", errorLine(err))
-	}
-	config.Schema = name.String()
-	return console.New(pool, config)
+	return console.NewMulti(databases, config)
 }
 
 func (a *app) serve(ctx context.Context, address string, handler http.Handler) error {

@@ -9,7 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kazmaps/eventkit/internal/admin/admintest"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 )
 
 // startConsole returns the URL that "eventctl console" prints.
@@ -65,4 +67,38 @@ func TestOnlyLoopbackNamesCount(t *testing.T) {
 			t.Errorf("%q: want %t", host, want)
 		}
 	}
+}
+
+func TestTheConsoleStartsWhileKafkaAndADatabaseAreDown(t *testing.T) {
+	g, sh := incident(t)
+	other := admintest.NewDatabase(t)
+	other.Group("mailer", admintest.Key("made")).Kill(admintest.Record("made", "m1", "m"), "no mailbox")
+	postgres, proxied := faultproxy.Postgres(t, other.URL)
+	kafka := faultproxy.New(t, testenv.Kafka(t)[0])
+	postgres.Refuse()
+	kafka.Refuse()
+	address := startConsole(t, sh, "--brokers", kafka.Addr(), "--database", "shop="+g.URL, "--database", "mail="+proxied+"&eventkit_schema="+other.Schema)
+	get := func(query string) printed {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address+query, nil)
+		g.Must(err)
+		request.Close = true
+		response, err := http.DefaultClient.Do(request)
+		g.Must(err)
+		defer response.Body.Close()
+		body, err := io.ReadAll(response.Body)
+		g.Must(err)
+		_, content, _ := strings.Cut(string(body), "<main")
+		return printed{t, content, ""}
+	}
+	get("").has("the lag of group g is unknown", "Database mail:", "out of stock").lacks("Nothing is stuck")
+	get("?view=trace&q=a1").has("cannot reach Kafka", "out of stock")
+
+	postgres.Restore()
+	kafka.Restore()
+	testenv.Eventually(t, "both to be back", func() bool {
+		page := get("").stdout
+		return strings.Contains(page, "no mailbox") && !strings.Contains(page, "is unknown")
+	})
+	sh.run(exitUsage, "console --database nameless").has("NAME=URL")
+	sh.run(exitUsage, "console --max-age 0").has("positive")
 }

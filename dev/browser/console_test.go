@@ -1,180 +1,224 @@
 package browser
 
 import (
-	"cmp"
-	"context"
 	"errors"
-	"flag"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"os/exec"
-	"path/filepath"
+	"net/http/httputil"
+	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 
-	"github.com/go-rod/rod"
-	"github.com/go-rod/rod/lib/cdp"
-	"github.com/go-rod/rod/lib/input"
 	"github.com/go-rod/rod/lib/proto"
 
-	"github.com/kazmaps/eventkit/dlq/console"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
-	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/topics"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
-
-func onCall(*http.Request) string { return "on-call" }
-
-var screenshots = flag.String("screenshots", "", "save the browser test's pages in this `directory`")
-
-// openBrowser starts a headless Chromium that keeps to loopback, and returns a tab.
-func openBrowser(t *testing.T) *rod.Page {
-	t.Helper()
-	program := testenv.Need(t, cmp.Or(os.Getenv("EVENTKIT_TEST_CHROMIUM"), "chromium"))
-	profile, err := os.MkdirTemp("", "eventkit-chromium")
-	if err != nil {
-		t.Fatal(err)
-	}
-	args := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
-		"--disable-sync", "--hide-scrollbars", "--disable-dev-shm-usage", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-		"--remote-debugging-port=0", "--user-data-dir=" + profile, "about:blank",
-	}
-	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox") // it does not start as root otherwise
-	}
-	process := exec.CommandContext(t.Context(), program, args...) //nolint:gosec // whoever runs the tests names the browser
-	process.Cancel, process.WaitDelay = func() error { return process.Process.Signal(os.Interrupt) }, testenv.Patience
-	if err := process.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		_ = process.Wait() // it was interrupted
-		testenv.Eventually(t, "the profile to be removed", func() bool { return os.RemoveAll(profile) == nil })
-	})
-	var port, path string
-	testenv.Eventually(t, "Chromium's port", func() bool {
-		text, _ := os.ReadFile(filepath.Join(profile, "DevToolsActivePort"))
-		port, path, _ = strings.Cut(string(text), "\n")
-		return path != ""
-	})
-	ctx, cancel := context.WithTimeout(t.Context(), 3*testenv.Patience)
-	t.Cleanup(cancel)
-	client, err := cdp.StartWithURL(ctx, "ws://127.0.0.1:"+port+strings.TrimSpace(path), nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	page := rod.New().Client(client).Context(ctx).NoDefaultDevice().WithPanic(func(failure any) { t.Helper(); t.Fatal(failure) }).MustConnect().MustPage()
-	page.MustSetViewport(1280, 800, 1, false)
-	setScheme(t, page, "dark")
-	return page
-}
-
-func setScheme(t *testing.T, page *rod.Page, scheme string) {
-	t.Helper()
-	media := proto.EmulationSetEmulatedMedia{Features: []*proto.EmulationMediaFeature{{Name: "prefers-color-scheme", Value: scheme}}}
-	if err := media.Call(page); err != nil {
-		t.Fatal(err)
+// The cases share one browser, and each has a night of its own.
+func TestInABrowser(t *testing.T) {
+	browser := openBrowser(t)
+	for _, c := range []struct {
+		name string
+		run  func(*testing.T, tab, night)
+	}{
+		{"every page fits every screen", testEveryPageFits},
+		{"an operator works through the night", testAnOperatorActs},
+		{"refreshing keeps what is typed, through an outage", testRefreshing},
+		{"behind a reverse proxy", testBehindAProxy},
+	} {
+		t.Run(c.name, func(t *testing.T) { c.run(t, browser.open(t), stageNight(t)) })
 	}
 }
 
-// stageNight makes a bad night for the notification service, and returns the id of a
-// dead letter with two events behind it.
-func stageNight(db *admintest.Database) (g *admintest.Group, id string) {
-	g = db.Group("notification", admintest.Key(topics.ReviewReplied), admintest.Key(topics.UserPushTokenCreated), admintest.Key(topics.UserPushTokenDeleted))
-	ulid := func(n int) string { return fmt.Sprintf("01JGZ8Q5X4N7M2K9P3R6T%05X", n*7919) }
-	for n := range 5 {
-		r := admintest.Record(topics.ReviewReplied, ulid(n+1), fmt.Sprint("review:", 1001+n*37))
-		g.Kill(r, fmt.Sprintf(`rendering the reply to review %d: no template for locale "kk"`, 1001+n*37))
+func testEveryPageFits(t *testing.T, b tab, n night) {
+	address := n.serve(t)
+	pages := []struct{ name, query, cause string }{
+		{"overview", "", "the push gateway timed out"},
+		{"letters", "view=letters", "no template for locale"},
+		{"filtered", "view=letters&group=notification&error=template&since=7d", "no template for locale"},
+		{"event", "view=event&group=notification&id=" + blocker, "known_platform"},
+		{"group", "view=group&group=notification", "Handled in the last hour"},
+		{"paused", "view=group&group=moderation", "being upgraded"},
+		{"outbox", "view=outbox", "MESSAGE_TOO_LARGE"},
+		{"scheduled", "view=outbox&state=scheduled", "remind:3090"},
+		{"confirm", "view=confirm&db=notification&group=notification&do=discard-all", "known_platform"},
+		{"search", "view=search&q=" + request, "no template for locale"},
+		{"trace", "view=trace&q=" + request, "no template for locale"},
+		{"audit", "view=audit", "being upgraded"},
 	}
-	for n, eventType := range []string{topics.UserPushTokenCreated, topics.UserPushTokenDeleted, topics.UserPushTokenCreated} {
-		r := admintest.Record(eventType, ulid(n+10), "push_tokens:1234", "Position", fmt.Sprint("user:", n+1), "Correlation-Id", ulid(30))
-		r.Value = []byte(`{"user_id":1234,"token":"dQw4w9WgXcQ:APA91bHun4MxP5egoKMwt2KZFBaFUH","platform":"harmony"}`)
-		g.Break(ulid(10), `saving dQw4w9WgXcQ:APA91bHun4MxP5egoKMwt2KZFBaFUH: ERROR: new row violates check constraint "known_platform" (SQLSTATE 23514)`)
-		g.Deliver(r)
-	}
-	g.On(ulid(20), func() error { return errors.New("the push gateway timed out") })
-	g.Deliver(admintest.Record(topics.ReviewReplied, ulid(20), "review:2040"))
-	db.Exec(`UPDATE parked SET parked_at = parked_at - (12 - seq) * interval '97 s', dead_at = dead_at - (12 - seq) * interval '97 s'`)
-	db.Exec(`INSERT INTO outbox_relays VALUES ('notification', 'box', 'notification-7d9f6c-x2x4q', now(), now() + interval '1 hour')`)
-	return g, ulid(10)
-}
-
-func TestAnOperatorReplaysAndDiscardsInABrowser(t *testing.T) {
-	t.Parallel()
-	page := openBrowser(t)
-	db := admintest.NewDatabase(t)
-	g, id := stageNight(db)
-	g.Run(nil)
-	handler, err := console.New(db.Pool, console.Config{Schema: db.Schema, Operator: onCall})
-	db.Must(err)
-	mux := http.NewServeMux()
-	mux.Handle("/admin/events/", http.StripPrefix("/admin/events", handler))
-	server := httptest.NewServer(mux)
-	defer server.Close()
-
-	see := func(selector, text, picture string) {
-		t.Helper()
-		testenv.Eventually(t, selector+" with "+text, func() bool {
-			// An error means that the page is being replaced.
-			found, err := page.Eval(`(s, text) => document.readyState == 'complete' &&
-				[...document.querySelectorAll(s)].some(e => e.innerText.includes(text))`, selector, text)
-			return err == nil && found.Value.Bool()
-		})
-		if *screenshots != "" && picture != "" {
-			page.MustScreenshot(filepath.Join(*screenshots, picture+".png"))
+	fits := func(name string, width int) {
+		b.MustSetViewport(width, 800, 1, false)
+		// A cell may end a long name with an ellipsis.
+		clipped := b.MustEval(`width => [...document.querySelectorAll('header *, main *:not(summary *)')]
+			.filter(e => e.checkVisibility() && e.getBoundingClientRect().right > width + 1 && getComputedStyle(e.parentElement).textOverflow + getComputedStyle(e.parentElement).overflowX != 'ellipsishidden')
+			.map(e => e.outerHTML.slice(0, 80)).join('\n')`, width).Str()
+		if clipped != "" {
+			t.Errorf("at %d px, %s needs scrolling sideways for:\n%s", width, name, clipped)
 		}
 	}
-	click := func(selector, text string) { page.MustElementR(selector, text).MustClick() }
-	submit := func(field, text string) { page.MustElement(field).MustInput(text).MustType(input.Enter) }
-
-	page.MustNavigate(server.URL + "/admin/events/")
-	see(".banner", "6 dead letters", "overview")
-	if colour := page.MustEval(`() => getComputedStyle(document.body).backgroundColor`).Str(); colour != "rgb(18, 21, 26)" {
-		t.Errorf("the background is %s: was the style refused?", colour)
+	if *screenshots == "" {
+		// Names and errors can be long, and have nowhere to break.
+		long := strings.Repeat("W", 120)
+		n.review.Group("group"+long, admintest.Key(long)).Kill(admintest.Record(long, long, long, "Correlation-Id", request), long)
 	}
-	click("nav a", "Dead letters")
-	see("h1", "Dead letters 6", "letters")
+	for _, p := range pages {
+		b.MustNavigate(address + "?" + p.query).MustWaitLoad()
+		b.see("main", p.cause)
+		fits(p.name, 1280)
+		b.picture(p.name + "-desktop")
+		fits(p.name, 360)
+		b.picture(p.name + "-phone")
+	}
+	for scheme, want := range map[string]string{"dark": "rgb(18, 21, 26)", "light": "rgb(245, 246, 248)"} {
+		setScheme(t, b.Page, scheme)
+		if colour := b.MustEval(`() => getComputedStyle(document.body).backgroundColor`).Str(); colour != want {
+			t.Errorf("the %s background is %s: was the style refused?", scheme, colour)
+		}
+	}
+}
+
+func testAnOperatorActs(t *testing.T, b tab, n night) {
+	g := n.notification
+	b.MustNavigate(n.serve(t))
+	b.see(".banner", "6 dead letters")
+	b.click("header a", "Dead letters")
 
 	// One event, with the chain behind it.
-	click("a.id", id)
-	see("h2", "2 events behind it", "event")
+	b.click("a.id", blocker)
+	b.see("h2", "2 events behind it")
 	g.Fix()
-	submit("[name=reason]", "allowed the new platform")
-	see("[role=status]", "1 event replayed", "")
-	see(".state", "handled", "")
+	b.submit("[name=reason]", "allowed the new platform")
+	b.see("#done.good", "1 event replayed. 1 handled")
 	g.AwaitEffects(3)
-	if effects := g.Effects(); effects[0] != id {
+	if effects := g.Effects(); effects[0] != blocker {
 		t.Errorf("effects: %v", effects)
 	}
 
-	// A selection, then all of one cause.
-	click("a", "Back to dead letters")
-	see("h1", "Dead letters 5", "")
-	page.MustElement("[type=checkbox]").MustClick()
-	click("button", "^Discard…")
-	see("h1", "Discard 1 event", "discard")
-	submit("[name=reason]", "a test review")
-	see("[role=status]", "1 event discarded", "")
-	click("nav a", "Overview")
-	see(".banner", "4 dead letters", "")
-	click("a", "no template for locale")
-	see("h1", "Dead letters 4", "")
-	click("button", "Replay all")
-	see("h1", "Replay 4 events", "confirm")
-	submit("[name=reason]", "added the Kazakh template")
-	see("[role=status]", "4 events replayed", "")
-	g.AwaitEffects(7)
-	db.Want(`SELECT DISTINCT concat_ws(': ', actor, reason, outcome) FROM audit_trail ORDER BY 1`,
-		"on-call: a test review: discarded", "on-call: added the Kazakh template: handled", "on-call: allowed the new platform: handled")
+	// A selection, with a double click.
+	b.click("a", "Back to dead letters")
+	b.see("h1", "Dead letters 5")
+	b.click("td [type=checkbox]", "")
+	b.click("button", "Discard…")
+	b.see("h1", "Discard 1 event")
+	b.MustElement("[name=reason]").MustInput("a test review")
+	g.Must(b.MustElement("button.danger").Click(proto.InputMouseButtonLeft, 2))
+	b.see("#done", "1 event discarded")
 
-	page.MustNavigate(server.URL + "/admin/events/?view=audit")
-	setScheme(t, page, "light")
-	see("td", "added the Kazakh template", "audit")
-	submit("[name=q]", id)
-	see("h2", "Finished", "search")
+	// All of one cause, of which one dies again. The totals come by themselves.
+	g.Break(ulid(2), "still no template")
+	b.click("header a", "Overview")
+	b.click("#dead a", "no template for locale")
+	b.click("button", "Replay all")
+	b.see("h1", "Replay 4 events")
+	b.submit("[name=reason]", "added the Kazakh template")
+	b.see("#done.bad", "3 handled, 1 died again")
+	b.picture("totals")
+	g.Want(`SELECT DISTINCT concat_ws(': ', actor, reason, outcome) FROM audit_trail ORDER BY 1`, "on-call: a test review: discarded",
+		"on-call: added the Kazakh template: dead", "on-call: added the Kazakh template: handled", "on-call: allowed the new platform: handled")
+
+	// The other service's outbox, and its pause.
+	b.click("header a", "Outbox")
+	b.see("h1", "Outbox")
+	b.click("th [type=checkbox]", "")
+	b.click("button", "Discard…")
+	b.see("h1", "Discard 2 outbox rows")
+	b.submit("[name=reason]", "a photo in the text")
+	b.see("#done", "2 outbox rows discarded")
+	b.click("header a", "Overview")
+	b.click("#groups a", "moderation")
+	b.click("#handlers a", "Resume")
+	b.see("h1", "Resume "+topics.ReviewCreated)
+	b.submit("[name=reason]", "upgraded")
+	b.see("#handlers .state", "active")
+	n.review.Want(`SELECT event_id FROM outbox UNION ALL SELECT handler FROM holds`)
+
+	b.submit("header [name=q]", blocker)
+	b.see("h2", "Finished")
+}
+
+func testRefreshing(t *testing.T, b tab, n night) {
+	address := n.serve(t)
+	typing := func(field, text string) {
+		t.Helper()
+		b.await(`(s, text) => document.activeElement == document.querySelector(s) && document.activeElement.value == text`, field, text)
+	}
+
+	// An outage comes and goes by the page's own timer.
+	b.MustNavigate(address + "?view=group&db=notification&group=notification")
+	b.MustElement("header [name=q]").MustInput("half an id")
+	n.link.Refuse()
+	b.see("[role=alert]", "cannot reach Postgres")
+	n.link.Restore()
+	b.see("#handlers", topics.ReviewReplied)
+	typing("header [name=q]", "half an id")
+
+	b.MustNavigate(address + "?view=event&db=notification&group=notification&id=" + blocker)
+	b.click("summary", "Key and headers")
+	b.MustElement("[name=reason]").MustInput("half a reas")
+	n.notification.Deliver(admintest.Record(topics.UserPushTokenDeleted, "late", "push_tokens:1234", "Position", "user:4"))
+	b.refreshNow()
+	b.see("h2", "3 events behind it")
+	b.see("details[open]", "Event-Id")
+	n.link.Refuse()
+	b.refreshNow()
+	b.see("[role=alert]", "cannot reach Postgres")
+	n.link.Restore()
+	b.refreshNow()
+	b.see("h2", "3 events behind it")
+	typing("[name=reason]", "half a reas")
+
+	// A tick stays on its event while the list changes.
+	b.MustNavigate(address + "?view=letters&db=notification")
+	b.click(`[value="`+ulid(2)+`"]`, "")
+	b.MustElement("[name=error]").MustInput("templ")
+	n.notification.Kill(admintest.Record(topics.ReviewReplied, "new", "review:1"), "a new cause")
+	b.refreshNow()
+	b.see("h1", "Dead letters 7")
+	typing("[name=error]", "templ")
+	b.await(`id => [...document.querySelectorAll('td :checked')].map(box => box.value).join() == id`, ulid(2))
+}
+
+func testBehindAProxy(t *testing.T, b tab, n night) {
+	// The service has the console at /admin/events/, and the proxy at /ops/ of another host.
+	target, err := url.Parse(n.serve(t))
+	n.review.Must(err)
+	var down atomic.Bool
+	proxy := httptest.NewServer(http.StripPrefix("/ops/", &httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetURL(target)
+			r.SetXForwarded()
+			if r.In.Header.Get("Sec-Fetch-Site") != "" {
+				t.Error("the browser vouches for its request, so the forwarded headers go untested")
+			}
+		},
+		ModifyResponse: func(*http.Response) error {
+			if down.Load() {
+				return errors.New("the service is being deployed")
+			}
+			return nil
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
+	}))
+	defer proxy.Close()
+	address := strings.Replace(proxy.URL, "127.0.0.1", proxyName, 1) + "/ops/"
+
+	n.notification.Fix()
+	b.MustNavigate(address)
+	b.click("#dead a", "no template for locale")
+	b.click("button", "Replay all")
+	b.see("h1", "Replay 5 events")
+	b.submit("[name=reason]", "added the template")
+	b.see("#done.good", "5 handled")
+	if at := b.MustInfo().URL; !strings.HasPrefix(at, address+"?") {
+		t.Errorf("the action ended at %s", at)
+	}
+
+	down.Store(true)
+	b.refreshNow()
+	b.see("#stale", "out of date")
+	down.Store(false)
+	b.refreshNow()
+	b.await(`() => document.getElementById('stale').hidden`)
 }

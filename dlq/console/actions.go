@@ -1,132 +1,189 @@
 package console
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"net/http"
-	"strconv"
 	"strings"
 
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/display"
 )
 
-const maxForm = 64 << 10
+const (
+	// maxForm has room for the exact list of a million events.
+	maxForm = 4 << 20
+	// maxIDs bounds those that are named one by one.
+	maxIDs = 1000
+)
 
-type verb struct {
-	do          admin.Verb
-	title, past string
+// action is something that an operator can do. Each is confirmed on a page that asks for a reason.
+type action struct {
+	verb, past string
+	// noun is what it counts; "" if it counts nothing.
+	noun    string
+	warning string
+	danger  bool
+	// back is the view that its confirmation returns to.
+	back string
+	// fields are what its confirmation passes on.
+	fields []string
+	// check says what the form lacks.
+	check func(form query) error
+	// preview fills in the confirmation.
+	preview func(context.Context, *page, *database) error
+	// do returns the page to go to.
+	do func(context.Context, *page, *database, admin.Action) (query, error)
 }
 
-var verbs = map[string]verb{
-	"replay":  {admin.Replay, "Replay", "replayed"},
-	"discard": {admin.Discard, "Discard", "discarded"},
+// actions go by the form's field "do". Replay and discard take the suffix "-all" for a whole list.
+var actions = map[string]*action{
+	"replay":         &replayAction,
+	"replay-all":     &replayAction,
+	"discard":        &discardAction,
+	"discard-all":    &discardAction,
+	"pause":          &pauseAction,
+	"resume":         &resumeAction,
+	"outbox-retry":   &outboxRetryAction,
+	"outbox-discard": &outboxDiscardAction,
+	"outbox-cancel":  &outboxCancelAction,
 }
 
-// request is an action on the events with the ids or, if all is set, on those of the filter.
-type request struct {
-	verb
-	name   string
-	all    bool
-	ids    []string
-	filter admin.Filter
+// confirmation is the page between choosing and acting.
+type confirmation struct {
+	Warning, Cancel string
+	Danger          bool
+	// Fields are hidden in the form.
+	Fields []field
+	// Empty says that there is nothing to act on.
+	Empty bool
+	// Cautions are about this case, where Warning is about the action.
+	Cautions []string
+	// Timed asks how long the action lasts.
+	Timed bool
+
+	Filters []field
+	Causes  listing[admin.Cause]
+	Letters listing[admin.Letter]
+	Outbox  *outboxRows
 }
 
-// read takes a request from a form, whose field "do" is a verb, or a verb and "-all".
-func (h *handler) read(ctx context.Context, p *page, form query) (r request, err error) {
-	r.ids = form["id"]
-	r.name, r.all = strings.CutSuffix(form.Get("do"), "-all")
-	r.verb = verbs[r.name]
+// begin reads the action of the page's query, and makes the page its confirmation.
+func (p *page) begin() (*action, error) {
+	a := actions[p.Query.Get("do")]
 	switch {
 	case p.Operator == "":
-		return r, refusef(http.StatusForbidden, "this page is read-only")
-	case r.title == "":
-		return r, refusef(http.StatusBadRequest, "there is no action %q", form.Get("do"))
-	case form.Get("group") == "":
-		return r, refusef(http.StatusBadRequest, "an action needs a group")
-	case !r.all && len(r.ids) == 0:
-		return r, refusef(http.StatusBadRequest, "no event is selected")
+		return nil, refusef(http.StatusForbidden, "this page is read-only")
+	case a == nil:
+		return nil, refusef(http.StatusBadRequest, "there is no action %q", p.Query.Get("do"))
 	}
-	r.filter, err = h.filter(ctx, form)
-	return r, err
+	p.template, p.Tab = "confirm.html", a.back
+	p.Confirm = &confirmation{
+		Warning: a.warning, Danger: a.danger, Timed: p.Query.Get("do") == "pause",
+		Cancel: p.Query.only(append([]string{"db", "service"}, filterFields...)...).With("view", a.back),
+	}
+	p.describe(a)
+	err := a.check(p.Query)
+	p.Confirm.Empty = err != nil
+	return a, err
 }
 
-// confirmation is the page between choosing events and acting on them.
-type confirmation struct {
-	Do, Verb, Group string
-	Discard         bool
-	Count           int64
-	IDs             []string
-	Causes          []admin.Cause
-	Fields          []field
+// describe takes the confirmation's title and hidden fields from the query alone, so that
+// the form can be drawn again after any failure, with the same events chosen.
+func (p *page) describe(a *action) {
+	p.Confirm.Fields = p.Query.Fields(append([]string{"db", "do", "count"}, a.fields...)...)
+	count, _ := p.Query.number("count")
+	switch count = cmp.Or(count, int64(len(p.Query["id"]))); {
+	case a.noun == "":
+		p.Title = a.verb + " " + cmp.Or(p.Query.Get("handler"), "the whole group")
+	case count == 0:
+		p.Title = a.verb + " " + a.noun + "s"
+	default:
+		p.Title = a.verb + " " + display.Count(count, a.noun)
+	}
 }
 
-func (h *handler) confirm(ctx context.Context, p *page) error {
-	r, err := h.read(ctx, p, p.Query)
+func (p *page) confirm(ctx context.Context) error {
+	a, err := p.begin()
 	if err != nil {
 		return err
 	}
-	v := &confirmation{Do: p.Query.Get("do"), Verb: r.title, Group: r.filter.Group, Discard: r.name == "discard"}
-	if r.all {
-		// The action takes what is counted here, and nothing that dies while the operator types.
-		if r.filter, err = h.store.Freeze(ctx, r.filter); err != nil {
-			return err
-		}
-		if v.Count, err = h.store.Count(ctx, r.filter); err != nil {
-			return err
-		}
-		v.Causes, err = h.store.Causes(ctx, r.filter, maxCauses)
-	} else {
-		v.IDs, v.Count = r.ids, int64(len(r.ids))
+	d, err := p.target(ctx)
+	if err == nil {
+		err = a.preview(ctx, p, d)
 	}
-	v.Fields = fieldsOf(r.filter)
-	p.Title, p.Tab, p.Confirm = r.title+" "+display.Count(v.Count, "event"), "letters", v
+	p.Confirm.Empty = p.Confirm.Empty || err != nil
+	p.describe(a)
 	return err
 }
 
-// act carries out a POST, and returns where to go next if all went well.
-func (h *handler) act(w http.ResponseWriter, post *http.Request, p *page) (next string, err error) {
-	if err := h.origin.Check(post); err != nil {
-		return "", refusal{err, http.StatusForbidden}
+// act carries out a POST, and returns where to go next.
+func (p *page) act(w http.ResponseWriter, post *http.Request) (query, error) {
+	if err := checkOrigin(post); err != nil {
+		return nil, err
 	}
 	post.Body = http.MaxBytesReader(w, post.Body, maxForm)
 	if err := post.ParseForm(); err != nil {
-		return "", refusef(http.StatusBadRequest, "reading the form: %w", err)
+		return nil, refusef(http.StatusBadRequest, "reading the form: %w", err)
 	}
-	ctx := post.Context()
-	r, err := h.read(ctx, p, query(post.PostForm))
+	p.Query = query(post.PostForm)
+	if err := p.narrow(); err != nil {
+		return nil, err
+	}
+	a, err := p.begin()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	action := admin.Action{Group: r.filter.Group, Actor: p.Operator, Reason: post.PostForm.Get("reason")}
-	if err := action.Validate(); err != nil {
-		return "", refusal{err, http.StatusBadRequest}
+	request := admin.Action{Group: p.Query.Get("group"), Actor: p.Operator, Reason: p.Query.Get("reason")}
+	if err := admin.CheckReason(request.Reason); err != nil {
+		return nil, refusal{err, http.StatusBadRequest}
 	}
-	var done, kept int
-	note := func(result admin.Result) {
-		switch {
-		case result.Refused != nil && len(p.Errors) < pageSize:
-			p.Errors = append(p.Errors, result.Refused.Error())
-		case result.Kept:
-			done, kept = done+1, kept+1
-		case result.Refused == nil:
-			done++
-		}
+	// What was confirmed is done in full, also if the tab is closed, a second click
+	// replaces the request, or a proxy tires of waiting. Each step has a time limit.
+	ctx := context.WithoutCancel(post.Context())
+	d, err := p.target(ctx)
+	if err != nil {
+		return nil, err
 	}
-	if r.all {
-		err = h.store.ApplyAll(ctx, r.do, action, r.filter, note)
-	} else {
-		var results []admin.Result
-		results, err = h.store.Apply(ctx, r.do, action, r.ids)
-		for _, result := range results {
-			note(result)
-		}
+	next, err := a.do(ctx, p, d, request)
+	return next.set("db", d.Name, "done", strings.TrimSuffix(p.Query.Get("do"), "-all")), err
+}
+
+// Done says what the operator has just done; "" if nothing.
+func (p *page) Done() string {
+	a := actions[p.Query.Get("done")]
+	count, _ := p.Query.number("count")
+	switch {
+	case a == nil:
+		return ""
+	case a.noun == "":
+		return a.past + "."
+	case count == 0:
+		return "Nothing was left to " + strings.ToLower(a.verb) + "."
 	}
-	switch summary := display.Count(done, "event") + " " + r.past; {
-	case err != nil:
-		return "", fmt.Errorf("%s, then: %w", summary, err)
-	case len(p.Errors) > 0:
-		return "", refusef(http.StatusConflict, "%s", summary)
+	text := display.Count(count, a.noun) + " " + a.past + "."
+	if left, _ := p.Query.number("left"); left > 0 {
+		text += " Left alone, having moved on since the count: " + display.Number(left) + "."
 	}
-	return query{}.With("view", "audit", "group", action.Group, "done", r.name, "count", strconv.Itoa(done), "kept", strconv.Itoa(kept)), nil
+	if kept, _ := p.Query.number("kept"); kept > 0 {
+		text += " Kafka may have no copy of " + display.Number(kept) + ", whose records are kept in the table discarded_records."
+	}
+	return text
+}
+
+func needsGroup(form query) error {
+	if form.Get("group") == "" {
+		return refusef(http.StatusBadRequest, "this needs a group")
+	}
+	return nil
+}
+
+func checkSelection(form query, noun string) error {
+	switch ids := len(form["id"]); {
+	case ids == 0:
+		return refusef(http.StatusBadRequest, "no %s is selected", noun)
+	case ids > maxIDs:
+		return refusef(http.StatusBadRequest, "the selection is too large: %s, want at most %d", display.Count(ids, noun), maxIDs)
+	}
+	return nil
 }

@@ -67,6 +67,54 @@ func (s site) get(status int, query string, parts ...string) string {
 	return s.do(status, httptest.NewRequest(http.MethodGet, "/"+query, nil), parts...)
 }
 
+// submit sends the POST form of a page with these fields added, and returns where it leads.
+func (s site) submit(body string, pairs ...string) (location string) {
+	s.t.Helper()
+	return s.send(formOf(body, pairs...))
+}
+
+func (s site) send(form string) (location string) {
+	s.t.Helper()
+	w := httptest.NewRecorder()
+	if s.page.ServeHTTP(w, post(form)); w.Code != http.StatusSeeOther {
+		_, body, _ := strings.Cut(w.Body.String(), "<main")
+		s.t.Fatalf("POST %s: status %d:\n%s", form, w.Code, body)
+	}
+	return w.Header().Get("Location")
+}
+
+func formOf(body string, pairs ...string) string {
+	_, body, _ = strings.Cut(body, `method="post"`)
+	form := url.Values{}
+	values := matches(body, `type="hidden" name="\w+" value="([^"]*)"`)
+	for i, name := range matches(body, `type="hidden" name="(\w+)"`) {
+		form.Add(name, values[i])
+	}
+	for pair := range slices.Chunk(pairs, 2) {
+		form.Set(pair[0], pair[1])
+	}
+	return form.Encode()
+}
+
+// follow gets the page behind the first link with this text.
+func (s site) follow(body, text string, parts ...string) string {
+	s.t.Helper()
+	links := matches(body, `href="([^"]*)"[^>]*>`+regexp.QuoteMeta(text))
+	if len(links) == 0 {
+		s.t.Fatalf("no link %q in:\n%s", text, body)
+	}
+	return s.get(http.StatusOK, links[0], parts...)
+}
+
+func (s site) lacks(body string, parts ...string) {
+	s.t.Helper()
+	for _, part := range parts {
+		if strings.Contains(body, part) {
+			s.t.Errorf("%q in:\n%s", part, body)
+		}
+	}
+}
+
 func post(form string, headers ...string) *http.Request {
 	r := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(form))
 	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
@@ -93,13 +141,15 @@ func TestWithoutAnOperatorThePageIsReadOnly(t *testing.T) {
 	for name, operator := range map[string]func(*http.Request) string{"nil": nil, "blank": func(*http.Request) string { return " " }} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t, console.Config{Operator: operator})
-			for _, query := range []string{"?view=letters&group=g", "?view=event&group=g&id=a1"} {
-				if body := s.get(http.StatusOK, query, "read-only", "out of stock"); strings.Contains(body, "Replay") || strings.Contains(body, "Discard") {
-					t.Errorf("%s offers an action", query)
-				}
+			stageOutbox(s.Database)
+			for _, query := range []string{"?view=letters&group=g", "?view=event&group=g&id=a1", "?view=group&group=g", "?view=outbox", "?view=outbox&state=scheduled"} {
+				s.lacks(s.get(http.StatusOK, query, "read-only"), `name="do"`, "do=", "checkbox")
 			}
-			s.get(http.StatusForbidden, "?view=confirm&"+replayA1)
-			s.do(http.StatusForbidden, post(replayA1), "read-only")
+			for _, do := range []string{"replay", "replay-all", "discard", "discard-all", "pause", "resume", "outbox-retry", "outbox-discard", "outbox-cancel"} {
+				form := "group=g&id=1&reason=r&do=" + do
+				s.get(http.StatusForbidden, "?view=confirm&"+form)
+				s.do(http.StatusForbidden, post(form), "read-only")
+			}
 			s.Want(`SELECT action FROM audit`)
 		})
 	}
@@ -113,15 +163,19 @@ func TestOnlyAPostFromThePageItselfWithAReasonActs(t *testing.T) {
 	s.do(http.StatusForbidden, post(replayA1, "Sec-Fetch-Site", "cross-site"))
 	s.do(http.StatusForbidden, post(replayA1, "Sec-Fetch-Site", "same-site"))
 	s.do(http.StatusForbidden, post(replayA1, "Origin", "https://other.example"))
-	s.do(http.StatusBadRequest, post("do=replay&group=g&id=a1&reason=+"), "a reason is required")
+	for _, do := range []string{"replay", "discard-all", "pause", "resume", "outbox-retry", "outbox-discard", "outbox-cancel"} {
+		s.do(http.StatusBadRequest, post("group=g&id=1&reason=+&do="+do), "a reason is required", `name="reason"`)
+	}
+	s.do(http.StatusBadRequest, post("do=outbox-retry&reason=r"), "no row is selected")
 	s.do(http.StatusBadRequest, post("do=discard&group=g&reason=r"), "no event is selected")
 	s.do(http.StatusBadRequest, post("do=discard-all&reason=r"), "needs a group")
 	s.do(http.StatusBadRequest, post("do=explode&group=g&id=a1&reason=r"), "no action")
-	s.do(http.StatusBadRequest, post(replayA1+strings.Repeat("&id=x", 20_000)), "too large")
+	s.do(http.StatusBadRequest, post(replayA1+strings.Repeat("&id=x", 2000)), "too large")
+	s.do(http.StatusBadRequest, post(replayA1+strings.Repeat("r", 5<<20)), "too large")
 	s.Want(`SELECT action FROM audit`)
 
 	s.do(http.StatusSeeOther, post(replayA1, "Sec-Fetch-Site", "same-origin"))
-	s.do(http.StatusConflict, post(replayA1), "already being replayed")
+	s.do(http.StatusConflict, post(replayA1+"+of+another"), "already being replayed")
 	s.Want(`SELECT actor || ' ' || action FROM audit`, "on-call replay")
 }
 
@@ -133,6 +187,13 @@ func TestBadAddressesGetAPageThatSaysWhy(t *testing.T) {
 	s.get(http.StatusBadRequest, "?view=letters&state=gone", "want dead")
 	s.get(http.StatusBadRequest, "?view=letters&since=soon", "want an age")
 	s.get(http.StatusBadRequest, "?view=audit&before=x", "want a number")
+	s.get(http.StatusBadRequest, "?view=outbox&state=gone", "want rejected")
+	s.get(http.StatusBadRequest, "?view=outbox&state=scheduled&after=x", "cursor")
+	s.get(http.StatusBadRequest, "?view=trace&q=a1&since=soon", "want an age", `value="a1"`)
+	s.get(http.StatusBadRequest, "?view=group", "needs a group")
+	s.get(http.StatusNotFound, "?view=group&group=h", "unknown group")
+	s.get(http.StatusNotFound, "?db=other", "no database")
+	s.get(http.StatusOK, "?view=letters&causes=999999999999&after=999999999999", "None is left")
 
 	var err error
 	s.page, err = console.New(s.Pool, console.Config{Schema: s.Schema + "_bare", Logger: testenv.Logger(t)})
@@ -164,7 +225,7 @@ func TestTheOverviewShowsProblemsCausesAndLag(t *testing.T) {
 func TestACauseLeadsToItsLettersPageByPage(t *testing.T) {
 	s := newSite(t, console.Config{})
 	want := s.KillMany("made", "e", 60, "no template for locale")
-	next := matches(s.get(http.StatusOK, "?view=letters", ">60<"), `href="([^"]*)">no template for locale …`)
+	next := matches(s.get(http.StatusOK, "?view=letters", ">60<"), `href="([^"]*)">no template for locale`)
 	var got []string
 	for pages := 0; len(next) > 0 && pages < 2; pages++ {
 		body := s.get(http.StatusOK, next[0])
@@ -173,7 +234,10 @@ func TestACauseLeadsToItsLettersPageByPage(t *testing.T) {
 	if !slices.Equal(got, want) || len(next) > 0 {
 		t.Errorf("got %v, then %v", got, next)
 	}
-	for query, want := range map[string]string{"aggregate=a&state=all": "a1 a2", "type=other": "", "until=1h": "", "since=1h&aggregate=of-e7": "e7"} {
+	for query, want := range map[string]string{
+		"aggregate=a&state=all": "a1 a2", "type=other": "", "until=1h": "", "since=1h&aggregate=of-e7": "e7", "error=OUT+of": "a1",
+		"since=7d&aggregate=a": "a1", "since=2020-01-31&until=2999-01-31+09:00:00&aggregate=a": "a1", "until=2020-01-31+09:00": "",
+	} {
 		if got := strings.Join(matches(s.get(http.StatusOK, "?view=letters&"+query), eventLink), " "); got != want {
 			t.Errorf("%s: got %q, want %q", query, got, want)
 		}
@@ -192,19 +256,6 @@ func TestSearchFindsByEventOrCorrelationID(t *testing.T) {
 	s.get(http.StatusOK, "?view=event&group=g&id=a2", "waits for a1")
 }
 
-func TestDiscardAllTakesOnlyWhatWasConfirmed(t *testing.T) {
-	s := newSite(t, console.Config{Operator: onCall})
-	body := s.get(http.StatusOK, "?view=confirm&do=discard-all&group=g", "Discard 1 event", "cannot be undone")
-	s.KillMany("made", "later", 1, "out of stock")
-	form := url.Values{"do": {"discard-all"}, "reason": {"r"}}
-	values := matches(body, `type="hidden" name="\w+" value="([^"]*)"`)
-	for i, name := range matches(body, `type="hidden" name="(\w+)"`) {
-		form.Set(name, values[i])
-	}
-	s.do(http.StatusSeeOther, post(form.Encode()))
-	s.Want(`SELECT event_id FROM dead_letters`, "later0")
-}
-
 func TestWhatEventsAndPeopleWriteStaysText(t *testing.T) {
 	const markup = `"'><img src=x>`
 	s := newSite(t, console.Config{Operator: func(*http.Request) string { return markup }})
@@ -216,7 +267,8 @@ func TestWhatEventsAndPeopleWriteStaysText(t *testing.T) {
 	s.RunDue()
 	for _, query := range []string{
 		"", "?view=letters&type=" + id, "?view=letters&group=g", "?view=event&group=g&id=" + id, "?view=search&q=" + id, "?view=audit",
-		"?view=confirm&do=discard&group=g&id=" + id, "?view=confirm&do=replay-all&group=g",
+		"?view=confirm&do=discard&group=g&id=" + id, "?view=confirm&do=replay-all&group=g", "?view=group&group=g", "?view=trace&q=" + id,
+		"?view=outbox&match=" + id, "?view=confirm&do=pause&group=g&handler=" + id,
 	} {
 		body := s.get(http.StatusOK, query, "&lt;img")
 		if strings.Contains(body, "<img") || strings.Contains(body, "secret") || strings.Contains(body, "\u202e") {

@@ -28,3 +28,25 @@ func Example() {
 	admin := http.NewServeMux()
 	admin.Handle("/admin/events/", page)
 }
+
+func ExampleNewMulti() {
+	var databases []console.Database
+	for _, service := range []string{"user", "review", "notification"} {
+		// A pool connects on demand, so a database that is down does not stop the start.
+		pool, err := pgxpool.New(context.Background(), "postgres://console@"+service+"-db/"+service)
+		if err != nil {
+			log.Fatal(err)
+		}
+		defer pool.Close()
+		databases = append(databases, console.Database{Name: service, Pool: pool})
+	}
+
+	page, err := console.NewMulti(databases, console.Config{
+		Operator: func(r *http.Request) string { return r.Header.Get("X-Forwarded-Email") },
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	admin := http.NewServeMux()
+	admin.Handle("/admin/events/", page)
+}

@@ -11,18 +11,23 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/admin/display"
 )
 
 // query is a page's address, or a form's fields.
 type query url.Values
 
+// passing are the fields that belong to one page of a list, or to the moment after an action.
+var passing = []string{"after", "before", "causes", "done", "count", "left", "kept"}
+
 // Get returns the first value of name.
 func (q query) Get(name string) string { return url.Values(q).Get(name) }
 
-// With returns a link to q with each name set to the value after it; "" removes the name.
-func (q query) With(pairs ...string) string {
+// text is Get for what a person types or pastes.
+func (q query) text(name string) string { return strings.TrimSpace(q.Get(name)) }
+
+// set returns q with each name set to the value after it; "" removes the name.
+func (q query) set(pairs ...string) query {
 	values := url.Values{}
 	maps.Copy(values, url.Values(q))
 	for pair := range slices.Chunk(pairs, 2) {
@@ -30,7 +35,65 @@ func (q query) With(pairs ...string) string {
 			values.Del(pair[0])
 		}
 	}
-	return "?" + values.Encode()
+	return query(values)
+}
+
+// only returns the named fields of q, without those that are empty.
+func (q query) only(names ...string) query {
+	kept := query{}
+	for _, name := range names {
+		if q.Get(name) != "" {
+			kept[name] = q[name]
+		}
+	}
+	return kept
+}
+
+// With returns a link to q with each name set to the value after it; "" removes the name.
+func (q query) With(pairs ...string) string { return "?" + url.Values(q.set(pairs...)).Encode() }
+
+// Anew is With for another list: it begins at the first page.
+func (q query) Anew(pairs ...string) string {
+	q = q.set()
+	for _, name := range passing {
+		delete(q, name)
+	}
+	return q.With(pairs...)
+}
+
+// refine is With for a link that With has made.
+func refine(link string, pairs ...string) string {
+	values, _ := url.ParseQuery(strings.TrimPrefix(link, "?"))
+	return query(values).With(pairs...)
+}
+
+// pages are a list's links; "" where there is no such page.
+type pages struct{ First, Next string }
+
+// Pages returns the links of a list that goes by the field cursor.
+func (q query) Pages(cursor, next string) (links pages) {
+	if q.Get(cursor) != "" {
+		links.First = q.With(cursor, "")
+	}
+	if next != "" {
+		links.Next = q.With(cursor, next)
+	}
+	return links
+}
+
+// field is a field of a form, or a filter that is on.
+type field struct{ Name, Value string }
+
+// Fields returns those of the named fields that have a value.
+func (q query) Fields(names ...string) (fields []field) {
+	for _, name := range names {
+		for _, value := range q[name] {
+			if value != "" {
+				fields = append(fields, field{name, value})
+			}
+		}
+	}
+	return fields
 }
 
 // number is 0 for a name that is not there.
@@ -42,50 +105,40 @@ func (q query) number(name string) (int64, error) {
 	return n, nil
 }
 
-// moment reads a time, or how long ago it was by the database's clock.
-func (h *handler) moment(ctx context.Context, q query, name string) (time.Time, error) {
-	text := q.Get(name)
-	if at, err := time.Parse(time.RFC3339, text); text == "" || err == nil {
-		return at, nil
-	}
-	ago, err := time.ParseDuration(text)
-	if err != nil || ago < 0 {
-		return time.Time{}, refusef(http.StatusBadRequest, "%s is %q, want an age such as 24h, or a time", name, text)
-	}
-	now, err := h.store.Now(ctx)
-	return now.Add(-ago), err
-}
+func decimal(n int64) string { return strconv.FormatInt(n, 10) }
 
-func (h *handler) filter(ctx context.Context, q query) (f admin.Filter, err error) {
-	f = admin.Filter{
-		Group: q.Get("group"), Type: strings.TrimSpace(q.Get("type")), AggregateID: strings.TrimSpace(q.Get("aggregate")),
-		State: cmp.Or(park.State(q.Get("state")), park.Dead), Cause: q.Get("cause"),
-	}
-	if !slices.Contains(states, f.State) {
-		return f, refusef(http.StatusBadRequest, "state is %q, want dead, retrying, waiting or all", f.State)
-	}
-	if f.Since, err = h.moment(ctx, q, "since"); err != nil {
-		return f, err
-	}
-	f.Until, err = h.moment(ctx, q, "until")
-	return f, err
-}
-
-var states = []park.State{park.Dead, park.Retrying, park.Waiting, admin.AnyState}
-
-// field is a hidden field of a form.
-type field struct{ Name, Value string }
-
-// fieldsOf is the reverse of filter, with fixed times.
-func fieldsOf(f admin.Filter) []field {
-	stamp := func(t time.Time) string {
-		if t.IsZero() {
-			return ""
+// moment is zero for a name that is not there.
+func (q query) moment(name string) (m display.Moment, err error) {
+	if text := q.text(name); text != "" {
+		if m, err = display.ParseMoment(text); err != nil {
+			return m, refusef(http.StatusBadRequest, "%s is %q, %w", name, text, err)
 		}
-		return t.UTC().Format(time.RFC3339Nano)
 	}
-	return slices.DeleteFunc([]field{
-		{"group", f.Group}, {"type", f.Type}, {"aggregate", f.AggregateID}, {"state", string(f.State)}, {"cause", f.Cause},
-		{"since", stamp(f.Since)}, {"until", stamp(f.Until)},
-	}, func(f field) bool { return f.Value == "" })
+	return m, nil
+}
+
+// period is the fields "since" and "until".
+type period struct{ since, until display.Moment }
+
+func (q query) period() (p period, err error) {
+	if p.since, err = q.moment("since"); err != nil {
+		return p, err
+	}
+	if p.until, err = q.moment("until"); err != nil {
+		return p, err
+	}
+	now := time.Now()
+	if until := p.until.Time(now); !until.IsZero() && p.since.Time(now).After(until) {
+		return p, refusef(http.StatusBadRequest, "since (%s) is later than until (%s)", q.text("since"), q.text("until"))
+	}
+	return p, nil
+}
+
+// resolve counts ages back from the database's clock.
+func (p period) resolve(ctx context.Context, d *database) (since, until time.Time, err error) {
+	if p == (period{}) {
+		return since, until, nil
+	}
+	now, err := d.store.Now(ctx)
+	return p.since.Time(now), p.until.Time(now), err
 }
