@@ -93,7 +93,7 @@ func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*messag
 	if record.Topic == "" {
 		return nil, errors.New("dlq: the message names no topic: Middleware works only in a Watermill Router")
 	}
-	if group := record.Header(deadletter.HeaderRedriveGroup); group != "" && group != r.group {
+	if deadletter.RedrivenForAnother(record, r.group) {
 		return nil, nil
 	}
 	// At zero first, so that the first dead letter shows as an increase.

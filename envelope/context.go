@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 
+	"go.opentelemetry.io/otel/baggage"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/kazmaps/eventkit/internal/wire/names"
@@ -14,7 +15,7 @@ import (
 // origin is what a context knows about the work that it belongs to.
 type origin struct {
 	correlationID, causationID string
-	// traceParent is made up for a request that came with none. It is kept from
+	// traceParent is made up for a request or a record that came with none. It is kept from
 	// OpenTelemetry, where it would be the parent of real spans.
 	traceParent string
 }
@@ -36,19 +37,24 @@ func WithCorrelationID(ctx context.Context, id string) context.Context {
 // CorrelationID returns the context's correlation id, or "".
 func CorrelationID(ctx context.Context) string { return originOf(ctx).correlationID }
 
-// WithCause returns the context in which to handle e: events added in it keep
-// e's correlation id and trace, and name e as their cause. Spans started in it
-// are children of e's span. The inbox calls it for every handler.
+// WithCause returns the context in which to handle e. It has e's baggage, and events
+// added in it keep e's correlation id and trace, and name e as their cause. Spans
+// started in it are children of e's span; if e came with no trace they begin one,
+// and the sampler decides. The inbox calls it for every handler.
 func WithCause(ctx context.Context, e Envelope) context.Context {
-	if span := parseTrace(e.TraceParent, e.TraceState); span.IsValid() {
+	o := origin{correlationID: e.CorrelationID, causationID: e.ID}
+	if span := parseTrace(e.TraceParent, e.TraceState); e.TraceParent == standInTrace(e.ID) {
+		o.traceParent = e.TraceParent
+		ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
+	} else if span.IsValid() {
 		ctx = trace.ContextWithRemoteSpanContext(ctx, span)
 	}
-	return context.WithValue(ctx, originKey{}, origin{correlationID: e.CorrelationID, causationID: e.ID})
+	return context.WithValue(withBaggage(ctx, e.Baggage), originKey{}, o)
 }
 
-// Inherit returns e with the context's correlation id, cause and trace in those
-// of its fields that are empty. A correlation id and a trace are made up if the
-// context has none.
+// Inherit returns e with the context's correlation id, cause, trace and baggage in
+// those of its fields that are empty. A correlation id and a trace are made up if
+// the context has none.
 func (e Envelope) Inherit(ctx context.Context) Envelope {
 	o := originOf(ctx)
 	e.CausationID = cmp.Or(e.CausationID, o.causationID)
@@ -58,6 +64,9 @@ func (e Envelope) Inherit(ctx context.Context) Envelope {
 	}
 	if e.TraceParent == "" {
 		e.TraceParent, e.TraceState = traceOf(ctx)
+	}
+	if e.Baggage == "" {
+		e.Baggage = formatBaggage(baggage.FromContext(ctx).Members())
 	}
 	return e
 }
@@ -69,7 +78,7 @@ func (e Envelope) Inherit(ctx context.Context) Envelope {
 //
 // Unless the context already has a span, it also carries the request's
 // traceparent and tracestate on, so a trace passes through a service that has no
-// OpenTelemetry SDK.
+// OpenTelemetry SDK. It ignores the request's baggage: see [BaggageMiddleware].
 func Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx := r.Context()

@@ -6,7 +6,7 @@
 // Writing is strict: [Envelope.Validate] names the field that is wrong. Reading
 // is careful: [Read] gives any record an identity, whoever wrote it.
 //
-// The correlation id and the trace travel in a context. Wrap an HTTP handler in
+// The correlation id, the trace and baggage travel in a context. Wrap an HTTP handler in
 // [Middleware], and every event added during a request carries that request's;
 // an event added inside an event handler keeps them and names its cause. None of
 // this needs an OpenTelemetry SDK.
@@ -40,6 +40,9 @@ type Envelope struct {
 	Source string
 	// TraceParent and TraceState are the W3C trace context.
 	TraceParent, TraceState string
+	// Baggage is the W3C baggage header: the OpenTelemetry baggage of the context in which
+	// the event was added, up to 64 members and 8 KiB. A handler's context has it parsed.
+	Baggage string
 	// OccurredAt is when the event happened.
 	OccurredAt time.Time
 	// PublishedAt is when it was sent to the broker; zero until then.
@@ -64,6 +67,9 @@ func (e Envelope) Validate() error {
 	}
 	if !validTraceState(e.TraceState) {
 		return errors.New("TraceState is not a W3C tracestate")
+	}
+	if len(e.Baggage) > maxBaggageBytes || strings.ContainsFunc(e.Baggage, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return fmt.Errorf("Baggage is not a W3C baggage header of at most %d bytes", maxBaggageBytes) //nolint:staticcheck // the field's name
 	}
 	return checkYear("PublishedAt", e.PublishedAt)
 }

@@ -17,6 +17,7 @@ const (
 	HeaderPublishedAt    = "Published-At"
 	HeaderTraceParent    = "traceparent"
 	HeaderTraceState     = "tracestate"
+	HeaderBaggage        = "baggage"
 	// HeaderPosition holds the event's place in its outbox.
 	HeaderPosition = "Position"
 	// HeaderAfter names the latest earlier event of each type in the aggregate.
@@ -40,6 +41,7 @@ func (e Envelope) Headers() map[string]string {
 		{HeaderIdempotencyKey, e.IdempotencyKey},
 		{HeaderTraceParent, e.TraceParent},
 		{HeaderTraceState, e.TraceState},
+		{HeaderBaggage, e.Baggage},
 	} {
 		if h[1] != "" {
 			headers[h[0]] = h[1]

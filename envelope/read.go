@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/oklog/ulid/v2"
-	"go.opentelemetry.io/otel/trace"
 
 	"github.com/kazmaps/eventkit/internal/wire/names"
 )
@@ -54,6 +53,7 @@ func Read(r Record) (Envelope, error) {
 		CorrelationID:  r.Header(HeaderCorrelationID),
 		CausationID:    storable(r.Header(HeaderCausationID)),
 		IdempotencyKey: r.Header(HeaderIdempotencyKey),
+		Baggage:        cleanBaggage(r.word(HeaderBaggage)),
 		Source:         storable(r.word(HeaderSource)),
 	}
 	e.OccurredAt, _ = parseTime(r.word(HeaderOccurredAt))
@@ -127,14 +127,11 @@ func (e *Envelope) makeStorable() error {
 }
 
 func (e *Envelope) replaceMissing() {
-	if e.CorrelationID != "" && e.TraceParent != "" {
-		return
-	}
-	sum := sha256.Sum256([]byte(e.ID))
 	if e.CorrelationID == "" {
+		sum := sha256.Sum256([]byte(e.ID))
 		e.CorrelationID = ulid.ULID(sum[16:]).String()
 	}
 	if e.TraceParent == "" {
-		e.TraceParent = madeUpTrace(trace.TraceID(sum[:16]), trace.SpanID(sum[16:24]))
+		e.TraceParent = standInTrace(e.ID)
 	}
 }

@@ -3,6 +3,7 @@ package envelope
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/hex"
 
 	"go.opentelemetry.io/otel/trace"
@@ -87,6 +88,12 @@ func formatTrace(traceID trace.TraceID, spanID trace.SpanID, flags trace.TraceFl
 // default sampler would record nothing for a producer that has no SDK.
 func madeUpTrace(traceID trace.TraceID, spanID trace.SpanID) string {
 	return formatTrace(traceID, spanID, trace.FlagsSampled)
+}
+
+// standInTrace is the trace of a record that came with none.
+func standInTrace(eventID string) string {
+	sum := sha256.Sum256([]byte(eventID))
+	return madeUpTrace(trace.TraceID(sum[:16]), trace.SpanID(sum[16:24]))
 }
 
 func newTrace() string {

@@ -16,7 +16,7 @@ import (
 // Encode returns the records that service publishes for e: one for each schema,
 // the highest major version first. It refuses an invalid event with the field
 // named, and an event whose Spec has another publisher. The correlation id, the
-// cause and the trace come from ctx, unless e has its own.
+// cause, the trace and baggage come from ctx, unless e has its own.
 //
 // Services call the outbox's Add instead, which also writes the Published-At,
 // Position and After headers.

@@ -38,6 +38,12 @@ func TestTheBodyIsTheDocumentWithUnknownFieldsKeptAndKnownOnesMasked(t *testing.
 			`{"eventId":"e","eventName":"user.registered","version":"1.3","aggregateId":"user:5",` + tail +
 				`"user_id":5,"name":"N","email":"a***@example.com","phone":"+7 *** *** 67","new":{"a":[1,9007199254740993]}}`,
 		},
+		"another stack's wrapper": {
+			event.UserRegistered{},
+			`{"schema":{"type":"struct"},"payload":{"user_id":5,"name":"N","email":"anna@example.com","age":30}}`,
+			`{"eventId":"e","eventName":"user.registered","version":"1.3","aggregateId":"user:5",` + tail +
+				`"user_id":5,"name":"N","email":"a***@example.com","age":30}`,
+		},
 		"nested fields": {
 			tourPlanned{},
 			`{"guide":{"user_id":5,"name":"N","email":"anna@example.com","age":30},"stops":[{"name":"A","version":2},{"name":"B"}],"by_day":{"mon":{"name":"C","x":null}}}`,

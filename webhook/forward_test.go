@@ -35,6 +35,7 @@ func TestTheReferenceLibraryAcceptsADeliveryUnderEachSecret(t *testing.T) {
 	c := s.forwarder(webhook.Endpoint{URL: strings.Replace(p.URL, "//", "//user:p%40ss@", 1), Secrets: []string{secret, otherSecret}}, ltans.ArchiveAccepted{})
 	e := accepted("evt.1", "arc")
 	e.TraceParent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+	e.Baggage = "tenant=private"
 	eventtest.Deliver(t, c, e, e)
 
 	if ids := p.ids(); !slices.Equal(ids, []string{"evt%2E1"}) {
@@ -53,6 +54,9 @@ func TestTheReferenceLibraryAcceptsADeliveryUnderEachSecret(t *testing.T) {
 	}
 	if user, password, _ := (&http.Request{Header: got.header}).BasicAuth(); user != "user" || password != "p@ss" {
 		t.Errorf("the login is %q, %q", user, password)
+	}
+	if strings.Contains(fmt.Sprint(got.header, string(got.body)), "private") {
+		t.Errorf("baggage left in %v or %s", got.header, got.body)
 	}
 	if got.header.Get("Content-Type") != "application/json" || got.header.Get("traceparent") != e.TraceParent {
 		t.Errorf("the headers are %v", got.header)

@@ -134,6 +134,9 @@ func (h *receiver) store(r *http.Request, body []byte) *refusal {
 	record := envelope.Record{Offset: -1, Time: time.Now(), Key: []byte(e.AggregateID), Value: body, Headers: map[string]string{}}
 	if parent := r.Header.Get(envelope.HeaderTraceParent); parent != "" && len(parent) <= maxTraceParent {
 		record.Headers[envelope.HeaderTraceParent] = parent
+		if state := strings.Join(r.Header.Values(envelope.HeaderTraceState), ","); state != "" && len(state) <= maxTraceState {
+			record.Headers[envelope.HeaderTraceState] = state
+		}
 	}
 	// A sender that hangs up does not cancel the handler: one that is slower than the
 	// sender's patience would otherwise start again at every delivery, and never end.
@@ -150,5 +153,9 @@ func (h *receiver) store(r *http.Request, body []byte) *refusal {
 	return nil
 }
 
-// maxTraceParent leaves room for later versions of the header, which has 55 bytes today.
-const maxTraceParent = 256
+const (
+	// maxTraceParent leaves room for later versions of the header, which has 55 bytes today.
+	maxTraceParent = 256
+	// maxTraceState is about the longest that the header's 32 members can be.
+	maxTraceState = 16 << 10
+)

@@ -253,12 +253,13 @@ func TestAnEventCrossesFromForwardToAReceiverIntact(t *testing.T) {
 
 	sent := event.New(event.ReviewCreated{ReviewID: 1001, PlaceID: 7, UserID: 1234, Rating: 5})
 	sent.ID, sent.CorrelationID, sent.TraceParent = "review.1/қ", "request", "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+	sent.TraceState = "ours=1,theirs=2"
 	eventtest.DeliverTwice(t, ours.forwarder(webhook.Endpoint{URL: server.URL}, event.ReviewCreated{}), sent)
 	if len(received) != 1 {
 		t.Fatalf("the handler ran %d times", len(received))
 	}
 	if got := <-received; got.Payload != sent.Payload || got.ID != sent.ID || got.AggregateID != sent.AggregateID ||
-		got.CorrelationID != "request" || got.TraceParent != sent.TraceParent || !got.OccurredAt.Equal(sent.OccurredAt) {
+		got.CorrelationID != "request" || got.TraceParent != sent.TraceParent || got.TraceState != sent.TraceState || !got.OccurredAt.Equal(sent.OccurredAt) {
 		t.Errorf("received %+v, want %+v", got, sent)
 	}
 }

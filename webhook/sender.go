@@ -74,15 +74,20 @@ func (s *sender) post(ctx context.Context, id string, body []byte) error {
 		return retry.Permanent(errors.New("Endpoint.URL makes no valid request"))
 	}
 	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
+	// Of the context only the trace leaves: its baggage is for our own services.
+	trace := envelope.Envelope{}.Inherit(ctx)
 	request.Header = http.Header{
 		"Content-Type":  {"application/json"},
 		"User-Agent":    {"eventkit"},
-		"Traceparent":   {envelope.Envelope{}.Inherit(ctx).TraceParent},
+		"Traceparent":   {trace.TraceParent},
 		headerID:        {id},
 		headerTimestamp: {timestamp},
 		headerSignature: {s.keys.sign(id, timestamp, body)},
 		// Not sent. It lets net/http try again when a kept connection turns out to be closed.
 		"Idempotency-Key": nil,
+	}
+	if trace.TraceState != "" {
+		request.Header.Set(envelope.HeaderTraceState, trace.TraceState)
 	}
 	if user := s.url.User; user != nil {
 		password, _ := user.Password()

@@ -13,9 +13,10 @@ import (
 
 func (a *app) reconcileCommand() *cobra.Command {
 	var (
-		flags  actionFlags
-		since  moment
-		repair bool
+		flags    actionFlags
+		since    moment
+		repair   bool
+		catalogs catalogFlag
 	)
 	cmd := &cobra.Command{
 		Use:   "reconcile --group G",
@@ -24,6 +25,10 @@ func (a *app) reconcileCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			flags.dryRun = !repair
 			action, err := a.action(flags)
+			if err != nil {
+				return err
+			}
+			known, err := catalogs.load()
 			if err != nil {
 				return err
 			}
@@ -36,7 +41,7 @@ func (a *app) reconcileCommand() *cobra.Command {
 				return err
 			}
 			report, err := reconcile.Run(cmd.Context(), store, client, reconcile.Options{
-				Group: action.Group, Since: since.time(now), Repair: repair, Actor: action.Actor, Reason: action.Reason,
+				Group: action.Group, Catalog: known, Since: since.time(now), Repair: repair, Actor: action.Actor, Reason: action.Reason,
 				Missing:  a.printMissing,
 				Progress: a.showRead,
 			})
@@ -47,6 +52,7 @@ func (a *app) reconcileCommand() *cobra.Command {
 		},
 	}
 	flags.registerGroup(cmd)
+	catalogs.register(cmd)
 	flags.register(cmd)
 	cmd.Flags().Lookup("reason").Usage = "why, for the audit (required with --repair)"
 	cmd.Flags().Var(&since, "since", "only records from this time on: 24h, 7d or 2026-01-31T09:00:00Z (default all)")

@@ -92,3 +92,19 @@ func TestTopicsRefusesBadUsage(t *testing.T) {
 		}
 	}
 }
+
+func TestATeamsExportedCatalogGetsItsTopicsAndItsPage(t *testing.T) {
+	t.Parallel()
+	const file = "../../event/contract/testdata/format1/asyncapi.json"
+	cluster, eventctl := topicsCluster(t)
+	if plan := eventctl(exitFailed, "plan", "--catalog", file); strings.Count(plan, "todo  kazmaps.booking.guest.seated") != 2 {
+		t.Errorf("plan printed:\n%s", plan)
+	}
+	eventctl(exitFine, "apply", "--catalog", file)
+	if cluster.TopicInfo("kazmaps.booking.guest.seated.dlq") == nil || cluster.TopicInfo(topics.UserBanned) != nil {
+		t.Error("apply did not create exactly the file's topics")
+	}
+	wantCatalog(t, exitFine, "| `area` | string | yes |", "markdown", "--catalog", file)
+	wantCatalog(t, exitFine, `"title": "Booking events"`, "asyncapi", "--catalog", file)
+	wantCatalog(t, exitUsage, "package event/contract", "check", "--catalog", file)
+}

@@ -17,9 +17,10 @@ import (
 
 func (a *app) traceCommand() *cobra.Command {
 	var (
-		named   databaseFlags
-		since   moment
-		options trace.Options
+		named    databaseFlags
+		since    moment
+		options  trace.Options
+		catalogs catalogFlag
 	)
 	cmd := &cobra.Command{
 		Use:   "trace CORRELATION-OR-EVENT-ID",
@@ -48,6 +49,9 @@ finds nothing, or if a database or a topic could not be read.`,
 			if err != nil {
 				return err
 			}
+			if options.Catalog, err = catalogs.load(); err != nil {
+				return err
+			}
 			options.ID = args[0]
 			options.Since = since.time(time.Now())
 			options.Progress = a.showRead
@@ -59,6 +63,7 @@ finds nothing, or if a database or a topic could not be read.`,
 		},
 	}
 	named.register(cmd)
+	catalogs.register(cmd)
 	_ = since.Set("24h") // a valid age
 	cmd.Flags().Var(&since, "since", "read Kafka from this time on: 90m, 7d or 2026-01-31T09:00:00Z")
 	cmd.Flags().StringSliceVar(&options.Topics, "topic", nil, "read only these `topics`, or patterns such as 'booking.*' (default all)")

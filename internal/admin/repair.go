@@ -34,6 +34,36 @@ func (s *Store) Know(ctx context.Context, group string, ids []string) (Knowledge
 	return one(query(ctx, s, scanKnowledge, knowSQL, group, ids))
 }
 
+// Identity is an event's id, and the FormerID of its route.
+type Identity struct{ ID, FormerID string }
+
+// KnowEither is Know for events that the group may have under either of two ids.
+func (s *Store) KnowEither(ctx context.Context, group string, events []Identity) (Knowledge, error) {
+	return knowEither(events, func(ids []string) (Knowledge, error) { return s.Know(ctx, group, ids) })
+}
+
+func knowEither(events []Identity, know func(ids []string) (Knowledge, error)) (Knowledge, error) {
+	ids := make([]string, len(events))
+	var renamed []int
+	for i, e := range events {
+		if ids[i] = e.ID; e.FormerID != "" {
+			ids = append(ids, e.FormerID)
+			renamed = append(renamed, i)
+		}
+	}
+	k, err := know(ids)
+	if err != nil {
+		return k, err
+	}
+	for n, i := range renamed {
+		if former := len(events) + n; k.Lacks(i) && !k.Lacks(former) {
+			k.Statuses[i] = k.Statuses[former]
+		}
+	}
+	k.Statuses = k.Statuses[:len(events)]
+	return k, nil
+}
+
 func scanKnowledge(row pgx.CollectableRow) (Knowledge, error) {
 	var (
 		statuses []string
@@ -50,7 +80,17 @@ func scanKnowledge(row pgx.CollectableRow) (Knowledge, error) {
 // Missed is an event to repair, and the earliest time it is known to have existed.
 type Missed struct {
 	park.Event
-	Time time.Time
+	FormerID string
+	Time     time.Time
+}
+
+// Identities returns the ids of the events.
+func Identities(missed []Missed) []Identity {
+	events := make([]Identity, len(missed))
+	for i, m := range missed {
+		events[i] = Identity{m.ID, m.FormerID}
+	}
+	return events
 }
 
 // repairHold is when repaired events run if ReleaseRepairs is never called.
@@ -65,13 +105,16 @@ func (s *Store) Repair(ctx context.Context, a Action, missed []Missed) (k Knowle
 	if err := a.Validate(); err != nil {
 		return k, err
 	}
-	lanes, ids := make([]int64, len(missed)), make([]string, len(missed))
+	lanes := make([]int64, len(missed))
 	for i, m := range missed {
-		lanes[i], ids[i] = m.Lane, m.ID
+		lanes[i] = m.Lane
 	}
 	group := park.New(s.pool, s.schema, a.Group)
 	err = s.locked(ctx, lanes, func(ctx context.Context, tx pgx.Tx) (err error) {
-		if k, err = one(queryOn(ctx, s, tx, scanKnowledge, knowSQL, a.Group, ids)); err != nil {
+		k, err = knowEither(Identities(missed), func(ids []string) (Knowledge, error) {
+			return one(queryOn(ctx, s, tx, scanKnowledge, knowSQL, a.Group, ids))
+		})
+		if err != nil {
 			return err
 		}
 		var (

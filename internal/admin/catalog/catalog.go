@@ -3,6 +3,7 @@
 package catalog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -141,11 +142,8 @@ func (c Catalog) Find(eventType string, major int) (Event, error) {
 // Read returns the envelope of a record, or of its copy in a dead-letter topic, as a consumer
 // of its type reads it. As with envelope.Read, even an error comes with an identity.
 func (c Catalog) Read(r envelope.Record) (envelope.Envelope, error) {
-	if c.routes == nil {
-		c = c.With(Catalog{})
-	}
 	r.Topic = strings.TrimSuffix(r.Topic, topics.DLQ(""))
-	read, err := c.routes.Read(r)
+	read, err := cmp.Or(c.routes, &route.Set{}).Read(r)
 	e := read.Envelope
 	major, _ := envelope.Major(e.SchemaVersion) // a broken version is no event's
 	if e.AggregateID == "" {

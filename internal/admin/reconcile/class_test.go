@@ -7,6 +7,7 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/catalog"
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
@@ -90,15 +91,20 @@ func TestOnlyAFinalClaimOrAParkedRowAccountsForAnEvent(t *testing.T) {
 
 func TestALegacyRecordIsRepairedUnderItsPayloadsAggregate(t *testing.T) {
 	t.Parallel()
+	builtIn, err := catalog.Load("kazmaps")
+	if err != nil {
+		t.Fatal(err)
+	}
+	repair := run{Options: Options{Catalog: builtIn}}
 	h := handler(topics.UserPushTokenCreated, topics.UserPushTokenCreated, nil)
 	for value, want := range map[string]string{
 		`{"user_id":7,"token":"t","platform":"ios"}`: event.UserPushTokenCreated{UserID: 7}.AggregateID(),
-		`{"user_id":`: "",
+		`{"user_id":`: "key",
 	} {
-		r := envelope.Record{Topic: topics.UserPushTokenCreated, Value: []byte(value), Headers: map[string]string{
+		r := envelope.Record{Topic: topics.UserPushTokenCreated, Key: []byte("key"), Value: []byte(value), Headers: map[string]string{
 			envelope.HeaderEventType: topics.UserPushTokenCreated, envelope.HeaderSchemaVersion: "1",
 		}}
-		if got := payloadAggregate(r, routed(r, h).Route); got != want {
+		if got := repair.file(routed(r, h)).Aggregate; got != want {
 			t.Errorf("%s: got %q, want %q", value, got, want)
 		}
 	}

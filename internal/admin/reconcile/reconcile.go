@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/catalog"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -17,6 +18,8 @@ type Options struct {
 	Group string
 	// Since leaves out the records stamped before it.
 	Since time.Time
+	// Catalog finds the aggregate of a record that has it only in its payload.
+	Catalog catalog.Catalog
 	// Repair parks the missing events to be run, audited under Actor and Reason.
 	Repair        bool
 	Actor, Reason string

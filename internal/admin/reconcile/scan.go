@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -23,7 +25,7 @@ type sighting struct {
 // classify is the first reading.
 func (r *run) classify(ctx context.Context, spans admin.Spans) error {
 	var (
-		ids  []string
+		ids  []admin.Identity
 		seen []sighting
 	)
 	total := spans.Size()
@@ -31,13 +33,13 @@ func (r *run) classify(ctx context.Context, spans admin.Spans) error {
 		if len(ids) == 0 {
 			return nil
 		}
-		known, err := r.store.Know(ctx, r.Group, ids)
+		known, err := r.store.KnowEither(ctx, r.Group, ids)
 		if err != nil {
 			return err
 		}
 		for i, s := range seen {
 			c := withStatus(s.unclaimed, known.Statuses[i], known.Forgotten(s.time))
-			id := digestOf(ids[i])
+			id := digestOf(ids[i].ID)
 			if r.classes[id] = max(r.classes[id], c); c == missing || c == missingLesser {
 				r.suspect(s)
 			}
@@ -49,7 +51,8 @@ func (r *run) classify(ctx context.Context, spans admin.Spans) error {
 		return nil
 	}
 	err := r.reader.Scan(ctx, spans, func(record admin.Routed) error {
-		ids = append(ids, strings.Clone(record.Route.Envelope.ID)) // or it would keep all the record's headers in memory
+		// Uncloned, an id would keep all the record's headers in memory.
+		ids = append(ids, admin.Identity{ID: strings.Clone(record.Route.Envelope.ID), FormerID: strings.Clone(record.Route.FormerID)})
 		seen = append(seen, sighting{partitionOf(record.Record), record.Offset, earliest(record), r.unclaimed(record)})
 		if len(ids) < lookupSize {
 			return nil
@@ -82,7 +85,7 @@ func (r *run) revisit(ctx context.Context) error {
 			return nil
 		}
 		r.classes[id] = reported
-		m := admin.Missed{Event: file(r.Group, record.Record, record.Route), Time: earliest(record)}
+		m := admin.Missed{Event: r.file(record), FormerID: record.Route.FormerID, Time: earliest(record)}
 		if page = append(page, m); len(page) < admin.MaxLocks {
 			return nil
 		}
@@ -102,11 +105,7 @@ func (r *run) confirm(ctx context.Context, page []admin.Missed) (err error) {
 	if r.Repair {
 		known, err = r.store.Repair(ctx, r.action(), page)
 	} else {
-		ids := make([]string, len(page))
-		for i, m := range page {
-			ids[i] = m.ID
-		}
-		known, err = r.store.Know(ctx, r.Group, ids)
+		known, err = r.store.KnowEither(ctx, r.Group, admin.Identities(page))
 	}
 	if err != nil {
 		return err
@@ -124,4 +123,17 @@ func (r *run) confirm(ctx context.Context, page []admin.Missed) (err error) {
 		}
 	}
 	return nil
+}
+
+// file finds a record's aggregate as the consumer would, so that a repair keeps its order.
+func (r *run) file(record admin.Routed) park.Event {
+	rt, aggregate := record.Route, ""
+	if rt.Err == nil && rt.Envelope.AggregateID == "" {
+		aggregate = r.Catalog.Aggregate(rt.Handler, record.Record)
+	}
+	e := park.File(r.Group, record.Record, rt, aggregate)
+	if aggregate == "" && rt.Handler.Type != route.AnyType {
+		e.Undecoded(r.Group)
+	}
+	return e
 }

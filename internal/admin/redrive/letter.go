@@ -10,6 +10,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/wire/deadletter"
+	"github.com/kazmaps/eventkit/internal/wire/dialect"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -30,7 +31,9 @@ func belongs(letter envelope.Record, group, topic string) bool {
 // revive returns the record that goes back to the topic for the group, and its envelope.
 func revive(letter envelope.Record, group, topic string) (envelope.Record, envelope.Envelope) {
 	// Even an unreadable letter has an id, and is the consumer's to judge.
-	e, _ := envelope.Read(letter)
+	read, _ := dialect.Read(letter, "")
+	e := read.Envelope
+	e.ID = cmp.Or(read.FormerID, e.ID) // the copy's own Event-Id, under which the group filed it
 	if id := letter.Header("id"); id != "" && e.ID == letter.Topic+":"+id {
 		e.ID = topic + ":" + id // Debezium's id is qualified by the topic that the event came from
 	}

@@ -54,7 +54,7 @@ func (s *search) readLog(ctx context.Context) {
 		readers.Go(func() error {
 			err := s.log.Scan(ctx, topic, from[topic], to[topic], func(msg *message.Message) error {
 				r := transport.Record(topic, msg)
-				e, _ := envelope.Read(r) // an unreadable record has an identity too
+				e, _ := s.Catalog.Read(r) // an unreadable record has an identity too
 				s.mu.Lock()
 				defer s.mu.Unlock()
 				if s.addRecord(r, e); s.correlationID != searched {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/catalog"
 	"github.com/kazmaps/eventkit/internal/admin/display"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
@@ -33,6 +34,8 @@ type Options struct {
 	Since time.Time
 	// Topics are the names or patterns to read; by default all.
 	Topics []string
+	// Catalog reads the records as their consumers do.
+	Catalog catalog.Catalog
 	// Progress is called now and then with the records read, and about how many there are.
 	Progress func(read, total int64)
 }

@@ -42,6 +42,8 @@ func TestRoute(t *testing.T) {
 		"external, with nothing":         {topic: "x", handler: external},
 		"external, with only a type":     {topic: "x", eventType: "ext", handler: external},
 		"external, but which of the two": {topic: "y", cause: "no type"},
+		"external, of an unknown type":   {topic: "x", eventType: "lost", cause: `type "lost", but group group expects ext`},
+		"quoted by Spring":               {topic: "t", eventType: `"a"`, version: `"1"`, listed: `"3,1"`, handler: one, better: three},
 		"raw, with nothing":              {topic: "raw", handler: route.Raw("raw")},
 		"raw, with a type from afar":     {topic: "raw", eventType: "a", version: "1", handler: route.Raw("raw")},
 	} {
@@ -51,6 +53,27 @@ func TestRoute(t *testing.T) {
 		if got.Skip != c.skip || got.Handler != c.handler || got.Better != c.better ||
 			(got.Err != nil) != (c.cause != "") || got.Err != nil && !strings.Contains(got.Err.Error(), c.cause) {
 			t.Errorf("%s: got skip %t, handler %v, better %v, error %v", name, got.Skip, got.Handler, got.Better, got.Err)
+		}
+	}
+}
+
+func TestAnOutboxMayShareAnExternalTopic(t *testing.T) {
+	if got := set.Route(envelope.Record{Topic: "x", Headers: map[string]string{"Event-Type": "ours", "Position": "box:1"}}); !got.Skip {
+		t.Errorf("got handler %v, error %v", got.Handler, got.Err)
+	}
+}
+
+func TestAnIDHeaderCountsForItsOwnTypeAndTopic(t *testing.T) {
+	set := route.NewSet("group", 1, []route.Handler{
+		{Key: external, External: true, IDHeader: "Message-Id"}, {Key: route.Key{Topic: "x", Type: "a", Major: 1}}, {Key: route.Raw("raw")},
+	})
+	for from, want := range map[[2]string][2]string{
+		{"x", ""}: {"x:7", "x/0/0"}, {"x", "ext"}: {"x:7", "x/0/0"}, {"x", "unknown"}: {"x:7", "x/0/0"},
+		{"x", "a"}: {"x/0/0", ""}, {"raw", "ext"}: {"raw/0/0", ""},
+	} {
+		got := set.Route(envelope.Record{Topic: from[0], Headers: map[string]string{"Event-Type": from[1], "Message-Id": "7"}})
+		if [2]string{got.Envelope.ID, got.FormerID} != want {
+			t.Errorf("%q: got id %q, formerly %q", from, got.Envelope.ID, got.FormerID)
 		}
 	}
 }

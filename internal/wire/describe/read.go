@@ -97,6 +97,9 @@ func (m writtenMessage) event() (e Event, err error) {
 	if m.Version == "" || m.Payload == nil || len(m.Examples) == 0 {
 		return e, errors.New("it lacks x-schema-version, a payload or an example, so package event/contract did not write it")
 	}
+	if hasNull(m.Payload) {
+		return e, errors.New("its payload has a null in place of a schema")
+	}
 	e = Event{Schema: m.Payload, Aggregate: m.Aggregate}
 	e.Type = m.Name
 	e.Version = m.Version
@@ -120,4 +123,16 @@ func (d document) consumersOf(message reference) (services []string) {
 	}
 	slices.Sort(services)
 	return services
+}
+
+// hasNull looks wherever Fields does.
+func hasNull(s *jsonschema.Schema) bool {
+	if s == nil {
+		return true
+	}
+	inner := slices.Concat(s.AnyOf, s.OneOf, slices.DeleteFunc([]*jsonschema.Schema{s.Items, s.AdditionalProperties}, func(s *jsonschema.Schema) bool { return s == nil }))
+	if s.Properties != nil {
+		inner = slices.AppendSeq(inner, s.Properties.ValuesFromOldest())
+	}
+	return slices.ContainsFunc(inner, hasNull)
 }

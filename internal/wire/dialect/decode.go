@@ -45,8 +45,11 @@ func (w wrapper) isDescribedBy(fields []string, o object, content []byte) bool {
 	if !slices.ContainsFunc(w.content, func(name string) bool { return isField(fields, name) }) {
 		return false
 	}
-	return !slices.ContainsFunc(w.marks, func(mark string) bool { return !isField(fields, mark) }) ||
-		o.count(fields) > objectOf(content).count(fields)
+	outer, inner := o.count(fields), objectOf(content).count(fields)
+	if content == nil && outer < len(fields) {
+		inner = 1 // with nothing to compare, one field may share its name by chance
+	}
+	return outer > inner || !slices.ContainsFunc(w.marks, func(mark string) bool { return !isField(fields, mark) })
 }
 
 func isField(fields []string, name string) bool {
