@@ -24,7 +24,7 @@ ifeq ($(shell golangci-lint version --short 2>/dev/null),$(GOLANGCI_LINT_VERSION
 GOLANGCI_LINT := $(shell command -v golangci-lint 2>/dev/null)
 endif
 
-.PHONY: help demo test lint fuzz compat compat-test chaos catalog bench growth
+.PHONY: help demo example test lint fuzz compat compat-test chaos catalog bench growth
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1|/p' Makefile | while IFS='|' read -r name text; do printf '  make %-12s %s\n' "$$name" "$$text"; done
@@ -32,6 +32,9 @@ help: ## List the targets
 demo: ## Take events through a rollback, a duplicate, a dead letter and its replay
 	@echo "Building the demo. The first time takes a minute or two."
 	@go -C dev run ./demo
+
+example: ## Run an example on servers of its own (NAME=quickstart, kazmaps or archive)
+	@go -C dev run ./example $(NAME) $(ARGS)
 
 test: ## Run the tests on real Postgres and Kafka (PKG=./outbox ARGS='-run Relay')
 	@go -C dev run ./testrun -root '$(ROOT_PKG)' -dev '$(DEV_PKG)' -- $(ARGS)
@@ -44,7 +47,7 @@ catalog: ## Regenerate the catalog pages and contracts; refuses a breaking chang
 	@go run ./cmd/eventctl catalog update
 
 fuzz: ## Run every fuzz target in turn (FUZZTIME=30s each)
-	@sh scripts/fuzz.sh $(FUZZTIME) $(ROOT_PKG)
+	@sh scripts/fuzz.sh $(FUZZTIME) '$(ROOT_PKG)' '$(DEV_PKG)'
 
 compat: $(APIDIFF) ## Fail if the public API breaks that of a commit (BASE=, default the release)
 	@sh scripts/compat.sh $(APIDIFF) $(BASE)

@@ -30,11 +30,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"go.opentelemetry.io/otel"
@@ -44,6 +41,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/relay"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
+	"github.com/kazmaps/eventkit/internal/wire/names"
 )
 
 // Config tunes an Outbox. Only Service is required.
@@ -66,11 +64,9 @@ type Config struct {
 	MeterProvider  metric.MeterProvider
 }
 
-const maxNameBytes = 255
-
 func checkName(what, name string) error {
-	if name == "" || len(name) > maxNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
-		return fmt.Errorf("%s is %.64q, want 1 to %d bytes of UTF-8 without control characters", what, name, maxNameBytes)
+	if name == "" || names.Problem(name) != "" {
+		return fmt.Errorf("%s is %.64q, want 1 to %d bytes of UTF-8 without control characters", what, name, names.MaxBytes)
 	}
 	return nil
 }

@@ -1,7 +1,11 @@
 package acceptance
 
 import (
+	"fmt"
+	"os"
 	"os/exec"
+	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -43,6 +47,9 @@ var mayUse = map[string][]string{
 	"./webhook":     {"./topics", "./envelope", "./event", "./dlq", "./inbox"},
 }
 
+// leaves are the internal packages that even topics and envelope may use.
+var leaves = []string{"./internal/wire/names", "./internal/wire/payload"}
+
 // notForServices are the public packages that only tests and tools import.
 var notForServices = []string{"./event/contract", "./event/eventtest"}
 
@@ -61,7 +68,9 @@ func TestImportsPointOneWay(t *testing.T) {
 			ours, internal := strings.HasPrefix(dep, "./"), within(dep, "./internal")
 			switch {
 			case ours && !internal && !slices.Contains(allowed, dep),
-				ours && len(allowed) == 0,
+				ours && len(allowed) == 0 && !slices.Contains(leaves, dep),
+				within(dep, "./internal/relay") && pkg != "./outbox",
+				within(dep, "./internal/wire/describe", "./internal/admin/catalog") && pkg != "./dlq/console",
 				dep == "./internal/kafkaclient" && pkg != "./kafka":
 				t.Errorf("%s depends on %s", pkg, dep)
 			}
@@ -81,7 +90,7 @@ var banned = map[string][]string{
 	},
 	"a container library":    {"github.com/testcontainers", "github.com/docker", "github.com/moby", "github.com/containerd"},
 	"a command-line library": {"github.com/spf13", "github.com/urfave"},
-	"another Kafka client":  {"github.com/segmentio/kafka-go", "github.com/confluentinc", "github.com/Shopify/sarama"},
+	"another Kafka client":   {"github.com/segmentio/kafka-go", "github.com/confluentinc", "github.com/Shopify/sarama"},
 	"an OpenTelemetry SDK":   {"go.opentelemetry.io/otel/sdk", "go.opentelemetry.io/otel/exporters", "github.com/prometheus"},
 }
 
@@ -110,13 +119,63 @@ func TestServicesLinkNothingThatOnlyTestsAndToolsNeed(t *testing.T) {
 
 func TestExamplesUseOnlyThePublicAPI(t *testing.T) {
 	t.Parallel()
-	listing := mustRun(t, "go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"/examples/...")
-	for line := range strings.Lines(listing) {
+	const format = `{{.ImportPath}} {{join .Imports " "}} {{join .TestImports " "}} {{join .XTestImports " "}}`
+	for line := range strings.Lines(mustRun(t, "go", "-C", testenv.Root(t), "list", "-f", format, "./examples/...")) {
 		names := strings.Fields(line)
 		for _, imported := range names[1:] {
-			if within(imported, module+"/internal") && imported != module+"/internal/testenv/launch" {
+			if within(imported, module+"/internal") {
 				t.Errorf("%s imports %s", names[0], imported)
 			}
 		}
+	}
+}
+
+var heavyModules = map[string][]string{
+	"Docker":            {"github.com/docker", "github.com/moby", "github.com/containerd", "github.com/opencontainers"},
+	"testcontainers":    {"github.com/testcontainers"},
+	"embedded Postgres": {"github.com/fergusstrange"},
+	"a browser":         {"github.com/go-rod", "github.com/ysmood"},
+	"Prometheus":        {"github.com/prometheus", "go.opentelemetry.io/otel/exporters/prometheus"},
+}
+
+// "go mod tidy" also records what the tests of a service's dependencies import.
+func TestAServicesGoSumHasNoModuleThatOnlyOurToolsNeed(t *testing.T) {
+	t.Parallel()
+	root, service := testenv.Root(t), t.TempDir()
+	source := "package main\n"
+	for pkg := range mayUse {
+		source += fmt.Sprintf("import _ %q\n", path.Join(module, pkg))
+	}
+	known, err := os.ReadFile(filepath.Join(root, "go.sum"))
+	testenv.Check(t, err)
+	for name, text := range map[string]string{
+		"main.go": source + "func main() {}\n",
+		"go.mod":  fmt.Sprintf("module service\ngo 1.26.0\nrequire %[1]s v0.0.0\nreplace %[1]s => %[2]q\n", module, root),
+		"go.sum":  string(known), // spares the checksum database; tidy removes what is not needed
+	} {
+		testenv.Check(t, os.WriteFile(filepath.Join(service, name), []byte(text), 0o600))
+	}
+	mustRun(t, "go", "-C", service, "mod", "tidy")
+
+	find := func(dir string, roots ...string) string {
+		sums, err := os.ReadFile(filepath.Join(dir, "go.sum"))
+		testenv.Check(t, err)
+		words := strings.Fields(string(sums))
+		if i := slices.IndexFunc(words, func(word string) bool { return within(word, roots...) }); i >= 0 {
+			return words[i]
+		}
+		return ""
+	}
+	for kind, roots := range heavyModules {
+		if found := find(service, roots...); found != "" {
+			t.Errorf("the service's go.sum has %s:\n%s", kind, mustRun(t, "go", "-C", service, "mod", "why", "-m", found))
+		}
+		// This module has one of each, which shows that the names above are right.
+		if find(filepath.Join(root, "dev"), roots...) == "" {
+			t.Errorf("the check does not recognise %s", kind)
+		}
+	}
+	if find(service, "github.com/jackc/pgx/v5") == "" {
+		t.Error("the service's go.sum lacks even pgx")
 	}
 }

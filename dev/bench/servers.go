@@ -11,6 +11,7 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/internal/testenv/launch"
+	"github.com/kazmaps/eventkit/internal/testservers"
 )
 
 const brokerDelay = time.Millisecond
@@ -37,7 +38,7 @@ func (c *cleanups) run() {
 
 func startServers(ctx context.Context, undo *cleanups) (servers, error) {
 	var s servers
-	postgres, err := launch.StartPostgres(ctx, launch.PostgresConfig{Settings: map[string]string{
+	postgres, err := launch.StartPostgres(ctx, launch.PostgresConfig{Download: testservers.DownloadPostgres, Settings: map[string]string{
 		"fsync": "on", "synchronous_commit": "on", "wal_level": "logical",
 		"shared_buffers": "512MB", "max_wal_size": "4GB", "checkpoint_timeout": "30min",
 	}})

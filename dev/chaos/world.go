@@ -19,6 +19,7 @@ import (
 	"github.com/kazmaps/eventkit/dev/chaos/bank"
 	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/internal/testenv/launch"
+	"github.com/kazmaps/eventkit/internal/testservers"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -89,7 +90,7 @@ func (w *world) buildPostgres(ctx context.Context) (err error) {
 	if err := launch.Run(ctx, build); err != nil {
 		return err
 	}
-	w.postgres, err = launch.StartPostgres(ctx, launch.PostgresConfig{Settings: map[string]string{"max_connections": "400"}})
+	w.postgres, err = launch.StartPostgres(ctx, launch.PostgresConfig{Download: testservers.DownloadPostgres, Settings: map[string]string{"max_connections": "400"}})
 	if err != nil {
 		return err
 	}

@@ -4,17 +4,18 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/event/ltans"
-	"github.com/kazmaps/eventkit/internal/testservers"
 	"github.com/kazmaps/eventkit/kafka"
 )
 
@@ -30,25 +31,24 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	servers, err := testservers.StartServers(ctx, os.Stdout)
-	if err != nil {
-		return err
+	databaseURL, brokers := os.Getenv("DATABASE_URL"), os.Getenv("KAFKA_BROKERS")
+	if databaseURL == "" || brokers == "" {
+		return errors.New("set DATABASE_URL and KAFKA_BROKERS, or have servers started with: make example NAME=archive")
 	}
-	defer servers.Close()
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
 
-	pool, err := pgxpool.New(ctx, servers.DatabaseURL)
+	pool, err := pgxpool.New(ctx, databaseURL)
 	if err != nil {
 		return err
 	}
 	defer pool.Close()
-	partnerPool, err := pgxpool.New(ctx, servers.DatabaseURL)
+	partnerPool, err := pgxpool.New(ctx, databaseURL)
 	if err != nil {
 		return err
 	}
 	defer partnerPool.Close()
-	broker, err := kafka.Connect(ctx, kafka.Config{Brokers: servers.Brokers})
+	broker, err := kafka.Connect(ctx, kafka.Config{Brokers: strings.Split(brokers, ",")})
 	if err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func run(ctx context.Context) error {
 			return err
 		}
 		group.Go(func() error { return forwarder.Run(ctx, broker) })
-		return story{pool, servers.DatabaseURL, servers.Brokers}.tell(ctx, services["archive"])
+		return story{pool}.tell(ctx, services["archive"])
 	})
 	return group.Wait()
 }

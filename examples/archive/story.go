@@ -19,11 +19,7 @@ import (
 )
 
 // story plays the client, and then the operator.
-type story struct {
-	pool        *pgxpool.Pool
-	databaseURL string
-	brokers     []string
-}
+type story struct{ pool *pgxpool.Pool }
 
 func (s story) tell(ctx context.Context, archive service) error {
 	id := "arc-" + strings.ToLower(rand.Text()[:8])
@@ -47,7 +43,6 @@ func (s story) tell(ctx context.Context, archive service) error {
 	}
 	fmt.Println("\n$ eventctl reconcile --group evidence")
 	eventctl := exec.CommandContext(ctx, "go", "run", "github.com/kazmaps/eventkit/cmd/eventctl", "reconcile", "--group", "evidence", "--schema", schema)
-	eventctl.Env = append(os.Environ(), "DATABASE_URL="+s.databaseURL, "KAFKA_BROKERS="+strings.Join(s.brokers, ","))
 	eventctl.Stdout, eventctl.Stderr = os.Stdout, os.Stderr
 	return eventctl.Run()
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -19,9 +20,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/kazmaps/eventkit/internal/testenv/launch"
-	"github.com/kazmaps/eventkit/internal/testservers"
 )
 
 var (
@@ -41,34 +39,32 @@ func main() {
 }
 
 func run(ctx context.Context, firstPort int) error {
-	servers, err := testservers.StartServers(ctx, os.Stdout)
+	brokers := os.Getenv("KAFKA_BROKERS")
+	if os.Getenv("DATABASE_URL") == "" || brokers == "" {
+		return errors.New("set DATABASE_URL and KAFKA_BROKERS, or have servers started with: make example NAME=kazmaps")
+	}
+	bin, err := os.MkdirTemp("", "kazmaps")
 	if err != nil {
 		return err
 	}
-	defer servers.Close()
-	bin, remove, err := launch.TempDir("kazmaps")
-	if err != nil {
-		return err
-	}
-	defer remove()
+	defer os.RemoveAll(bin) //nolint:errcheck // only a temporary directory
 	if err := build(ctx, bin); err != nil {
 		return err
 	}
-	addresses, err := pickAddresses(firstPort)
+	addresses, err := pickAddresses(ctx, firstPort)
 	if err != nil {
 		return err
 	}
 
-	env := append(os.Environ(), "DATABASE_URL="+servers.DatabaseURL, "KAFKA_BROKERS="+strings.Join(servers.Brokers, ","),
-		"MEDIA_URL=http://"+addresses["media"])
+	env := append(os.Environ(), "MEDIA_URL=http://"+addresses["media"])
 	group, ctx := errgroup.WithContext(ctx)
 	for _, name := range services {
-		cmd := exec.Command(filepath.Join(bin, name)) //nolint:gosec // built just now
+		cmd := exec.CommandContext(ctx, filepath.Join(bin, name)) //nolint:gosec // built just now
 		cmd.Env = slices.Concat(env, []string{"ADDR=" + addresses[name]})
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 		group.Go(func() error { return supervise(ctx, cmd) })
 	}
-	group.Go(func() error { return moderate(ctx, addresses["moderation"], servers.Brokers) })
+	group.Go(func() error { return moderate(ctx, addresses["moderation"], strings.Split(brokers, ",")) })
 	group.Go(func() error {
 		for _, name := range everyone {
 			if err := awaitReady(ctx, addresses[name]); err != nil {
@@ -83,40 +79,41 @@ func run(ctx context.Context, firstPort int) error {
 }
 
 func build(ctx context.Context, dir string) error {
-	cmd := exec.Command("go", "build", "-ldflags=-w", "-o", dir) //nolint:gosec // our own directory
+	cmd := exec.CommandContext(ctx, "go", "build", "-ldflags=-w", "-o", dir) //nolint:gosec // our own directory
 	for _, name := range services {
 		cmd.Args = append(cmd.Args, "github.com/kazmaps/eventkit/examples/kazmaps/"+name)
 	}
-	return launch.Run(ctx, cmd)
+	cmd.Stderr = os.Stderr
+	return cmd.Run()
 }
 
-func pickAddresses(firstPort int) (map[string]string, error) {
+func pickAddresses(ctx context.Context, firstPort int) (map[string]string, error) {
 	addresses := map[string]string{}
 	for i, name := range everyone {
 		port := firstPort + i
 		if firstPort == 0 {
-			var err error
-			if port, err = launch.FreePort(); err != nil {
-				return nil, err
-			}
+			port = 0
 		}
-		addresses[name] = "127.0.0.1:" + strconv.Itoa(port)
+		// All stay open until the end, so that no port is picked twice.
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:"+strconv.Itoa(port))
+		if err != nil {
+			return nil, fmt.Errorf("%w: choose other ports with -port", err)
+		}
+		defer listener.Close()
+		addresses[name] = listener.Addr().String()
 	}
 	return addresses, nil
 }
 
 // supervise runs a service until ctx ends. It is an error if it ends sooner.
 func supervise(ctx context.Context, cmd *exec.Cmd) error {
-	process, err := launch.Start(cmd, "")
-	if err != nil {
-		return err
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = 30 * time.Second
+	err := cmd.Run()
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
-	select {
-	case <-ctx.Done():
-		return process.Stop(syscall.SIGTERM, 30*time.Second)
-	case <-process.Done():
-		return fmt.Errorf("the %s service ended: %s", filepath.Base(cmd.Path), cmd.ProcessState)
-	}
+	return errors.Join(fmt.Errorf("the %s service ended", filepath.Base(cmd.Path)), err)
 }
 
 func awaitReady(ctx context.Context, address string) error {

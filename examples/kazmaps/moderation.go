@@ -23,7 +23,7 @@ func moderate(ctx context.Context, address string, brokers []string) error {
 	}
 	defer broker.Close()
 
-	verdict := func(payload func(id int64, r *http.Request) event.Payload) http.HandlerFunc {
+	publish := func(payload func(id int64, r *http.Request) event.Payload) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			id, err := strconv.ParseInt(r.PathValue("id"), 10, 64)
 			if err != nil {
@@ -42,10 +42,10 @@ func moderate(ctx context.Context, address string, brokers []string) error {
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /ready", func(http.ResponseWriter, *http.Request) {})
-	mux.Handle("POST /photos/{id}/approve", verdict(func(id int64, _ *http.Request) event.Payload {
+	mux.Handle("POST /photos/{id}/approve", publish(func(id int64, _ *http.Request) event.Payload {
 		return event.ModerationApproved{PhotoID: id}
 	}))
-	mux.Handle("POST /photos/{id}/reject", verdict(func(id int64, r *http.Request) event.Payload {
+	mux.Handle("POST /photos/{id}/reject", publish(func(id int64, r *http.Request) event.Payload {
 		return event.ModerationRejected{PhotoID: id, Reason: r.URL.Query().Get("reason")}
 	}))
 	return service.Serve(ctx, &http.Server{Addr: address, Handler: mux, ReadHeaderTimeout: 10 * time.Second})

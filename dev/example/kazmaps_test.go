@@ -15,8 +15,6 @@ import (
 	"github.com/kazmaps/eventkit/internal/testenv/launch"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
-
 func TestServicesWorkTogether(t *testing.T) {
 	// The services' topics and groups have fixed names, so they get a broker of their own.
 	broker, err := launch.StartKafka(t.Context(), launch.KafkaConfig{})
@@ -24,7 +22,7 @@ func TestServicesWorkTogether(t *testing.T) {
 	t.Cleanup(broker.Close)
 	url := testenv.Database(t)
 	env := []string{"DATABASE_URL=" + url, "KAFKA_BROKERS=" + strings.Join(broker.Brokers, ",")}
-	launcher := testenv.Start(t, env, testenv.Build(t, "."), "-port", "0")
+	launcher := testenv.Start(t, env, testenv.Build(t, "."), "kazmaps", "-port", "0")
 	launcher.Await(t, "the services are ready", func() bool { return strings.Contains(launcher.Output(), "Ready.") })
 	urls := map[string]string{}
 	for _, line := range regexp.MustCompile(`(?m)^(\w+) +(http://\S+)$`).FindAllStringSubmatch(launcher.Output(), -1) {

@@ -11,11 +11,9 @@ import (
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
-
 func TestOneArchiveReachesItsRenewalThroughAReplay(t *testing.T) {
 	url := testenv.Database(t)
-	example := testenv.Start(t, []string{"DATABASE_URL=" + url, "KAFKA_BROKERS=" + strings.Join(testenv.Kafka(t), ",")}, testenv.Build(t, "."))
+	example := testenv.Start(t, []string{"DATABASE_URL=" + url, "KAFKA_BROKERS=" + strings.Join(testenv.Kafka(t), ",")}, testenv.Build(t, "."), "archive")
 	// Its last step is eventctl reconcile, which fails if an event is missing.
 	testenv.Check(t, example.Wait())
 	told := regexp.MustCompile(`(?s)Archive (\S+) is requested.*\nArchiveAccepted (\S+) is a dead letter of evidence after 3 attempts`).FindStringSubmatch(example.Output())

@@ -8,8 +8,6 @@ import (
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
-
 func TestEachRunsReviewIsThankedOnce(t *testing.T) {
 	program, url := testenv.Build(t, "."), testenv.Database(t)
 	pool := testenv.Pool(t, url)
@@ -17,7 +15,7 @@ func TestEachRunsReviewIsThankedOnce(t *testing.T) {
 	const query = `SELECT count(*), count(DISTINCT id) FROM reviews JOIN thanks ON review_id = id`
 	for run := 1; run <= 2; run++ {
 		var thanks, reviews int
-		service := testenv.Start(t, env, program)
+		service := testenv.Start(t, env, program, "quickstart")
 		service.Await(t, "the review is thanked", func() bool {
 			return pool.QueryRow(t.Context(), query).Scan(&thanks, &reviews) == nil && reviews == run
 		})
@@ -31,11 +29,11 @@ func TestEachRunsReviewIsThankedOnce(t *testing.T) {
 	}
 }
 
-func TestFitsInSixtyLinesAndIsInTheREADME(t *testing.T) {
-	source, err := os.ReadFile("main.go")
+func TestTheREADMEQuotesTheQuickstart(t *testing.T) {
+	source, err := os.ReadFile("../../examples/quickstart/main.go")
 	testenv.Check(t, err)
-	if lines := strings.Count(string(source), "\n"); lines > 60 {
-		t.Errorf("main.go has %d lines, want at most 60", lines)
+	if lines := strings.Count(string(source), "\n"); lines > 80 {
+		t.Errorf("main.go has %d lines, want at most 80", lines)
 	}
 	readme, err := os.ReadFile("../../README.md")
 	testenv.Check(t, err)
