@@ -86,11 +86,11 @@ func TestImportsPointOneWay(t *testing.T) {
 var banned = map[string][]string{
 	"a test library": {
 		"testing", "net/http/httptest", "github.com/stretchr/testify", "go.uber.org/goleak", "pgregory.net/rapid",
-		"github.com/twmb/franz-go/pkg/kfake", "github.com/fergusstrange/embedded-postgres", "./event/eventtest", "./internal/testenv", "./internal/testservers",
+		"github.com/fergusstrange/embedded-postgres", "./event/eventtest", "./internal/testenv", "./internal/testservers",
 	},
 	"a container library":    {"github.com/testcontainers", "github.com/docker", "github.com/moby", "github.com/containerd"},
 	"a command-line library": {"github.com/spf13", "github.com/urfave"},
-	"another Kafka client":   {"github.com/segmentio/kafka-go", "github.com/confluentinc", "github.com/Shopify/sarama"},
+	"a fake or other Kafka":  {"github.com/twmb/franz-go/pkg/kfake", "github.com/segmentio/kafka-go", "github.com/confluentinc", "github.com/Shopify/sarama"},
 	"an OpenTelemetry SDK":   {"go.opentelemetry.io/otel/sdk", "go.opentelemetry.io/otel/exporters", "github.com/prometheus"},
 }
 
@@ -108,8 +108,9 @@ func TestServicesLinkNothingThatOnlyTestsAndToolsNeed(t *testing.T) {
 		}
 	}
 
-	// This package's tests link one of each, which shows that the names above are right.
-	own := slices.Concat(linked(t, ".", "-test", ".")["./dev/acceptance.test"], linked(t, testenv.Root(t), "./cmd/eventctl")["./cmd/eventctl"])
+	// This package's tests and the tools link one of each, which shows that the names above are right.
+	tools := linked(t, testenv.Root(t), "./cmd/eventctl", "./event/eventtest/servers")
+	own := slices.Concat(linked(t, ".", "-test", ".")["./dev/acceptance.test"], tools["./cmd/eventctl"], tools["./event/eventtest/servers"])
 	for kind, roots := range banned {
 		if !slices.ContainsFunc(own, func(dep string) bool { return within(dep, roots...) }) {
 			t.Errorf("the check does not recognise %s", kind)
