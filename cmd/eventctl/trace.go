@@ -49,9 +49,11 @@ finds nothing, or if a database or a topic could not be read.`,
 			if err != nil {
 				return err
 			}
-			if options.Catalog, err = catalogs.load(); err != nil {
+			known, err := catalogs.load()
+			if err != nil {
 				return err
 			}
+			options.Read = known.Read
 			options.ID = args[0]
 			options.Since = since.time(time.Now())
 			options.Progress = a.showRead

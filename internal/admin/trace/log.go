@@ -13,6 +13,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/deadletter"
+	"github.com/kazmaps/eventkit/internal/wire/dialect"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -54,7 +55,7 @@ func (s *search) readLog(ctx context.Context) {
 		readers.Go(func() error {
 			err := s.log.Scan(ctx, topic, from[topic], to[topic], func(msg *message.Message) error {
 				r := transport.Record(topic, msg)
-				e, _ := s.Catalog.Read(r) // an unreadable record has an identity too
+				e := s.envelopeOf(r)
 				s.mu.Lock()
 				defer s.mu.Unlock()
 				if s.addRecord(r, e); s.correlationID != searched {
@@ -114,4 +115,14 @@ func (s *search) addRecord(r envelope.Record, e envelope.Envelope) {
 		died, _ := time.Parse(time.RFC3339Nano, r.Header(deadletter.HeaderTime))
 		event.setOutcome(Outcome{Group: group, State: string(park.Dead), At: died, Detail: "by its copy in " + r.Topic + "; it may have been replayed since"})
 	}
+}
+
+// envelopeOf ignores errors, since an unreadable record has an identity too.
+func (o Options) envelopeOf(r envelope.Record) envelope.Envelope {
+	if o.Read != nil {
+		e, _ := o.Read(r)
+		return e
+	}
+	read, _ := dialect.Read(r, "")
+	return read.Envelope
 }

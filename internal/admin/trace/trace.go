@@ -12,7 +12,6 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/catalog"
 	"github.com/kazmaps/eventkit/internal/admin/display"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
@@ -34,8 +33,8 @@ type Options struct {
 	Since time.Time
 	// Topics are the names or patterns to read; by default all.
 	Topics []string
-	// Catalog reads the records as their consumers do.
-	Catalog catalog.Catalog
+	// Read reads a record as its consumers do. By default it knows no catalog.
+	Read func(envelope.Record) (envelope.Envelope, error)
 	// Progress is called now and then with the records read, and about how many there are.
 	Progress func(read, total int64)
 }

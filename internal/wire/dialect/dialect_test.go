@@ -98,6 +98,7 @@ var refused = map[string]envelope.Record{
 	"a Debezium change event":            record(connect(`{"before":null,"after":` + bare + `,"op":"c","source":{}}`)),
 	"has it one level down":              record(`{"messageId":"7","message":` + bare + `}`),
 	`spells it "parcelId"`:               record(`{"parcelId":5}`),
+	"NaN or Infinity":                    record(`{"parcel_id":5,"kg":-Infinity}`),
 	"a trailing comma":                   record(framed + `{"parcel_id":5,}`),
 	"single quotes, as Python's str":     record(`{'parcel_id': 5}`),
 	"parcel_id is a string, want an int": record(connect(`{"parcel_id":"5"}`)),

@@ -51,6 +51,8 @@ func SyntaxProblem(data []byte) string {
 		cause = "a trailing comma"
 	case c == '/' || c == '#':
 		cause = "a comment"
+	case bytes.HasPrefix(data[syntax.Offset-1:], []byte("NaN")) || bytes.HasPrefix(data[syntax.Offset-1:], []byte("Infinity")):
+		cause = "NaN or Infinity, which JSON has no number for"
 	case c == '\'':
 		cause = "single quotes, as Python's str writes them"
 	case json.Valid(before):
