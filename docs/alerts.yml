@@ -22,6 +22,15 @@ groups:
           summary: "Kafka rejects an event of {{ $labels.eventkit_service }}, which holds back its aggregate"
           action: '"eventctl outbox list" gives the cause. Mend it, or discard the row.'
 
+      - alert: EventkitScheduleOverdue
+        expr: max by (eventkit_service) (eventkit_outbox_scheduled_overdue_seconds) > 60
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Scheduled events of {{ $labels.eventkit_service }} are late"
+          action: Run "eventctl outbox list --scheduled", and look for a transaction that stays open.
+
       - alert: EventkitNoActiveRelay
         expr: max by (eventkit_service) (eventkit_outbox_relay_active) == 0
         for: 2m

@@ -2,6 +2,7 @@ package outbox_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -51,8 +52,15 @@ func (f *fixture) exercise(pool *pgxpool.Pool) {
 		})
 	}
 	wg.Wait()
+	check(t, pgx.BeginFunc(t.Context(), pool, func(tx pgx.Tx) error {
+		ctx, e := t.Context(), place("0", 1)
+		err := errors.Join(box.Schedule(ctx, tx, "k", future, e), box.Schedule(ctx, tx, "k", past, e))
+		_, unscheduleErr := box.Unschedule(ctx, tx, "other")
+		return errors.Join(err, unscheduleErr)
+	}))
+	f.awaitScheduled(0)
 	f.awaitDepth(0)
-	wantInOrder(t, b.all(), 93)
+	wantInOrder(t, b.all(), 94)
 	testenv.Eventually(t, "pruning", func() bool {
 		return value[bool](f, "SELECT (SELECT count(*) FROM outbox_keys) = 3 AND (SELECT count(*) FROM outbox_aggregates) = 12")
 	})
@@ -73,9 +81,9 @@ func TestItWorksWithTwoConnectionsAtRepeatableRead(t *testing.T) {
 	}))
 }
 
-func TestTheDocumentedGrantsSuffice(t *testing.T) {
-	t.Parallel()
-	f := setup(t)
+// asDocumentedRole connects as a new role that has the grants of the manual.
+func (f *fixture) asDocumentedRole() (*pgxpool.Pool, string) {
+	t := f.t
 	manual, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", "publishing.md"))
 	check(t, err)
 	role := f.config.Schema + "_service"
@@ -88,7 +96,14 @@ func TestTheDocumentedGrantsSuffice(t *testing.T) {
 	for _, grant := range regexp.MustCompile(`(?m)^GRANT [^;]+;`).FindAllString(string(manual), -1) {
 		f.exec(names.Replace(grant))
 	}
-	f.exercise(testenv.Pool(t, f.url, func(c *pgxpool.Config) { c.ConnConfig.RuntimeParams["role"] = role }))
+	return testenv.Pool(t, f.url, testenv.Settings(map[string]string{"role": role})), role
+}
+
+func TestTheDocumentedGrantsSuffice(t *testing.T) {
+	t.Parallel()
+	f := setup(t)
+	pool, _ := f.asDocumentedRole()
+	f.exercise(pool)
 }
 
 func TestARestoreNeedsNoStepAndNoRestart(t *testing.T) {

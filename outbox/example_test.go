@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"time"
 
 	wsql "github.com/ThreeDotsLabs/watermill-sql/v3/pkg/sql"
 	"github.com/jackc/pgx/v5"
@@ -110,6 +111,35 @@ func ExampleOutbox_SchemaAdapter() {
 		return tx.Commit()
 	}
 	if err := run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// A ban lifts by itself, unless it is made permanent first.
+func ExampleOutbox_Schedule() {
+	var (
+		box *outbox.Outbox // from outbox.New, for the service "user"
+		tx  pgx.Tx         // the transaction that bans the user
+	)
+	ctx := context.Background()
+	until := time.Now().Add(7 * 24 * time.Hour)
+	if err := box.Schedule(ctx, tx, "unban:1234", until, event.New(event.UserUnbanned{UserID: 1234})); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleOutbox_Unschedule() {
+	var (
+		box *outbox.Outbox // from outbox.New, for the service "user"
+		tx  pgx.Tx         // the transaction that makes the ban permanent
+	)
+	ctx := context.Background()
+	cancelled, err := box.Unschedule(ctx, tx, "unban:1234")
+	if err == nil && !cancelled {
+		// Consumers hear that the ban was lifted, so they must hear of the new one.
+		err = box.Add(ctx, tx, event.New(event.UserBanned{UserID: 1234, Reason: "spam"}))
+	}
+	if err != nil {
 		log.Fatal(err)
 	}
 }

@@ -64,17 +64,12 @@ type Config struct {
 	MeterProvider  metric.MeterProvider
 }
 
-func checkName(what, name string) error {
-	if name == "" || names.Problem(name) != "" {
-		return fmt.Errorf("%s is %.64q, want 1 to %d bytes of UTF-8 without control characters", what, name, names.MaxBytes)
-	}
-	return nil
-}
-
 func (c Config) resolve() (Config, error) {
 	switch {
 	case c.Service == "":
 		return c, errors.New("Config.Service is empty, want the publishing service's name")
+	case names.Problem(c.Service) != "":
+		return c, fmt.Errorf("Config.Service is %.64q, want at most %d bytes of UTF-8 without control characters", c.Service, names.MaxBytes)
 	case c.MaxEventBytes < 0:
 		return c, fmt.Errorf("Config.MaxEventBytes is %d, want a positive size", c.MaxEventBytes)
 	case c.PublishTimeout < 0:
@@ -89,7 +84,7 @@ func (c Config) resolve() (Config, error) {
 	if c.MeterProvider == nil {
 		c.MeterProvider = otel.GetMeterProvider()
 	}
-	return c, checkName("Config.Service", c.Service)
+	return c, nil
 }
 
 // Outbox is one service's outbox. It is safe for concurrent use.

@@ -15,6 +15,7 @@ import (
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/relay"
+	"github.com/kazmaps/eventkit/internal/wire/names"
 )
 
 const (
@@ -71,7 +72,7 @@ func (o *Outbox) schedule(ctx context.Context, exec executor, key string, at tim
 		return errNilTx
 	}
 	at = at.UTC()
-	if err := cmp.Or(checkName("the schedule's key", key), checkTime(at)); err != nil {
+	if err := cmp.Or(checkKey(key), checkTime(at)); err != nil {
 		return invalidError{err}
 	}
 	encoded, err := o.encode(ctx, e, at)
@@ -99,11 +100,21 @@ func (o *Outbox) unschedule(ctx context.Context, exec executor, key string) (boo
 	if exec == nil {
 		return false, errNilTx
 	}
-	if err := checkName("the schedule's key", key); err != nil {
+	if err := checkKey(key); err != nil {
 		return false, invalidError{err}
 	}
 	deleted, err := exec(ctx, o.schema.SQL(deleteScheduled), o.config.Service, key)
 	return deleted > 0, o.explain(err, "unscheduling")
+}
+
+func checkKey(key string) error {
+	if key == "" {
+		return errors.New("the schedule's key is empty")
+	}
+	if problem := names.Problem(key); problem != "" {
+		return errors.New("the schedule's key " + problem)
+	}
+	return nil
 }
 
 func checkTime(at time.Time) error {

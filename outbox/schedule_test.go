@@ -133,15 +133,15 @@ func TestABadScheduleIsRefusedAndTheTransactionStaysUsable(t *testing.T) {
 	tx := f.begin()
 	_, badKey := f.Unschedule(ctx, tx, "\xff")
 	for want, err := range map[string]error{
-		"n is -1":        f.Schedule(ctx, tx, "k", future, place("a", -1)),
-		"event is nil":   f.Schedule(ctx, tx, "k", future, nil),
-		"MaxEventBytes":  f.Schedule(ctx, tx, "k", future, event.New(placed{Order: "a", Note: strings.Repeat("x", 1<<20)})),
-		`key is ""`:      f.Schedule(ctx, tx, "", future, place("a", 0)),
-		`key is "\x00"`:  f.Schedule(ctx, tx, "\x00", future, place("a", 0)),
-		`key is "\xff"`:  badKey,
-		"255 bytes":      f.Schedule(ctx, tx, strings.Repeat("k", 256), future, place("a", 0)),
-		"not set":        f.Schedule(ctx, tx, "k", time.Time{}, place("a", 0)),
-		"want 1 to 9999": f.Schedule(ctx, tx, "k", time.Unix(future.UnixMilli(), 0), place("a", 0)),
+		"n is -1":           f.Schedule(ctx, tx, "k", future, place("a", -1)),
+		"event is nil":      f.Schedule(ctx, tx, "k", future, nil),
+		"MaxEventBytes":     f.Schedule(ctx, tx, "k", future, event.New(placed{Order: "a", Note: strings.Repeat("x", 1<<20)})),
+		"key is empty":      f.Schedule(ctx, tx, "", future, place("a", 0)),
+		"control character": f.Schedule(ctx, tx, "\x00", future, place("a", 0)),
+		"UTF-8":             badKey,
+		"at most 255":       f.Schedule(ctx, tx, strings.Repeat("k", 256), future, place("a", 0)),
+		"not set":           f.Schedule(ctx, tx, "k", time.Time{}, place("a", 0)),
+		"want 1 to 9999":    f.Schedule(ctx, tx, "k", time.Unix(future.UnixMilli(), 0), place("a", 0)),
 	} {
 		wantError(t, err, want)
 		if !errors.Is(err, outbox.ErrInvalid) {

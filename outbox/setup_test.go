@@ -103,7 +103,12 @@ func setup(t testing.TB, tune ...func(*outbox.Config)) *fixture {
 
 func setupAt(t testing.TB, url, name string, tune ...func(*outbox.Config)) *fixture {
 	t.Helper()
-	f := &fixture{t: t, url: url, pool: testenv.Pool(t, url)}
+	return setupOn(t, url, testenv.Pool(t, url), name, tune...)
+}
+
+func setupOn(t testing.TB, url string, pool *pgxpool.Pool, name string, tune ...func(*outbox.Config)) *fixture {
+	t.Helper()
+	f := &fixture{t: t, url: url, pool: pool}
 	f.config = outbox.Config{Service: service, Schema: name, Logger: testenv.Logger(t)}
 	for _, change := range tune {
 		change(&f.config)

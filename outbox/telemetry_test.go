@@ -136,3 +136,33 @@ func TestMetricsShowDepthAgeRejectionsAndPublishing(t *testing.T) {
 		t.Error("the gauges outlived Relay")
 	}
 }
+
+// onlyPayments samples by an attribute, which it sees only if the span starts with it.
+type onlyPayments struct{ sdktrace.Sampler }
+
+func (onlyPayments) ShouldSample(p sdktrace.SamplingParameters) sdktrace.SamplingResult {
+	if slices.Contains(p.Attributes, attribute.String("eventkit.event.type", "order.paid")) {
+		return sdktrace.SamplingResult{Decision: sdktrace.RecordAndSample}
+	}
+	return sdktrace.SamplingResult{Decision: sdktrace.Drop}
+}
+
+func TestASamplerSeesTheAttributesAndItsChoiceTravels(t *testing.T) {
+	t.Parallel()
+	spans := tracetest.NewSpanRecorder()
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans), sdktrace.WithSampler(onlyPayments{sdktrace.NeverSample()}))
+	f := setup(t, func(c *outbox.Config) { c.TracerProvider = provider })
+	f.add(place("a", 0))
+	f.schedule("k", past, pay("a", 1))
+	f.exec("SELECT outbox_move('shop', '{}', '', 10)")
+	for i, s := range f.drain() {
+		if got := s.headers[envelope.HeaderTraceParent]; !strings.HasSuffix(got, fmt.Sprint("-0", i)) {
+			t.Errorf("the traceparent on %s is %s", s.topic, got)
+		}
+	}
+	all := spans.Ended()
+	if len(all) != 2 || all[0].Name() != "create payments" || all[1].Name() != "send payments" ||
+		len(all[1].Links()) != 1 || all[1].Links()[0].SpanContext.SpanID() != all[0].SpanContext().SpanID() {
+		t.Errorf("got %+v, want the payment's create span, and its send span with a link to that", tracetest.SpanStubsFromReadOnlySpans(all))
+	}
+}

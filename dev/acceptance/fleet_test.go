@@ -69,20 +69,20 @@ func (f *fleet) outbox(service string) *outbox.Outbox {
 	return box
 }
 
-// start runs the relays, and a consumer whose handlers fail as verdict says.
-func (f *fleet) start(verdict func(aggregate string) error) (stop func()) {
+// start runs the relays, and a consumer whose handlers fail as outcome says.
+func (f *fleet) start(outcome func(aggregate string) error) (stop func()) {
 	c, err := inbox.New(f.pool, inbox.Config{
 		Service: "notification", Logger: testenv.Logger(f.t),
 		Retry:     dlq.Retry{Attempts: 1000, Initial: time.Second, Max: time.Second},
 		Retention: 100 * 365 * 24 * time.Hour, // the fixtures' claims grow old
 	})
 	testenv.Check(f.t, err)
-	record[event.UserPushTokenCreated](c, verdict)
-	record[event.UserPushTokenDeleted](c, verdict)
-	record[event.UserLevelChanged](c, verdict)
-	record[levelChangedV2](c, verdict)
-	record[event.ModerationRejected](c, verdict)
-	record[ltans.EvidenceGenerated](c, verdict)
+	record[event.UserPushTokenCreated](c, outcome)
+	record[event.UserPushTokenDeleted](c, outcome)
+	record[event.UserLevelChanged](c, outcome)
+	record[levelChangedV2](c, outcome)
+	record[event.ModerationRejected](c, outcome)
+	record[ltans.EvidenceGenerated](c, outcome)
 	stops := []func(){testenv.Go(f.t, func(ctx context.Context) error { return c.Run(ctx, f.broker) })}
 	for _, box := range []*outbox.Outbox{f.outbox("user"), f.outbox("evidence")} {
 		stops = append(stops, testenv.Go(f.t, func(ctx context.Context) error { return box.Relay(ctx, f.broker) }))
@@ -94,7 +94,7 @@ func (f *fleet) start(verdict func(aggregate string) error) (stop func()) {
 	}
 }
 
-func record[T event.Payload](c *inbox.Consumer, verdict func(string) error) {
+func record[T event.Payload](c *inbox.Consumer, outcome func(string) error) {
 	inbox.Handle(c, func(ctx context.Context, tx pgx.Tx, e event.Event[T]) error {
 		payload, err := json.Marshal(e.Payload)
 		if err != nil {
@@ -103,7 +103,7 @@ func record[T event.Payload](c *inbox.Consumer, verdict func(string) error) {
 		if _, err := tx.Exec(ctx, `INSERT INTO effects (aggregate, event_id, effect) VALUES ($1, $2, $3)`, e.AggregateID, e.ID, e.Type+" "+string(payload)); err != nil {
 			return err
 		}
-		return verdict(e.AggregateID)
+		return outcome(e.AggregateID)
 	})
 }
 

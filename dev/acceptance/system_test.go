@@ -66,6 +66,7 @@ type setting struct {
 	logger             *slog.Logger
 	tracers            trace.TracerProvider
 	meters             metric.MeterProvider
+	unmigrated         bool // the test migrates
 	// also runs in each handler, before its effect.
 	also func(context.Context, pgx.Tx) error
 }
@@ -106,8 +107,10 @@ func newSystem(t *testing.T, k kinds, set setting) *system {
 	})
 	s.check(s.broker.EnsureTopics(t.Context(), topics.Topic{Name: k.odd, Partitions: 2}, topics.Topic{Name: k.even, Partitions: 2}))
 	s.box = s.newOutbox()
-	s.check(s.box.Migrate(t.Context()))
-	s.check(s.newConsumer(s.group).Migrate(t.Context()))
+	if !s.unmigrated {
+		s.check(s.box.Migrate(t.Context()))
+		s.check(s.newConsumer(s.group).Migrate(t.Context()))
+	}
 	_, err = s.consumer.pool.Exec(t.Context(), `CREATE TABLE effects (id bigserial, group_name text, account text, n int, event_id text)`)
 	s.check(err)
 	return s

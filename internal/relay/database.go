@@ -16,7 +16,8 @@ const (
 	statementTimeout = 5 * time.Second
 	pingTimeout      = time.Second
 
-	termEnded = "EK001" // raised by outbox_check_term
+	statementCancelled = "57014"
+	termEnded          = "EK001" // raised by outbox_check_term
 )
 
 func (r *Relay) exec(ctx context.Context, sql string, args ...any) error {

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
@@ -37,6 +38,7 @@ type page struct {
 }
 
 func (m *mover) run(ctx, work context.Context) {
+	m.config.Telemetry.countMoved(ctx, 0) // a rate needs a first point
 	for ctx.Err() == nil {
 		// While Postgres is away, the lease's loop alone asks whether it is back.
 		if m.lease.Err() != nil {
@@ -68,7 +70,9 @@ func (m *mover) pass(ctx, work context.Context) (next time.Time, err error) {
 		return next, nil
 	}
 	m.turn++
-	_, err = m.move(work, []string{}, busy[m.turn%len(busy)])
+	if _, err = m.move(work, []string{}, busy[m.turn%len(busy)]); query.HasCode(err, statementCancelled) {
+		err = nil // the role's statement_timeout is shorter than the wait, which comes to the same
+	}
 	return time.Now().Add(busyPoll), err
 }
 
@@ -78,7 +82,7 @@ func (m *mover) move(ctx context.Context, passed []string, awaited string) (p pa
 	})
 	if err == nil && p.moved > 0 {
 		m.config.Added.Wake()
-		m.config.Telemetry.moved.Add(ctx, p.moved, m.config.Telemetry.ofService)
+		m.config.Telemetry.countMoved(ctx, p.moved)
 	}
 	return p, err
 }

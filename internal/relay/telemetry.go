@@ -121,6 +121,8 @@ func (t *Telemetry) observe(r *Relay) (stop func(), err error) {
 	return func() { _ = registration.Unregister() }, nil
 }
 
+func (t *Telemetry) countMoved(ctx context.Context, n int64) { t.moved.Add(ctx, n, t.ofService) }
+
 // attributes are given at a span's start, so that a sampler can go by them.
 func (t *Telemetry) attributes(operation, topic, eventType, id, correlationID string) trace.SpanStartOption {
 	attributes := []attribute.KeyValue{

@@ -8,8 +8,10 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/kazmaps/eventkit/internal/schema/query"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
@@ -129,4 +131,74 @@ func TestAFailedMigrationLeavesNothing(t *testing.T) {
 	if err := Check(t.Context(), pool, Name{name}); !errors.Is(err, ErrNotMigrated) || !strings.Contains(err.Error(), "no eventkit tables") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestReplicasMigrateAtOnceUnderShortTimeouts(t *testing.T) {
+	t.Parallel()
+	url, name := testenv.SchemaURL(t)
+	pool := testenv.Pool(t, url, testenv.Settings(map[string]string{"lock_timeout": "1ms", "statement_timeout": "100ms"}))
+	// It outlasts both, and the migration's own wait for a lock.
+	slow := append(slices.Clone(embedded()), migration{version: 900, name: "slow", sql: "SELECT pg_sleep(0.7)"})
+	var wg sync.WaitGroup
+	for range 4 {
+		wg.Go(func() {
+			if err := migrate(t.Context(), pool, Name{name}, slow); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	wg.Wait()
+	must(t, check(t.Context(), testenv.Pool(t, url), Name{name}, slow))
+}
+
+func TestAMigrationThatWaitsForALockLetsOthersPass(t *testing.T) {
+	t.Parallel()
+	pool, name := testenv.Schema(t)
+	ctx, n := t.Context(), Name{name}
+	must(t, migrate(ctx, pool, n, embedded()[:4]))
+	reader, err := pool.Begin(ctx)
+	must(t, err)
+	defer func() { _ = reader.Rollback(ctx) }()
+	_, err = reader.Exec(ctx, "TABLE discarded_records")
+	must(t, err)
+	done := make(chan error, 1)
+	go func() { done <- Migrate(ctx, pool, n) }()
+	testenv.Eventually(t, "the migration waits", func() bool {
+		tag, err := pool.Exec(ctx, "SELECT FROM pg_locks WHERE relation = 'discarded_records'::regclass AND NOT granted")
+		must(t, err)
+		return tag.RowsAffected() > 0
+	})
+	exec(t, pool, "SET LOCAL statement_timeout = '1min'; TABLE discarded_records")
+	must(t, reader.Commit(ctx))
+	must(t, <-done)
+}
+
+func TestAPublicationCanIdentifyTheRowsOfEveryTable(t *testing.T) {
+	t.Parallel()
+	pool := testenv.Pool(t, testenv.Database(t))
+	exec(t, pool, "CREATE PUBLICATION cdc FOR ALL TABLES")
+	must(t, Migrate(t.Context(), pool, Name{}))
+	tables, err := query.Rows(t.Context(), pool, pgx.RowTo[string], "SELECT tablename::text FROM pg_publication_tables")
+	if err != nil || !slices.Contains(tables, "discarded_records") {
+		t.Fatalf("published are %v: %v", tables, err)
+	}
+	for _, table := range tables {
+		exec(t, pool, "DELETE FROM eventkit."+table)
+	}
+}
+
+func TestNoMigrationAfterTheFirstFormatRewritesIndexesOrLocksABigTable(t *testing.T) {
+	t.Parallel()
+	pool, name := testenv.Schema(t)
+	ctx, n := t.Context(), Name{name}
+	must(t, migrate(ctx, pool, n, embedded()[:4]))
+	// Any of those would wait for a writer, which this transaction stands for.
+	writer, err := pool.Begin(ctx)
+	must(t, err)
+	defer func() { _ = writer.Rollback(ctx) }()
+	_, err = writer.Exec(ctx, "LOCK inbox, parked, outbox, outbox_aggregates, outbox_keys, audit IN ROW EXCLUSIVE MODE")
+	must(t, err)
+	limited, cancel := context.WithTimeout(ctx, testenv.Patience)
+	defer cancel()
+	must(t, Migrate(limited, pool, n))
 }

@@ -83,6 +83,12 @@ func Database(t testing.TB) string {
 	return postgres.Database(t)
 }
 
+// DatabaseIn is Database with an encoding, such as "LATIN1".
+func DatabaseIn(t testing.TB, encoding string) string {
+	t.Helper()
+	return postgres.Database(t, "LOCALE 'C' ENCODING '"+encoding+"'")
+}
+
 // Kafka returns the shared brokers.
 func Kafka(t testing.TB) []string {
 	t.Helper()

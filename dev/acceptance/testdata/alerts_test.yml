@@ -33,6 +33,21 @@ tests:
           - labels: 'ALERTS{alertname="EventkitOutboxRejected", alertstate="firing", severity="warning", eventkit_service="review"}'
             value: 1
 
+  - name: a scheduled event that is not moved
+    interval: 1m
+    input_series:
+      - series: 'eventkit_outbox_scheduled_overdue_seconds{eventkit_service="review"}'
+        values: 0x10 60+60x10
+    promql_expr_test:
+      - expr: 'ALERTS{alertname="EventkitScheduleOverdue", alertstate="firing"}'
+        eval_time: 13m
+        exp_samples: []
+      - expr: 'ALERTS{alertname="EventkitScheduleOverdue", alertstate="firing"}'
+        eval_time: 16m
+        exp_samples:
+          - labels: 'ALERTS{alertname="EventkitScheduleOverdue", alertstate="firing", severity="warning", eventkit_service="review"}'
+            value: 1
+
   - name: a handover, and then no relay
     interval: 1m
     input_series:

@@ -26,9 +26,9 @@ func (s *Shared) Must(t testing.TB) Server {
 func Unique() string { return strings.ToLower(rand.Text()[:10]) }
 
 // Database makes an empty database that is dropped at cleanup, and returns its URL.
-func (s *Shared) Database(t testing.TB) string {
+func (s *Shared) Database(t testing.TB, options ...string) string {
 	t.Helper()
-	name, address := s.scratch(t, "CREATE DATABASE ? TEMPLATE template0", "DROP DATABASE ? WITH (FORCE)")
+	name, address := s.scratch(t, "CREATE DATABASE ? TEMPLATE template0 "+strings.Join(options, " "), "DROP DATABASE ? WITH (FORCE)")
 	query := address.Query()
 	query.Del("dbname")
 	address.Path, address.RawQuery = "/"+name, encode(query)

@@ -1,0 +1,92 @@
+package acceptance
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/provision"
+)
+
+// firstFormatGrants are what the released manual gives a service, and the test's own tables.
+// The last statement keeps functions that are created later from the role.
+const firstFormatGrants = `
+GRANT USAGE ON SCHEMA eventkit TO ROLE;
+GRANT SELECT ON eventkit.eventkit_migrations TO ROLE;
+GRANT SELECT, INSERT, UPDATE, DELETE ON
+    eventkit.outbox, eventkit.outbox_aggregates, eventkit.outbox_keys, eventkit.outbox_failures,
+    eventkit.outbox_relays, eventkit.outbox_terms, eventkit.groups, eventkit.handlers, eventkit.replicas,
+    eventkit.inbox, eventkit.inbox_pruned, eventkit.parked TO ROLE;
+GRANT INSERT (action, group_name, event_id, event_type, outcome, refers_to) ON eventkit.audit TO ROLE;
+GRANT ALL ON effects, effects_id_seq, writing TO ROLE;
+ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC`
+
+func (d database) exec(t *testing.T, sql string) {
+	t.Helper()
+	_, err := d.pool.Exec(context.Background(), sql)
+	testenv.Check(t, err)
+}
+
+func TestReleasedReplicasWorkThroughTheMigrationAndBesideNewOnes(t *testing.T) {
+	t.Parallel()
+	type own struct{}
+	ctx, program := t.Context(), testenv.BuildReleased(t, "testdata/released")
+	owner, role := openDatabase(t, testenv.Database(t), ""), "eventkit_test_"+provision.Unique()
+	s := newSystem(t, kindsOf[own](), setting{producer: owner, unmigrated: true})
+	mustRun(t, program, owner.url)
+	owner.exec(t, "CREATE TABLE writing AS SELECT true AS wanted, 0 AS last; CREATE ROLE "+role+";"+strings.ReplaceAll(firstFormatGrants, "ROLE", role))
+	t.Cleanup(func() { owner.exec(t, "DROP OWNED BY "+role+"; DROP ROLE "+role) })
+	service := openDatabase(t, owner.url+"&role="+role, "")
+
+	released := testenv.Start(t, nil, program, service.url, strings.Join(s.brokers, ","), s.group, s.odd, s.even)
+	awaitProgress := func(when string) {
+		t.Helper()
+		goal := query[int](t, owner, `SELECT last FROM writing`)[0] + 10
+		released.Await(t, "new steps are applied "+when, func() bool { return len(s.applied(s.group, "old0")) >= goal })
+	}
+	awaitProgress("before the migration")
+	s.check(s.box.Migrate(ctx))
+	awaitProgress("after the migration")
+
+	// A repeat makes an After with two entries of a type, which the released code sends and reads.
+	// Step 5 fails once, and step 6 is on the other topic.
+	s.add("repeat", 1, 2)
+	e3, e4, e5, e6 := s.event("repeat", 3), s.event("repeat", 4), s.event("repeat", 5), s.event("repeat", 6)
+	s.check(s.commit(ctx, e3, e4, e5, e3, e6))
+	s.await("repeat", 6)
+
+	// New replicas under the same role are told what it lacks, and then join in.
+	s.producer, s.consumer = service, service
+	for _, run := range []func() error{
+		func() error { return s.newOutbox().Relay(ctx, s.broker) },
+	} {
+		_, grants, told := strings.Cut(run().Error(), "run: ")
+		if !told {
+			t.Fatal("a new replica was not told which grants it lacks")
+		}
+		owner.exec(t, grants)
+	}
+	s.producer, s.consumer = owner, owner
+	s.relay(s.newOutbox())
+	s.consume(s.newConsumer(s.group))
+	s.check(pgx.BeginFunc(ctx, owner.pool, func(tx pgx.Tx) error { return s.box.Schedule(ctx, tx, "k", time.Now(), s.event("repeat", 7)) }))
+	s.await("repeat", 7)
+	awaitProgress("beside new replicas")
+	if holder := query[string](t, owner, `SELECT holder FROM eventkit.outbox_relays`)[0]; !strings.Contains(holder, fmt.Sprintf("/%d/", released.PID())) {
+		t.Errorf("%s has the lease, want the released replica", holder)
+	}
+
+	last := query[int](t, owner, `UPDATE writing SET wanted = false RETURNING last`)[0]
+	for i := range 3 {
+		s.await(fmt.Sprint("old", i), last)
+	}
+	s.awaitParked()
+	if output := released.Output(); strings.Contains(output, "SQLSTATE") {
+		t.Errorf("Postgres refused the released replica something:\n%s", output)
+	}
+}

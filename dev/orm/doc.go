@@ -1,0 +1,2 @@
+// Package orm tests the recipes of docs/orm.md with real GORM, sqlx and goose.
+package orm
