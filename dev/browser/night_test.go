@@ -35,7 +35,7 @@ type night struct {
 
 func stageNight(t *testing.T) night {
 	t.Helper()
-	n := night{notification: stageNotification(admintest.NewDatabase(t)), review: stageReview(admintest.NewDatabase(t))}
+	n := night{review: stageReview(admintest.NewDatabase(t)), notification: stageNotification(admintest.NewDatabase(t))}
 	var (
 		linked string
 		err    error

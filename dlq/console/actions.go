@@ -163,7 +163,7 @@ func (p *page) Done() string {
 	}
 	text := display.Count(count, a.noun) + " " + a.past + "."
 	if left, _ := p.Query.number("left"); left > 0 {
-		text += " Left alone, having moved on since the count: " + display.Number(left) + "."
+		text += " Left alone, being under way or changed since the count: " + display.Number(left) + "."
 	}
 	if kept, _ := p.Query.number("kept"); kept > 0 {
 		text += " Kafka may have no copy of " + display.Number(kept) + ", whose records are kept in the table discarded_records."

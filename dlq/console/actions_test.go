@@ -84,6 +84,9 @@ func TestADoubleClickEndsAsOneClickDoes(t *testing.T) {
 		}
 	}
 	s.Want(`SELECT action || ' ' || event_id FROM audit ORDER BY 1`, "discard e0", "discard e1", "discard e2", "replay a1")
+
+	// An event that is refused for a reason of its own is still told of.
+	s.do(http.StatusConflict, post(formOf(s.get(http.StatusOK, "?view=confirm&group=g&do=replay&id=a2"), "reason", "r")), "it waits for a1")
 }
 
 func TestTryNowWorksOnAReplayedEventThatIsRetrying(t *testing.T) {
@@ -149,6 +152,8 @@ func TestOutboxRowsAreListedRetriedDiscardedAndCancelled(t *testing.T) {
 	s.lacks(s.follow(rejected, "waiting", "row-2<", "waits behind"), "row-1<", "row-3<")
 	s.follow(s.follow(rejected, "pending", "row-52<"), "Next page", "row-53<", "First page")
 	s.follow(s.follow(rejected, "scheduled", "remind:1<", "Cancel…"), "Next page", "remind:51<")
+
+	s.follow(s.get(http.StatusOK, "?view=search&q=later-7", "remind:7<"), "All that are scheduled", "remind:7<", "Cancel…")
 
 	act := func(do, shown, done string) string {
 		t.Helper()

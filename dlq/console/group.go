@@ -64,6 +64,7 @@ func (p *page) group(ctx context.Context) error {
 	}
 	for _, found := range v.GroupStatus.Problems(p.config.MaxAge) {
 		shown := newProblem(p.DB(), found)
+		shown.DB = "" // the title has it
 		if shown.Advice != "" {
 			shown.Link = "" // it would be this page
 		}

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/consume/park"
 )
 
@@ -21,6 +22,9 @@ type overview struct {
 	// NoKafka says that lag and lost records are unknown.
 	NoKafka bool
 }
+
+// MaxScheduled is where the count of scheduled events stops.
+func (*overview) MaxScheduled() int64 { return outboxops.MaxCounted }
 
 // health is one database's share of the overview.
 type health struct {
@@ -58,6 +62,8 @@ func newProblem(db string, of admin.Problem) problem {
 		p.Link, p.Advice = at.With("view", "letters", "state", "all"), ""
 	case of.Code == "rejected":
 		p.Link, p.Advice = at.With("view", "outbox", "state", "rejected"), ""
+	case of.Code == "schedule-overdue":
+		p.Link = at.With("view", "outbox", "state", scheduled)
 	case of.Service != "":
 		p.Link, p.Label = at.With("view", "outbox"), "See the outbox"
 	case of.Code != "no-broker":
@@ -106,6 +112,7 @@ func (p *page) overview(ctx context.Context) error {
 	}
 	// Kafka's outage is one problem, however many groups it hides.
 	if len(blind) > 1 {
+		blind[0].DB = ""
 		blind[0].Text += fmt.Sprintf(" (and so is that of %d more)", len(blind)-1)
 	}
 	v.Problems = append(blind[:min(1, len(blind))], v.Problems...)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/kazmaps/eventkit/internal/admin"
@@ -29,11 +28,7 @@ func recovery(verb admin.Verb, a action) action {
 	a.check, a.preview = checkRecovery, previewRecovery
 	a.do = func(ctx context.Context, p *page, d *database, request admin.Action) (query, error) {
 		r := &recovering{page: p, database: d, verb: verb, name: strings.ToLower(a.verb), request: request}
-		run := r.named
-		if takesAll(p.Query) {
-			run = r.all
-		}
-		err := run(ctx)
+		err := r.run(ctx)
 		switch summary := display.Count(r.done, "event") + " " + a.past; {
 		case err != nil && r.done > 0:
 			return nil, fmt.Errorf("%s, then: %w", summary, err)
@@ -62,42 +57,36 @@ func checkRecovery(form query) error {
 	return err
 }
 
-func previewRecovery(ctx context.Context, p *page, d *database) (err error) {
-	v := p.Confirm
-	f := admin.Filter{Group: p.Query.Get("group"), State: admin.AnyState, IDs: p.Query["id"]}
-	size := len(f.IDs)
-	if takesAll(p.Query) {
-		// The form carries the very events that are counted here, so none joins them while the operator types.
-		chosen, err := choose(ctx, p.Query, d)
-		if err != nil {
-			return err
-		}
-		last, err := d.store.LastAuditID(ctx)
-		if err != nil {
-			return err
-		}
-		p.Query = p.Query.set("id", "", "chosen", chosen.String(), "count", decimal(chosen.Len()), "audit", decimal(last))
-		f.IDs, f.Chosen, size = nil, &chosen, previewSize
-		v.Filters = slices.DeleteFunc(p.Query.Fields(filterFields...), func(f field) bool { return f.Name == "cause" || f.Name == "group" })
+func previewRecovery(ctx context.Context, p *page, d *database) error {
+	// The form carries the very events that are counted here, so none joins them while the operator types.
+	chosen, err := choose(ctx, p.Query, d)
+	if err != nil {
+		return err
 	}
+	last, err := d.store.LastAuditID(ctx)
+	if err != nil {
+		return err
+	}
+	p.Query = p.Query.set("chosen", chosen.String(), "count", decimal(chosen.Len()), "audit", decimal(last))
+	v, size := p.Confirm, len(p.Query["id"])
+	if takesAll(p.Query) {
+		p.Query, size = p.Query.set("id", ""), previewSize
+		v.Filters = p.Query.Fields("state", "type", "aggregate", "error", "match", "since", "until")
+	}
+	f := admin.Filter{Group: p.Query.Get("group"), State: admin.AnyState, Chosen: &chosen, Limit: size + 1}
 	if v.Causes, err = causes(ctx, d, f, 0); err != nil {
 		return err
 	}
-	f.Limit = size + 1
 	rows, err := d.store.List(ctx, f)
 	v.Letters = cut(rows, size, func(last admin.Letter) string { return decimal(last.Seq) })
 	v.Empty = len(rows) == 0
-	if !takesAll(p.Query) {
-		// Those that have ended since they were ticked are not counted.
-		p.Query = p.Query.set("id", "", "count", "")
-		for _, l := range rows {
-			p.Query["id"] = append(p.Query["id"], l.ID)
-		}
-	}
 	return err
 }
 
 func choose(ctx context.Context, form query, d *database) (none admin.Chosen, _ error) {
+	if !takesAll(form) {
+		return d.store.Choose(ctx, admin.Filter{Group: form.Get("group"), State: admin.AnyState, IDs: form["id"]})
+	}
 	asked, err := form.filter()
 	if err != nil {
 		return none, err
@@ -120,10 +109,29 @@ type recovering struct {
 
 	batch            admin.Batch
 	done, left, kept int64
+	refusals         []notice
+}
+
+func (r *recovering) run(ctx context.Context) error {
+	if _, ok := r.Query["chosen"]; ok {
+		return r.confirmed(ctx)
+	}
+	if !takesAll(r.Query) {
+		return r.named(ctx)
+	}
+	// A form with only a filter, as a program sends it.
+	chosen, err := choose(ctx, r.Query, r.database)
+	if err != nil {
+		return err
+	}
+	return r.store.ApplyChosen(ctx, r.verb, r.request, chosen, r.note)
 }
 
 func (r *recovering) note(result admin.Result) {
 	if result.Refused != nil {
+		if len(r.refusals) < pageSize {
+			r.refusals = append(r.refusals, notice{Text: result.Refused.Error()})
+		}
 		return
 	}
 	r.batch = r.batch.With(result.AuditID)
@@ -141,26 +149,17 @@ func (r *recovering) named(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if earlier == 0 {
-				r.Notices = append(r.Notices, notice{Text: result.Refused.Error()})
-				continue
+			if earlier != 0 {
+				result = admin.Result{AuditID: earlier}
 			}
-			result = admin.Result{AuditID: earlier}
 		}
 		r.note(result)
 	}
+	r.Notices = r.refusals
 	return applyErr
 }
 
-func (r *recovering) all(ctx context.Context) error {
-	if _, confirmed := r.Query["chosen"]; !confirmed {
-		// A form with only a filter, as a script sends it.
-		chosen, err := choose(ctx, r.Query, r.database)
-		if err != nil {
-			return err
-		}
-		return r.store.ApplyChosen(ctx, r.verb, r.request, chosen, r.note)
-	}
+func (r *recovering) confirmed(ctx context.Context) error {
 	chosen, err := admin.ParseChosen(r.Query.Get("chosen"))
 	if err != nil {
 		return refusal{err, http.StatusBadRequest}
@@ -175,6 +174,9 @@ func (r *recovering) all(ctx context.Context) error {
 	if counted := chosen.Len(); r.done < counted {
 		r.batch, r.done, err = r.store.BatchAfter(ctx, r.name, r.request, before)
 		r.left = max(0, counted-r.done)
+	}
+	if r.done == 0 {
+		r.Notices = r.refusals
 	}
 	return err
 }

@@ -3,7 +3,7 @@
 addEventListener("DOMContentLoaded", () => {
   const main = document.querySelector("main"), stale = document.getElementById("stale");
   const sent = new WeakMap([...main.children].map(part => [part, part.outerHTML]));
-  let seconds = Number(main.dataset.refresh), timer, loading = false, pressed = false;
+  let seconds = Number(main.dataset.refresh), timer, loading = false, pressedAt = 0;
 
   const edited = field => field.type == "checkbox" ? field.checked != field.defaultChecked
     : field.options ? field.selectedIndex != Math.max(0, [...field.options].findIndex(option => option.defaultSelected))
@@ -22,7 +22,7 @@ addEventListener("DOMContentLoaded", () => {
     for (const part of [...main.children]) {
       const changed = sent.get(part) != page.getElementById(idOf(part))?.outerHTML;
       if (idOf(part) && (!changed || inUse(part))) {
-        part.classList.toggle("held", changed);
+        part.classList.toggle("kept", changed);
         kept.set(idOf(part), part);
       } else part.remove();
     }
@@ -52,7 +52,7 @@ addEventListener("DOMContentLoaded", () => {
       // A proxy's error or a login page is not ours.
       stale.hidden = page.querySelector("main[data-refresh]") != null;
       // Replacing a link between the press and the release would lose the click.
-      if (stale.hidden && !pressed) show(page);
+      if (stale.hidden && Date.now() - pressedAt > 500) show(page);
     } catch {
       stale.hidden = false;
     }
@@ -65,7 +65,7 @@ addEventListener("DOMContentLoaded", () => {
   }
   schedule();
   document.addEventListener("visibilitychange", () => document.hidden || refresh());
-  for (const type of ["pointerdown", "pointerup", "pointercancel", "contextmenu"]) addEventListener(type, () => pressed = type == "pointerdown");
+  addEventListener("pointerdown", () => pressedAt = Date.now());
 
   addEventListener("change", ({target}) => {
     if (target.matches("th input")) for (const box of target.closest("table").querySelectorAll("td input")) box.checked = target.checked;

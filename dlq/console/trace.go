@@ -54,7 +54,7 @@ func (p *page) reachKafka(ctx context.Context) transport.Log {
 	probe, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	if _, err := log.Topics(probe); err != nil {
-		p.report(ctx, "", refusef(http.StatusServiceUnavailable, "cannot reach Kafka, so this has only the events that are pending or parked: %w", err))
+		p.report(ctx, "", refusef(http.StatusServiceUnavailable, "cannot reach Kafka: %w", err))
 		return nil
 	}
 	return log

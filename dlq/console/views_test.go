@@ -1,12 +1,16 @@
 package console_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kazmaps/eventkit/dlq/console"
 	"github.com/kazmaps/eventkit/envelope"
@@ -136,6 +140,47 @@ func TestAGroupsPageHasItsJobsReplicasAndHour(t *testing.T) {
 	s.lacks(s.follow(body, "job<", "its job is running"), "Try now")
 }
 
+func TestAStoppedGroupsLagInTimeAndLostRecordsAreProblems(t *testing.T) {
+	t.Parallel()
+	ctx, topic := t.Context(), testenv.Name(t, "made")
+	s := site{Group: admintest.NewDatabase(t).Group(testenv.Name(t, "g"), admintest.Key(topic)), t: t}
+	broker, err := kafka.Connect(ctx, kafka.Config{Brokers: testenv.RealKafka(t)})
+	s.Must(err)
+	defer broker.Close()
+	client, err := kgo.NewClient(kgo.SeedBrokers(testenv.Kafka(t)...), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	s.Must(err)
+	defer client.Close()
+	s.Must(broker.EnsureTopics(ctx, topics.Topic{Name: topic}))
+	s.RunDue() // registers the handler
+	offsets := kadm.Offsets{topic: {0: {Topic: topic, At: 0, LeaderEpoch: -1}}}
+	s.Must(kadm.NewClient(client).CommitAllOffsets(ctx, s.Name, offsets))
+	for range 10 {
+		s.Must(client.ProduceSync(ctx, &kgo.Record{Topic: topic, Timestamp: time.Now().Add(-3 * time.Hour)}).FirstErr())
+	}
+	s.page, err = console.New(s.Pool, console.Config{Schema: s.Schema, Broker: broker})
+	s.Must(err)
+	await := func(query, text string) {
+		t.Helper()
+		testenv.Eventually(t, text, func() bool { return strings.Contains(s.get(http.StatusOK, query), text) })
+	}
+	await("", `"behind by">3h`)
+	await("", "reached Kafka 3h")
+
+	offsets[topic][0] = kadm.Offset{Topic: topic, At: 7}
+	_, err = kadm.NewClient(client).DeleteRecords(ctx, offsets)
+	s.Must(err)
+	await("", "7 records of "+topic)
+	await("?view=group&group="+s.Name, "eventctl group accept-loss --group "+s.Name)
+}
+
+// someTopics keeps a trace from reading all that other tests write to the shared broker.
+type someTopics struct {
+	transport.Log
+	names []string
+}
+
+func (l someTopics) Topics(context.Context) ([]string, error) { return l.names, nil }
+
 func TestATraceIsDrawnAcrossTheServices(t *testing.T) {
 	t.Parallel()
 	placed, mailed := testenv.Name(t, "placed"), testenv.Name(t, "mailed")
@@ -156,7 +201,7 @@ func TestATraceIsDrawnAcrossTheServices(t *testing.T) {
 	s := site{Group: ledger, t: t}
 	s.page, err = console.NewMulti([]console.Database{
 		{Name: "shop", Pool: shop.Pool, Schema: shop.Schema}, {Name: "mail", Pool: mail.Pool, Schema: mail.Schema},
-	}, console.Config{Broker: broker, Operator: onCall})
+	}, console.Config{Broker: someTopics{transport.LogOf(broker), []string{placed, mailed}}, Operator: onCall})
 	s.Must(err)
 	body := s.follow(s.get(http.StatusOK, "?view=search&q="+request), "Trace its request", "the books are closed")
 	if got := matches(body, `(<ol>|</ol>|>mailer<|>ledger<|>handled<|>dead<)`); strings.Join(got, "") != "<ol>>mailer<>handled<<ol>>ledger<>dead<</ol></ol>" {
@@ -166,5 +211,5 @@ func TestATraceIsDrawnAcrossTheServices(t *testing.T) {
 	s.submit(s.follow(body, "ledger<", "the books are closed"), "reason", "r")
 	s.RunDue()
 	// All went well, so only Kafka knows the request.
-	s.lacks(s.get(http.StatusOK, "?view=search&since=10m&q="+request, ">mailer<", ">ledger<"), ">dead<")
+	s.lacks(s.get(http.StatusOK, "?view=search&q="+request, ">mailer<", ">ledger<"), ">dead<")
 }

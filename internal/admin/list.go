@@ -206,13 +206,3 @@ func (s *Store) Count(ctx context.Context, f Filter) (int64, error) {
 func (s *Store) count(ctx context.Context, where *conditions) (int64, error) {
 	return one(query(ctx, s, pgx.RowTo[int64], fmt.Sprintf(countSQL, where), where.args...))
 }
-
-// Freeze returns f without the events that die or are parked from now on, so that a
-// bulk action takes no more than the operator has seen.
-func (s *Store) Freeze(ctx context.Context, f Filter) (Filter, error) {
-	now, err := s.Now(ctx)
-	if f.Until.IsZero() || f.Until.After(now) {
-		f.Until = now
-	}
-	return f, err
-}
