@@ -36,6 +36,10 @@ func TestBadConfigNamesTheField(t *testing.T) {
 		{"Config.ReplicationFactor", kafka.Config{Brokers: good, ReplicationFactor: -1}},
 		{"Config.PublishTimeout", kafka.Config{Brokers: good, PublishTimeout: 30}},
 		{"Config.SessionTimeout", kafka.Config{Brokers: good, SessionTimeout: -time.Second}},
+		{"Config.RequestTimeout", kafka.Config{Brokers: good, RequestTimeout: 30}},
+		{"Config.RebalanceTimeout", kafka.Config{Brokers: good, RebalanceTimeout: time.Hour}},
+		{"Config.Compression", kafka.Config{Brokers: good, Compression: "zip"}},
+		{"Config.OAuthToken", kafka.Config{Brokers: good, OAuthToken: bearer(time.Hour), SASL: kafka.SASL{Password: password}}},
 		{"Config.SASL.Mechanism", kafka.Config{Brokers: good, SASL: kafka.SASL{Username: "me", Password: password}}},
 		{"Config.SASL.Username", kafka.Config{Brokers: good, SASL: kafka.SASL{Mechanism: kafka.Plain, Password: password}}},
 		{"Config.SASL.Password", kafka.Config{Brokers: good, SASL: kafka.SASL{Mechanism: kafka.Plain, Username: "me"}}},
@@ -79,11 +83,17 @@ func TestConnectSkipsDeadBrokersAndNamesTheLast(t *testing.T) {
 
 func TestTLSAndEachMechanismOnApacheKafka(t *testing.T) {
 	t.Parallel()
-	server, err := launch.StartKafka(t.Context(), launch.KafkaConfig{User: "review", Password: password, HeapMB: 384})
-	testenv.Check(t, err)
-	t.Cleanup(server.Close)
+	server := private(t, launch.KafkaConfig{User: "review", Password: password})
+	secure := kafka.Config{Brokers: server.SecureBrokers, TLS: server.TLS, RequestTimeout: testenv.Patience}
+	refused := func(config kafka.Config, hint, secret string) {
+		t.Helper()
+		if _, err := kafka.Connect(t.Context(), config); err == nil || !strings.Contains(err.Error(), hint) || strings.Contains(err.Error(), secret) {
+			t.Errorf("got %v, want an error about %s without the secret", err, hint)
+		}
+	}
 	for _, mechanism := range []kafka.Mechanism{kafka.Plain, kafka.SCRAMSHA256, kafka.SCRAMSHA512} {
-		config := kafka.Config{Brokers: server.SecureBrokers, TLS: server.TLS, SASL: kafka.SASL{Mechanism: mechanism, Username: "review", Password: password}}
+		config := secure
+		config.SASL = kafka.SASL{Mechanism: mechanism, Username: "review", Password: password}
 		broker := connect(t, config)
 		topic := newTopic(t, broker, 1)
 		check(t, broker.Publish(topic, keyed("k", string(mechanism))))
@@ -91,18 +101,31 @@ func TestTLSAndEachMechanismOnApacheKafka(t *testing.T) {
 		check(t, broker.Close())
 
 		config.SASL.Password += "-wrong"
-		if _, err := kafka.Connect(t.Context(), config); err == nil || !strings.Contains(err.Error(), "Config.SASL") || strings.Contains(err.Error(), password) {
-			t.Errorf("%s with a wrong password: got %v, want an error about Config.SASL without it", mechanism, err)
-		}
+		refused(config, "Config.SASL", password)
 	}
-	login := kafka.SASL{Mechanism: kafka.Plain, Username: "review", Password: password}
-	_, err = kafka.Connect(t.Context(), kafka.Config{Brokers: server.SecureBrokers, TLS: &tls.Config{MinVersion: tls.VersionTLS12}, SASL: login})
-	if err == nil || !strings.Contains(err.Error(), "certificate") {
-		t.Errorf("an untrusted certificate: got %v", err)
-	}
-	if _, err = kafka.Connect(t.Context(), kafka.Config{Brokers: server.SecureBrokers, SASL: login}); err == nil || !strings.Contains(err.Error(), "TLS") {
-		t.Errorf("no TLS: got %v, want a hint", err)
-	}
+	config := secure
+	config.SASL = kafka.SASL{Mechanism: kafka.Plain, Username: "review", Password: password}
+	config.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
+	refused(config, "certificate", password)
+	config.TLS = nil
+	refused(config, "TLS", password)
+
+	config = secure
+	config.OAuthToken = bearer(time.Hour)
+	broker := connect(t, config)
+	topic := newTopic(t, broker, 1)
+	check(t, broker.Publish(topic, keyed("k", "bearer")))
+	expect(t, read(t, broker, topic), "bearer")
+
+	expired := launch.BearerToken("review", time.Now().Add(-time.Hour))
+	config.OAuthToken = func(context.Context) (string, error) { return expired, nil }
+	refused(config, "Config.OAuthToken was refused", expired)
+	config.OAuthToken = func(context.Context) (string, error) { return "", errors.New("the issuer is down") }
+	refused(config, "Config.OAuthToken: the issuer is down", expired)
+}
+
+func bearer(life time.Duration) func(context.Context) (string, error) {
+	return func(context.Context) (string, error) { return launch.BearerToken("review", time.Now().Add(life)), nil }
 }
 
 func TestRefusedSessionTimeoutIsReported(t *testing.T) {

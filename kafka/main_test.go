@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -43,10 +44,23 @@ func connect(t testing.TB, config kafka.Config) *kafka.Broker {
 	if config.PublishTimeout == 0 {
 		config.PublishTimeout = testenv.Patience
 	}
+	if config.RequestTimeout == 0 {
+		config.RequestTimeout = testenv.Patience
+	}
 	broker, err := kafka.Connect(t.Context(), config)
 	check(t, err)
 	t.Cleanup(func() { check(t, broker.Close()) })
 	return broker
+}
+
+// private starts Apache Kafka for one test.
+func private(t testing.TB, config launch.KafkaConfig) *launch.Kafka {
+	t.Helper()
+	config.HeapMB = 384
+	server, err := launch.StartKafka(t.Context(), config)
+	testenv.Check(t, err)
+	t.Cleanup(server.Close)
+	return server
 }
 
 func newTopic(t testing.TB, broker *kafka.Broker, partitions int) string {

@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"bytes"
 	"runtime"
 	"strconv"
 	"testing"
@@ -58,5 +59,42 @@ func TestBacklogIsHeldInBoundedMemoryAndStarvesNoOtherTopic(t *testing.T) {
 		msg := next(t, held)
 		seen[msg.UUID] = true
 		msg.Ack()
+	}
+}
+
+// It is not parallel, since it measures the process.
+func TestBacklogThatInflatesGreatlyIsReadInBoundedMemory(t *testing.T) {
+	const records, size, limit = 700, 900 << 10, 80 << 20 // 615 MiB, in less than one fetch
+	broker := connect(t, kafka.Config{Brokers: testenv.RealKafka(t), Compression: kafka.Zstd})
+	topic := newTopic(t, broker, 6)
+	payload := bytes.Repeat([]byte("a"), size)
+	for _, msg := range numbered(0, records, records) {
+		msg.Payload = payload
+		check(t, broker.Publish(topic, msg))
+	}
+	before := liveBytes()
+	var peak int64
+	measure := func(read int) {
+		if read%50 == 0 {
+			peak = max(peak, liveBytes()-before)
+		}
+	}
+	scanned := 0
+	check(t, transport.LogOf(broker).Scan(t.Context(), topic, nil, nil, func(*message.Message) error {
+		measure(scanned)
+		scanned++
+		return nil
+	}))
+	messages := subscribe(transport.WithPipelining(t.Context()), t, join(t, broker, testenv.Name(t, "group")), topic)
+	seen := map[string]bool{}
+	for i := range records {
+		msg := next(t, messages)
+		seen[msg.UUID] = true
+		measure(i)
+		msg.Ack()
+	}
+	t.Log(peak>>20, "MiB at most")
+	if peak > limit || scanned != records || len(seen) != records {
+		t.Errorf("memory grew by %d MiB while %d records were scanned and %d delivered", peak>>20, scanned, len(seen))
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -120,6 +121,62 @@ func TestUnnamedInvalidRecordIsFoundByHalving(t *testing.T) {
 	}
 }
 
+func TestRecordThatBreaksTheBrokerFailsAlone(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Err: kerr.UnknownServerError, Count: -1, When: func(r kmsg.Request) bool {
+		_, batch := firstBatch(r)
+		return bytes.Contains(batch.Records, []byte("poison"))
+	}})
+	messages := numbered(0, 10, 10)
+	messages[4].Payload = []byte("poison")
+	onlyRejected(t, publishBatch(t, broker, "t", messages), 4)
+
+	// Lone calls share batches, so there too the blame must fall on the right one.
+	results := make([]error, 50)
+	var callers sync.WaitGroup
+	for i, msg := range numbered(10, 60, 50) {
+		if i == 20 {
+			msg.Payload = []byte("poison")
+		}
+		callers.Go(func() { results[i] = broker.Publish("t", msg) })
+	}
+	callers.Wait()
+	onlyRejected(t, results, 20)
+	if n := stored(t, broker, "t"); n != 9+49 {
+		t.Errorf("stored %d records, want 58", n)
+	}
+}
+
+// There are more callers than private writers, so both ways of keeping order are tried.
+func TestNoRecordOvertakesARefusedOneOfItsKey(t *testing.T) {
+	t.Parallel()
+	broker := connect(t, kafka.Config{})
+	topic := configuredTopic(t, broker, "max.message.bytes", "2000")
+	const callers, run = 16, 30
+	var calls sync.WaitGroup
+	for caller := range callers {
+		calls.Go(func() {
+			messages := numbered(0, run, 1)
+			for _, msg := range messages {
+				msg.Metadata.Set(kafka.KeyMetadata, fmt.Sprint(caller))
+			}
+			messages[caller].Payload = noise(3000)
+			for i, err := range publishBatch(t, broker, topic, messages) {
+				if (err == nil) != (i < caller) || transport.Rejected(err) != (i == caller) {
+					t.Errorf("caller %d: result %d is %v", caller, i, err)
+				}
+			}
+		})
+	}
+	calls.Wait()
+	const want = callers * (callers - 1) / 2
+	if n := stored(t, broker, topic); n != want {
+		t.Fatalf("stored %d records, want %d", n, want)
+	}
+	inOrder(t, take(t, read(t, broker, topic), want))
+}
+
 func TestForbiddenTopicFailsAlone(t *testing.T) {
 	t.Parallel()
 	for _, key := range []kmsg.Key{kmsg.Metadata, kmsg.Produce} {
@@ -186,7 +243,7 @@ func TestOutageIsNoRejectionAndEndsWithTheTimeout(t *testing.T) {
 
 func TestSilentConnectionsAreReplaced(t *testing.T) {
 	t.Parallel()
-	proxy, broker := behindProxy(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	proxy, broker := behindProxy(t, kafka.Config{RequestTimeout: 2 * time.Second}, kfake.SeedTopics(1, "t"))
 	in := collect(read(t, broker, "t"))
 	check(t, broker.Publish("t", keyed("k", "0")))
 	in.await(t, 1)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
@@ -225,6 +226,43 @@ func TestRecordsAreStampedWhenSent(t *testing.T) {
 	stamp, err := strconv.ParseInt(expect(t, read(t, broker, topic), "old").Metadata.Get(kafka.TimestampMetadata), 10, 64)
 	if err != nil || stamp < before || stamp > time.Now().UnixMilli() {
 		t.Errorf("stamped %d (%v), want %d or a little later", stamp, err, before)
+	}
+}
+
+func TestEachCodecShrinksWhatIsStored(t *testing.T) {
+	t.Parallel()
+	brokers := testenv.RealKafka(t)
+	for codec, attribute := range map[kafka.Compression]uint8{"": 0, kafka.Gzip: 1, kafka.Snappy: 2, kafka.LZ4: 3, kafka.Zstd: 4} {
+		broker := connect(t, kafka.Config{Brokers: brokers, Compression: codec})
+		topic, msg := newTopic(t, broker, 1), keyed("k", "0")
+		msg.Payload = bytes.Repeat([]byte("text "), 10_000)
+		check(t, broker.Publish(topic, msg))
+		fetched := peer(t, brokers, kgo.ConsumeTopics(topic)).PollFetches(t.Context())
+		check(t, fetched.Err())
+		if got := fetched.Records()[0].Attrs.CompressionType(); got != attribute {
+			t.Errorf("%q is stored with codec %d, want %d", codec, got, attribute)
+		}
+		if got := expect(t, read(t, broker, topic), "0"); !bytes.Equal(got.Payload, msg.Payload) {
+			t.Errorf("%q changed the payload", codec)
+		}
+	}
+}
+
+func TestIdlePublisherUsesAddedPartitionsAtOnce(t *testing.T) {
+	t.Parallel()
+	broker := connect(t, kafka.Config{})
+	topic := newTopic(t, broker, 2)
+	check(t, broker.Publish(topic, numbered(0, 100, 100)...))
+	idle := time.After(2100 * time.Millisecond)
+	_, err := kadm.NewClient(peer(t, testenv.Kafka(t))).UpdatePartitions(t.Context(), 7, topic)
+	check(t, err)
+	testenv.Eventually(t, "seven partitions", func() bool { return len(endOffsets(t, broker, topic)[topic]) == 7 })
+	<-idle
+	check(t, broker.Publish(topic, numbered(100, 200, 100)...))
+	for id, end := range endOffsets(t, broker, topic)[topic] {
+		if end == 0 {
+			t.Errorf("partition %d got none of 100 keys", id)
+		}
 	}
 }
 

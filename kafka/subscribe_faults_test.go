@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/kafka"
 )
 
@@ -19,17 +20,19 @@ func at(topic string, offset int64) kadm.Offsets {
 	return kadm.Offsets{topic: {0: {Topic: topic, At: offset, LeaderEpoch: -1}}}
 }
 
-func TestOffsetOutsideTheLogGoesToTheOldest(t *testing.T) {
+func TestOffsetOutsideTheLogIsReportedAndGoesToTheOldest(t *testing.T) {
 	t.Parallel()
 	broker, topic, group := scenario(t, "a", "a", "a", "a")
 	admin := kadm.NewClient(peer(t, testenv.Kafka(t)))
 	deleted, err := admin.DeleteRecords(t.Context(), at(topic, 2))
 	check(t, err)
 	check(t, deleted.Error())
-	for _, offset := range []int64{1, 99} {
+	for offset, cause := range map[int64]transport.GapCause{1: transport.Expired, 99: transport.Truncated} {
 		group += "x"
 		check(t, admin.CommitAllOffsets(t.Context(), group, at(topic, offset)))
-		messages := subscribe(t.Context(), t, join(t, broker, group), topic)
+		ctx, gaps := hearingGaps(t)
+		messages := subscribe(ctx, t, join(t, broker, group), topic)
+		wantGap(t, next(t, gaps), cause, offset, 2)
 		expect(t, messages, "2").Ack()
 		expect(t, messages, "3").Ack()
 		awaitCommit(t, broker, group, topic, 4)

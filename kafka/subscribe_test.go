@@ -112,6 +112,19 @@ func TestStuckRecordDoesNotStopOtherKeys(t *testing.T) {
 	}
 }
 
+func TestFullTopicsLeaveAnotherAUsefulWindow(t *testing.T) {
+	t.Parallel()
+	_, broker := fake(t, kafka.Config{}, kfake.SeedTopics(4, "a", "b", "late"))
+	subscriber, ctx := join(t, broker, "g"), transport.WithPipelining(t.Context())
+	for _, topic := range []string{"a", "b", "late"} {
+		check(t, broker.Publish(topic, numbered(0, 3000, 3000)...))
+		messages := subscribe(ctx, t, subscriber, topic)
+		for range map[string]int{"a": 2048, "b": 2048, "late": 1000}[topic] {
+			next(t, messages) // and never acknowledged
+		}
+	}
+}
+
 func TestAllTopicsShareOneMemberAndItsJoin(t *testing.T) {
 	t.Parallel()
 	names := []string{"a", "b", "c", "d", "e"}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,10 +20,11 @@ import (
 )
 
 type brokerFlags struct {
-	addresses                     string
-	tls                           bool
-	ca, cert, key                 string
-	mechanism, username, password string
+	addresses                       string
+	tls                             bool
+	ca, cert, key                   string
+	mechanism, username, password   string
+	tokenFile, compression, timeout string
 }
 
 func (f *brokerFlags) register(root *cobra.Command) {
@@ -35,6 +37,9 @@ func (f *brokerFlags) register(root *cobra.Command) {
 	flags.StringVar(&f.mechanism, "sasl-mechanism", "", "`name`: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 (KAFKA_SASL_MECHANISM)")
 	flags.StringVar(&f.username, "sasl-username", "", "Kafka `login` (KAFKA_SASL_USERNAME)")
 	flags.StringVar(&f.password, "sasl-password", "", "its `password`; ps shows flags, so prefer KAFKA_SASL_PASSWORD")
+	flags.StringVar(&f.tokenFile, "oauth-token-file", "", "`file` with a token for SASL OAUTHBEARER (KAFKA_OAUTH_TOKEN_FILE, or the token in KAFKA_OAUTH_TOKEN)")
+	flags.StringVar(&f.compression, "compression", "", "`codec` of what is published: gzip, snappy, lz4 or zstd (KAFKA_COMPRESSION)")
+	flags.StringVar(&f.timeout, "kafka-timeout", "", "`duration` that a broker may take to answer, default 10s (KAFKA_TIMEOUT)")
 }
 
 // brokerAddresses is empty when no broker was named.
@@ -54,9 +59,30 @@ func (a *app) brokerConfig() (kafkaclient.Config, error) {
 	if len(config.Brokers) == 0 {
 		return config, usagef("no Kafka: give --brokers or set KAFKA_BROKERS")
 	}
+	config.OAuthToken = a.brokerToken()
+	config.Compression = strings.ToLower(cmp.Or(f.compression, a.getenv("KAFKA_COMPRESSION")))
+	timeout := cmp.Or(f.timeout, a.getenv("KAFKA_TIMEOUT"), "10s")
 	var err error
+	if config.RequestTimeout, err = time.ParseDuration(timeout); err != nil {
+		return config, usagef("--kafka-timeout is %q, want a duration such as 30s", timeout)
+	}
+	config.PublishTimeout = max(30*time.Second, 3*config.RequestTimeout)
 	config.TLS, err = a.brokerTLS()
 	return config, err
+}
+
+// brokerToken reads its file for each connection, so that a console outlives one token.
+func (a *app) brokerToken() func(context.Context) (string, error) {
+	if file := cmp.Or(a.broker.tokenFile, a.getenv("KAFKA_OAUTH_TOKEN_FILE")); file != "" {
+		return func(context.Context) (string, error) {
+			token, err := os.ReadFile(file) //nolint:gosec // the operator names the file
+			return strings.TrimSpace(string(token)), err
+		}
+	}
+	if token := a.getenv("KAFKA_OAUTH_TOKEN"); token != "" {
+		return func(context.Context) (string, error) { return token, nil }
+	}
+	return nil
 }
 
 func (a *app) brokerTLS() (*tls.Config, error) {
@@ -128,7 +154,8 @@ func (a *app) publisher(ctx context.Context, partitioner kafka.Partitioner) (*ka
 	}
 	broker, err := kafka.Connect(ctx, kafka.Config{
 		Brokers: c.Brokers, ClientID: c.ClientID, TLS: c.TLS, Partitioner: partitioner, Logger: slog.New(slog.DiscardHandler),
-		SASL: kafka.SASL{Mechanism: kafka.Mechanism(c.SASL.Mechanism), Username: c.SASL.Username, Password: c.SASL.Password},
+		SASL:       kafka.SASL{Mechanism: kafka.Mechanism(c.SASL.Mechanism), Username: c.SASL.Username, Password: c.SASL.Password},
+		OAuthToken: c.OAuthToken, Compression: kafka.Compression(c.Compression), RequestTimeout: c.RequestTimeout, PublishTimeout: c.PublishTimeout,
 	})
 	if err != nil {
 		return nil, brokerError(err)
@@ -139,12 +166,14 @@ func (a *app) publisher(ctx context.Context, partitioner kafka.Partitioner) (*ka
 
 var fieldsAsFlags = strings.NewReplacer("Config.Brokers", "--brokers", "Config.SASL.Mechanism", "--sasl-mechanism",
 	"Config.SASL.Username", "--sasl-username", "Config.SASL.Password", "--sasl-password", "Config.SASL", "--sasl-username",
+	"Config.OAuthToken", "--oauth-token-file", "Config.Compression", "--compression", "Config.RequestTimeout", "--kafka-timeout",
 	"Config.TLS", "--tls", "Config.ReplicationFactor", "the replication factor")
 
 // brokerError rewords a failure to connect, which names Go fields, for the command line.
 func brokerError(err error) error {
-	text := fieldsAsFlags.Replace(err.Error())
-	if strings.HasPrefix(err.Error(), "Config.") {
+	cause := strings.TrimPrefix(err.Error(), "kafka: ")
+	text := fieldsAsFlags.Replace(cause)
+	if strings.HasPrefix(cause, "Config.") {
 		return usagef("%s", text)
 	}
 	return fmt.Errorf("cannot connect to Kafka: %s", text)

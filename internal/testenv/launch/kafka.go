@@ -28,11 +28,14 @@ type KafkaConfig struct {
 	// start slower. Benchmarks want it.
 	FullSpeed bool
 	// User and Password, if set, add a listener that demands TLS and then SASL:
-	// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
+	// PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, or OAUTHBEARER with a BearerToken.
 	User, Password string
 	// Advertise, if set, maps a node's plaintext address to the one that clients
 	// are told to use, such as that of a proxy. Nodes reach each other directly.
 	Advertise func(addr string) (string, error)
+	// ControllerLink, if set, makes the first node the only controller. It maps that
+	// one's address to the one that the other nodes use, such as that of a proxy.
+	ControllerLink func(addr string) (string, error)
 }
 
 // Kafka is a private cluster of Apache Kafka. It creates no topic unasked.
@@ -47,6 +50,7 @@ type Kafka struct {
 	dir       string
 	remove    func()
 	nodes     []kafkaNode
+	link      string // the result of ControllerLink
 }
 
 type kafkaNode struct {
@@ -111,7 +115,10 @@ func (k *Kafka) assignAddresses() (err error) {
 			k.SecureBrokers = append(k.SecureBrokers, node.secure)
 		}
 	}
-	return nil
+	if k.config.ControllerLink != nil {
+		k.link, err = k.config.ControllerLink(k.nodes[0].controller)
+	}
+	return err
 }
 
 func (k *Kafka) format(ctx context.Context, node int) error {
@@ -174,6 +181,11 @@ func (k *Kafka) Kill(nodes ...int) {
 
 // Log is the path of the log of the node at the given index.
 func (k *Kafka) Log(node int) string { return k.path(node, ".log") }
+
+// Segment is the path of the first log file of a partition at the node with the given index.
+func (k *Kafka) Segment(node int, topic string, partition int) string {
+	return filepath.Join(k.path(node, ""), fmt.Sprint(topic, "-", partition), "00000000000000000000.log")
+}
 
 func (k *Kafka) path(node int, suffix string) string {
 	return filepath.Join(k.dir, "node"+strconv.Itoa(node+1)+suffix)

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/base64"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -29,12 +30,18 @@ func (k *Kafka) properties(index int) []byte {
 		voters = append(voters, fmt.Sprintf("%d@%s", i+1, voter.controller))
 	}
 	replicas, inSync := strconv.Itoa(min(len(k.nodes), 3)), strconv.Itoa(min(len(k.nodes), 3)/2+1)
-	shared := ",INTERNAL://" + node.internal + ",CONTROLLER://" + node.controller
+	roles, shared := "broker,controller", ",INTERNAL://"+node.internal+",CONTROLLER://"+node.controller
+	if k.link != "" {
+		voters = voters[:1]
+		if index > 0 {
+			roles, shared, voters = "broker", ",INTERNAL://"+node.internal, []string{"1@" + k.link}
+		}
+	}
 	if k.config.User != "" {
 		shared += ",SECURE://" + node.secure
 	}
 	properties := map[string]string{
-		"process.roles":                  "broker,controller",
+		"process.roles":                  roles,
 		"node.id":                        strconv.Itoa(index + 1),
 		"log.dirs":                       k.path(index, ""),
 		"controller.quorum.voters":       strings.Join(voters, ","),
@@ -66,7 +73,8 @@ func (k *Kafka) properties(index int) []byte {
 		for name, value := range map[string]string{
 			"ssl.keystore.type":              "PEM",
 			"ssl.keystore.location":          filepath.Join(k.dir, keyStore),
-			"sasl.enabled.mechanisms":        "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+			"sasl.enabled.mechanisms":        "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+			"oauthbearer.sasl.jaas.config":   `org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";`,
 			"scram-sha-256.sasl.jaas.config": scram,
 			"scram-sha-512.sasl.jaas.config": scram,
 			"plain.sasl.jaas.config": fmt.Sprintf("org.apache.kafka.common.security.plain.PlainLoginModule required user_%s=%q;",
@@ -81,6 +89,12 @@ func (k *Kafka) properties(index int) []byte {
 		file = fmt.Appendf(file, "%s=%s\n", name, strings.ReplaceAll(properties[name], `\`, `\\`))
 	}
 	return file
+}
+
+// BearerToken returns an unsigned token, which the secure listener takes until it expires.
+func BearerToken(user string, expires time.Time) string {
+	claims := fmt.Appendf(nil, `{"sub":%q,"iat":%d,"exp":%d}`, user, expires.Add(-24*time.Hour).Unix(), expires.Unix())
+	return base64.RawURLEncoding.EncodeToString([]byte(`{"alg":"none"}`)) + "." + base64.RawURLEncoding.EncodeToString(claims) + "."
 }
 
 // makeCertificate gives the secure listener a self-signed certificate for loopback.
