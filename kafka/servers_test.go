@@ -115,8 +115,11 @@ func placed(t *testing.T, broker *kafka.Broker, brokers []string, minInSync stri
 		topic.ReplicaAssignment = append(topic.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(id), Replicas: nodes})
 	}
 	request := kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{topic}, TimeoutMillis: 60_000}
-	_, err := request.RequestWith(t.Context(), peer(t, brokers))
+	created, err := request.RequestWith(t.Context(), peer(t, brokers))
 	check(t, err)
+	if refusal := created.Topics[0].ErrorMessage; refusal != nil {
+		t.Fatal(*refusal)
+	}
 	testenv.Eventually(t, "the topic", func() bool {
 		ends, _ := broker.EndOffsets(t.Context(), []string{topic.Topic})
 		return len(ends) == 1
@@ -158,7 +161,7 @@ func TestWhenOneOfTwoBrokersFails(t *testing.T) {
 	broker := connect(t, kafka.Config{Brokers: server.Brokers[1:], RequestTimeout: 10 * time.Second})
 	moving := placed(t, broker, server.Brokers, "1", []int32{2, 1})
 	offline := placed(t, broker, server.Brokers, "1", first, first, first, first, first, second)
-	short := placed(t, broker, server.Brokers, "2", first, first, first, first, first, []int32{1, 2})
+	short := placed(t, broker, server.Brokers, "2", []int32{1, 2})
 	admin := kadm.NewClient(peer(t, server.Brokers[:1]))
 	awaitBrokers := func(n int) {
 		testenv.Eventually(t, strconv.Itoa(n)+" live brokers", func() bool {
@@ -204,6 +207,9 @@ func TestWhenOneOfTwoBrokersFails(t *testing.T) {
 		onlyOnePartitionFails(t, broker, offline) // while the cluster still lists it
 		awaitBrokers(1)
 		onlyOnePartitionFails(t, broker, offline)
-		onlyOnePartitionFails(t, broker, short)
+		results := broker.PublishBatch(t.Context(), []string{short, moving}, numbered(0, 2, 2))
+		if !errors.Is(results[0], transport.ErrNoLeader) || results[1] != nil {
+			t.Errorf("a partition that is short of replicas, and a sound one, got %v", results)
+		}
 	})
 }

@@ -12,12 +12,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 )
 
 // ErrClosed is the error of every call after Close.
@@ -28,6 +32,9 @@ type Client struct {
 	config Config
 	kgo    *kgo.Client
 	admin  *kadm.Client
+	// live are the brokers' addresses as last seen. Writers and subscribers are made at any
+	// time, and by then the configured brokers may be the ones that are down.
+	live atomic.Pointer[[]string]
 }
 
 // New checks config and returns a Client that connects when it is first used.
@@ -36,12 +43,14 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	c := &Client{config: config}
+	c.live.Store(new([]string))
 	// Callers repeat whole operations with persist, and each try must see fresh metadata.
-	client, err := config.dial(kgo.RequestRetries(3), kgo.MetadataMinAge(10*time.Millisecond))
-	if err != nil {
+	if c.kgo, err = c.dial(kgo.RequestRetries(3), kgo.MetadataMinAge(10*time.Millisecond)); err != nil {
 		return nil, err
 	}
-	return &Client{config: config, kgo: client, admin: kadm.NewClient(client)}, nil
+	c.admin = kadm.NewClient(c.kgo)
+	return c, nil
 }
 
 // Connect is New, and returns once a broker has answered.
@@ -51,6 +60,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		return nil, err
 	}
 	if err = c.kgo.Ping(ctx); err == nil {
+		_, _ = c.lookUp(ctx, nil) // only to learn of the other brokers
 		return c, nil
 	}
 	c.Close()
@@ -67,3 +77,15 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 
 // Close fails the requests in flight. Producers and subscribers are closed separately.
 func (c *Client) Close() { c.kgo.Close() }
+
+// dial returns a franz-go client with the options that all of ours share.
+func (c *Client) dial(options ...kgo.Opt) (*kgo.Client, error) {
+	// From version 10 a commit names its topic by an id, which older brokers do not give us.
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.OffsetCommit.Int16(), 9)
+	return kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(slices.Concat(*c.live.Load(), c.config.Brokers)...), kgo.ClientID(c.config.ClientID), kgo.DialTLSConfig(c.config.TLS), kgo.SASL(c.config.login()...),
+		kgo.DialTimeout(c.config.RequestTimeout), kgo.RequestTimeoutOverhead(c.config.RequestTimeout), kgo.RetryBackoffFn(backoff.Delay),
+		kgo.MaxVersions(versions), kgo.DisableClientMetrics(),
+	}, options...)...)
+}

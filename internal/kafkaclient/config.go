@@ -15,8 +15,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 )
 
 // Config says how to reach a cluster. Its fields mean what those of kafka.Config do.
@@ -91,16 +89,4 @@ func invalidAddress(addr string) bool {
 	}
 	n, err := strconv.ParseUint(port, 10, 16)
 	return err != nil || n == 0
-}
-
-// dial returns a franz-go client with the options that all of ours share.
-func (c Config) dial(options ...kgo.Opt) (*kgo.Client, error) {
-	// From version 10 a commit names its topic by an id, which older brokers do not give us.
-	versions := kversion.Stable()
-	versions.SetMaxKeyVersion(kmsg.OffsetCommit.Int16(), 9)
-	return kgo.NewClient(append([]kgo.Opt{
-		kgo.SeedBrokers(c.Brokers...), kgo.ClientID(c.ClientID), kgo.DialTLSConfig(c.TLS), kgo.SASL(c.login()...),
-		kgo.DialTimeout(c.RequestTimeout), kgo.RequestTimeoutOverhead(c.RequestTimeout), kgo.RetryBackoffFn(backoff.Delay),
-		kgo.MaxVersions(versions), kgo.DisableClientMetrics(),
-	}, options...)...)
 }

@@ -24,6 +24,7 @@ const (
 type links struct {
 	mu      sync.Mutex
 	brokers map[int32]link
+	open    map[net.Conn]bool
 }
 
 type link struct {
@@ -36,16 +37,35 @@ type link struct {
 	answers int // to produce requests
 }
 
-func newLinks() *links { return &links{brokers: map[int32]link{}} }
+func newLinks() *links { return &links{brokers: map[int32]link{}, open: map[net.Conn]bool{}} }
 
 // OnBrokerConnect implements kgo.HookBrokerConnect.
-func (l *links) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+func (l *links) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, conn net.Conn, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.note(broker, err)
 	state := l.brokers[broker.NodeID]
 	state.fresh = err == nil
 	l.brokers[broker.NodeID] = state
+	if err == nil {
+		l.open[conn] = true
+	}
+}
+
+// OnBrokerDisconnect implements kgo.HookBrokerDisconnect.
+func (l *links) OnBrokerDisconnect(_ kgo.BrokerMetadata, conn net.Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.open, conn)
+}
+
+// cut makes franz-go repeat its requests on new connections.
+func (l *links) cut() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for conn := range l.open {
+		go conn.Close() //nolint:errcheck // closing TLS may wait for the peer
+	}
 }
 
 // OnBrokerE2E implements kgo.HookBrokerE2E.

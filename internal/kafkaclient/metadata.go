@@ -6,7 +6,9 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
+	"strconv"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -15,8 +17,9 @@ import (
 
 // view is what a broker knows of the cluster and of some topics.
 type view struct {
-	brokers []int32 // the live ones
-	topics  map[string]layout
+	brokers   []int32 // the live ones
+	addresses []string
+	topics    map[string]layout
 }
 
 // layout is where a topic's partitions live, or in err why it has none.
@@ -75,6 +78,7 @@ func metadata(ctx context.Context, broker kmsg.Requestor, topics []string) (view
 	}
 	for _, b := range response.Brokers {
 		v.brokers = append(v.brokers, b.NodeID)
+		v.addresses = append(v.addresses, net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))))
 	}
 	if len(v.brokers) == 0 {
 		return view{}, kerr.BrokerNotAvailable
@@ -119,8 +123,12 @@ func merged(views []view) map[string]layout {
 // lookUp asks any broker about topics, and the others too before it calls one missing.
 func (c *Client) lookUp(ctx context.Context, topics []string) (map[string]layout, error) {
 	first, err := metadata(ctx, c.kgo, topics)
-	if err != nil || !slices.ContainsFunc(topics, func(name string) bool { return first.topics[name].missing() }) {
-		return first.topics, err
+	if err != nil {
+		return nil, err
+	}
+	c.live.Store(&first.addresses)
+	if !slices.ContainsFunc(topics, func(name string) bool { return first.topics[name].missing() }) {
+		return first.topics, nil
 	}
 	views, _ := c.askOthers(ctx, first, topics) // a broker that is down has no say
 	return merged(views), ctx.Err()

@@ -47,9 +47,9 @@ func (c *Client) Producer() *Producer {
 		routes: routes{client: c, known: map[string]route{}},
 		outage: retry.NewOutage(c.config.Logger, "publishing to Kafka"),
 		pools: [...]*writers{
-			ordinary: newWriters(c.config, requestBytes, codec),
-			large:    newWriters(c.config, hugeBytes, codec),
-			squeezed: newWriters(c.config, hugeBytes, kgo.GzipCompression()),
+			ordinary: newWriters(c, requestBytes, codec),
+			large:    newWriters(c, hugeBytes, codec),
+			squeezed: newWriters(c, hugeBytes, kgo.GzipCompression()),
 		},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())

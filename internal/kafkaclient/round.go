@@ -100,6 +100,9 @@ func (p *Producer) run(ctx context.Context, c *call, w *writer, items []*item, r
 }
 
 func (r *round) answer(record *kgo.Record, err error) {
+	if err != nil {
+		r.writer.failed.Store(true)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if s, ok := record.Context.(*send); ok && !r.over {
@@ -131,6 +134,11 @@ func (p *Producer) watch(ctx context.Context, r *round, topics []string, waitsFo
 		routes, links, waiting := p.routes.lookUp(ctx, topics), r.writer.links.snapshot(), r.unanswered()
 		if len(waiting) == 0 {
 			break
+		}
+		// A request that was queued behind a refused batch goes out with null records, and
+		// Kafka then answers neither it nor any later one on that connection.
+		if r.writer.failed.Swap(false) {
+			r.writer.links.cut()
 		}
 		var stuck error
 		hangsUp, offline := true, !waitsForLeaders

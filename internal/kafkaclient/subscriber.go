@@ -86,7 +86,7 @@ func (c *Client) Subscriber(group string, onClose func(*Subscriber)) (*Subscribe
 	var connected context.Context
 	connected, s.hangUp = context.WithCancel(context.Background())
 	var err error
-	s.kgo, err = c.config.dial(
+	s.kgo, err = c.dial(
 		kgo.WithContext(connected), kgo.WithHooks(s.links, groupHook{s}),
 		kgo.MetadataMaxAge(metadataAge), kgo.MetadataMinAge(metadataAge/4),
 

@@ -3,6 +3,7 @@ package kafkaclient
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -30,7 +31,8 @@ type writer struct {
 	*kgo.Client
 	links   *links
 	private bool
-	users   int // the pool's lock guards this and retired
+	failed  atomic.Bool // a record has failed since the connections were last cut
+	users   int         // the pool's lock guards this and retired
 	retired bool
 }
 
@@ -42,7 +44,7 @@ func (w *writer) knows(topic string, id int32) bool {
 
 // writers is a pool of writers with the same limits, made when they are first needed.
 type writers struct {
-	config  Config
+	client  *Client
 	options []kgo.Opt
 	lent    chan struct{} // one for each private writer in use
 
@@ -52,13 +54,13 @@ type writers struct {
 	closed bool
 }
 
-func newWriters(config Config, maxBytes int32, codec kgo.CompressionCodec) *writers {
-	return &writers{config: config, lent: make(chan struct{}, privateWriters), options: []kgo.Opt{
+func newWriters(client *Client, maxBytes int32, codec kgo.CompressionCodec) *writers {
+	return &writers{client: client, lent: make(chan struct{}, privateWriters), options: []kgo.Opt{
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.ProducerBatchCompression(codec),
 		kgo.BrokerMaxWriteBytes(maxBytes), kgo.ProducerBatchMaxBytes(maxBytes - requestOverhead),
 		// Callers bound what is buffered, and a limit here would let one partition stop the others.
 		kgo.MaxBufferedRecords(1 << 30),
-		kgo.ProduceRequestTimeout(config.RequestTimeout / 3), kgo.MetadataMinAge(250 * time.Millisecond),
+		kgo.ProduceRequestTimeout(client.config.RequestTimeout / 3), kgo.MetadataMinAge(250 * time.Millisecond),
 	}}
 }
 
@@ -104,7 +106,7 @@ func (p *writers) find(private bool) (w *writer, err error) {
 	if private {
 		options = append(options, kgo.ManualFlushing())
 	}
-	if w.Client, err = p.config.dial(options...); err == nil && !private {
+	if w.Client, err = p.client.dial(options...); err == nil && !private {
 		p.shared = w
 	}
 	return w, err
