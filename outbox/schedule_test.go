@@ -12,12 +12,14 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
+	"go.opentelemetry.io/otel/baggage"
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/event/ltans"
 	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/outbox"
 )
 
@@ -68,7 +70,9 @@ func TestAScheduledEventTakesItsPlaceWhenItFallsDue(t *testing.T) {
 
 	due := value[time.Time](f, "SELECT now() + interval '300 milliseconds'")
 	f.commit(func(ctx context.Context, tx pgx.Tx) error {
-		return f.Schedule(envelope.WithCorrelationID(ctx, "request-1"), tx, "reminder", due, reminder)
+		tenant, err := baggage.Parse("tenant=7")
+		check(t, err)
+		return f.Schedule(baggage.ContextWithBaggage(envelope.WithCorrelationID(ctx, "request-1"), tenant), tx, "reminder", due, reminder)
 	})
 	b.await(t, 3)
 	f.add(last)
@@ -78,7 +82,8 @@ func TestAScheduledEventTakesItsPlaceWhenItFallsDue(t *testing.T) {
 	for _, s := range log[1:3] {
 		got, err := envelope.Read(envelope.Record{Headers: s.headers})
 		check(t, err)
-		if got.ID != reminder.ID || got.CorrelationID != "request-1" || got.TraceParent != reminder.TraceParent || !got.OccurredAt.Equal(due) ||
+		if got.ID != reminder.ID || got.CorrelationID != "request-1" || got.Baggage != "tenant=7" ||
+			got.TraceParent != reminder.TraceParent || !got.OccurredAt.Equal(due) ||
 			s.position(t).Row < due.UnixMicro() || s.after() != order.FormatAfter([]order.Entry{{Type: "order.paid", ID: first.ID, Topic: "payments"}}) {
 			t.Errorf("got %+v", s)
 		}
@@ -179,11 +184,16 @@ func TestRelaysWithoutTheLeaseMoveEachEventOnceInOrderUnlessItIsCancelled(t *tes
 		}
 		return nil
 	})
-	for range 3 {
-		relay(t, f.replica(testenv.Pool(t, f.url)), &broker{})
+	// A connection that breaks at any moment is all that Postgres sees of a crash.
+	proxy, url := faultproxy.Postgres(t, f.url)
+	for _, url := range []string{url, url, f.url} {
+		relay(t, f.replica(testenv.Pool(t, url)), &broker{})
 	}
 	cancelled := map[string]bool{}
 	for i := range raced {
+		if i%20 == 19 {
+			proxy.Cut()
+		}
 		cancelled[fmt.Sprint("raced", i)] = f.unschedule(fmt.Sprint(orders*each + i))
 	}
 	f.awaitScheduled(0)
@@ -293,10 +303,17 @@ func TestFutureEventsAreNotRead(t *testing.T) {
 	f.exec(`INSERT INTO outbox_scheduled (due_at, key_seconds, service, key, aggregate_id, event_id, event_type, correlation_id, entry, stamp, topics, header_sets, payloads)
 		SELECT due_at, 0, service, i, i, i, event_type, '', entry, stamp, topics, '{""}', '{""}' FROM outbox_scheduled, generate_series(1, 10000) i`)
 	work()
+	const touched = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relid = 'outbox_scheduled'::regclass"
 	var rows int
-	check(t, tx.QueryRow(ctx, "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relid = 'outbox_scheduled'::regclass").Scan(&rows))
+	check(t, tx.QueryRow(ctx, touched).Scan(&rows))
 	if rows == 0 || rows > 200 {
 		t.Errorf("%d scheduled rows were touched, want a few dozen", rows)
+	}
+	var counted int
+	check(t, tx.QueryRow(ctx, "SELECT scheduled FROM outbox_schedules(50)").Scan(&counted))
+	check(t, tx.QueryRow(ctx, touched).Scan(&rows))
+	if counted != 50 || rows > 300 {
+		t.Errorf("%d rows were touched to count %d", rows, counted)
 	}
 	if s := f.status(); s.Scheduled != 10_001 || s.Depth != 0 || s.OldestAge != 0 {
 		t.Errorf("got %+v", s)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
@@ -180,4 +181,20 @@ func TestThePackageLinksNoContainerOrServer(t *testing.T) {
 func TestTheExample(t *testing.T) {
 	t.Parallel()
 	aReplyNotifies(t)
+}
+
+func TestWaitCoversScheduledEventsThatAreDue(t *testing.T) {
+	t.Parallel()
+	g, broker, ctx := newGame(t), eventtest.NewBroker(t), t.Context()
+	box := broker.Outbox(g.pool, g.outboxConfig("game"))
+	g.add(box, event.New(ping{1}))
+	broker.Wait() // so the relay has looked at the schedule, and sleeps
+	check(t, pgx.BeginFunc(ctx, g.pool, func(tx pgx.Tx) error {
+		return errors.Join(box.Schedule(ctx, tx, "due", time.Now().Add(-time.Hour), event.New(ping{2})),
+			box.Schedule(ctx, tx, "later", time.Now().Add(time.Hour), event.New(ping{3})))
+	}))
+	broker.Wait()
+	if got := eventtest.Published[ping](broker); len(got) != 2 || got[1].Payload != (ping{2}) {
+		t.Errorf("got %+v", got)
+	}
 }

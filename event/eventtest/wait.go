@@ -22,8 +22,8 @@ type DeadLetter struct {
 }
 
 // Wait returns once all is quiet: every event that was committed or sent before the
-// call has taken effect, and so has every event that their handlers added. Retries
-// come without their pauses. The test fails if there is a dead letter, or if all is
+// call has taken effect, and so has every event that their handlers added. A scheduled
+// event counts once it is due. Retries come without their pauses. The test fails if there is a dead letter, or if all is
 // not quiet within two minutes.
 //
 // It knows the outboxes and consumers that were given to [Broker.Outbox] and [Broker.Run].
@@ -57,7 +57,7 @@ func (b *Broker) DeadLetters() []DeadLetter {
 
 // look says what is still under way, or returns the dead letters if nothing is.
 //
-// Work moves from a topic to the parked table to an outbox to a topic, may skip a
+// Work moves from a topic to the parked table to a schedule to an outbox to a topic, may skip a
 // place, and always reaches the next before it leaves the last. Looking in that order
 // therefore misses only what has been published meanwhile, which the count shows.
 func (b *Broker) look(ctx context.Context) (dead []DeadLetter, busy string, err error) {
@@ -78,6 +78,13 @@ func (b *Broker) look(ctx context.Context) (dead []DeadLetter, busy string, err 
 		dead = append(dead, letters...)
 	}
 	for _, box := range outboxes {
+		due, err := box.store.ListScheduled(ctx, outboxops.ScheduledFilter{Service: box.service, Due: true, Limit: 1})
+		if err != nil {
+			return nil, "", err
+		}
+		if len(due) > 0 {
+			return nil, fmt.Sprintf("%s %s is due in the schedule of %s", due[0].EventType, due[0].EventID, box.service), nil
+		}
 		rows, err := box.store.List(ctx, outboxops.Filter{Service: box.service, Limit: 1})
 		if err != nil {
 			return nil, "", err

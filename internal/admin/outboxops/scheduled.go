@@ -49,6 +49,8 @@ type ScheduledFilter struct {
 	// Match is an event id or a correlation id.
 	Match string
 	IDs   []int64
+	// Due keeps only those whose time has come.
+	Due bool
 	// After pages: it is the Cursor of the last event of the page before.
 	After string
 	// Limit is 100 by default.
@@ -79,6 +81,9 @@ func (s Store) ListScheduled(ctx context.Context, f ScheduledFilter) ([]Schedule
 	}
 	w := Filter{Service: f.Service, EventType: f.EventType, AggregateID: f.AggregateID, Match: f.Match, IDs: f.IDs}.where()
 	w.addText("o.key = ?", f.Key)
+	if f.Due {
+		w.add("o.due_at <= now()")
+	}
 	if f.After != "" {
 		last, err := parseCursor(f.After)
 		if err != nil {

@@ -28,27 +28,15 @@ type Status struct {
 const MaxCounted = 100_000
 
 // A discarded row's failure stays until a relay has seen it, so it is not counted.
-// scheduling finds the services with one index probe each.
 const selectStatus = `
-WITH RECURSIVE scheduling (service) AS (
-    SELECT min(service) FROM {{schema}}.outbox_scheduled
-    UNION ALL
-    SELECT (SELECT min(service) FROM {{schema}}.outbox_scheduled WHERE service > s.service) FROM scheduling s WHERE s.service IS NOT NULL
-)
 SELECT service, coalesce(p.depth, 0), greatest(date_part('epoch', now() - p.oldest), 0),
        coalesce(f.rejected, 0), coalesce(f.retrying, 0),
        CASE WHEN r.expires_at > now() THEN r.holder ELSE '' END,
        CASE WHEN r.expires_at > now() THEN greatest(date_part('epoch', now() - r.acquired_at), 0) ELSE 0 END,
-       coalesce(s.scheduled, 0), greatest(date_part('epoch', now() - s.earliest), 0)
+       coalesce(s.scheduled, 0), coalesce(s.overdue_seconds, 0)
 FROM (SELECT service, count(*) AS depth, min(added_at) AS oldest FROM {{schema}}.outbox GROUP BY service) p
 FULL JOIN {{schema}}.outbox_relays r USING (service)
-FULL JOIN (
-    SELECT service, first.* FROM scheduling, LATERAL (
-        SELECT count(*) AS scheduled, min(greatest(due_at, scheduled_at)) AS earliest
-        FROM (SELECT due_at, scheduled_at FROM {{schema}}.outbox_scheduled WHERE service = scheduling.service ORDER BY due_at LIMIT $1) counted
-    ) first
-    WHERE service IS NOT NULL
-) s USING (service)
+FULL JOIN {{schema}}.outbox_schedules($1) s USING (service)
 LEFT JOIN (
     SELECT service, count(*) FILTER (WHERE rejected) AS rejected, count(*) FILTER (WHERE NOT rejected) AS retrying
     FROM {{schema}}.outbox_failures

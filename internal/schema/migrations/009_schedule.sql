@@ -240,3 +240,24 @@ BEGIN
     END LOOP;
 END
 $$;
+
+-- For each service with scheduled events: how many, up to max_counted, and the longest that
+-- one of the earliest has been both stored and due. The cost does not grow beyond that count.
+CREATE FUNCTION {{schema}}.outbox_schedules(max_counted integer)
+RETURNS TABLE (service text, scheduled bigint, overdue_seconds double precision) ROWS 10
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    svc text := '';
+BEGIN
+    LOOP
+        SELECT s.service INTO svc FROM {{schema}}.outbox_scheduled s WHERE s.service > svc ORDER BY s.service LIMIT 1;
+        EXIT WHEN NOT FOUND;
+        service := svc;
+        SELECT count(*) INTO scheduled
+        FROM (SELECT FROM {{schema}}.outbox_scheduled s WHERE s.service = svc ORDER BY s.due_at LIMIT max_counted) counted;
+        SELECT greatest(date_part('epoch', now() - min(greatest(due_at, scheduled_at))), 0) INTO overdue_seconds
+        FROM (SELECT * FROM {{schema}}.outbox_scheduled s WHERE s.service = svc AND s.due_at <= now() ORDER BY s.due_at LIMIT 1000) due;
+        RETURN NEXT;
+    END LOOP;
+END
+$$;
