@@ -104,6 +104,15 @@ func (p *page) parked(ctx context.Context, d *database, asked filter, after int6
 	if err != nil {
 		return v, err
 	}
+	byCause := f.State == park.Dead || f.State == park.Retrying || f.Cause != ""
+	if f.Cause != "" || f.Error != "" {
+		// Either takes a look at every error, which the statements below need not repeat.
+		chosen, err := d.store.Choose(ctx, f)
+		if err != nil {
+			return v, err
+		}
+		f.Chosen, f.Cause, f.Error = &chosen, "", ""
+	}
 	var reads errgroup.Group
 	reads.Go(func() error {
 		page := f
@@ -113,7 +122,7 @@ func (p *page) parked(ctx context.Context, d *database, asked filter, after int6
 		return err
 	})
 	reads.Go(func() (err error) {
-		if v.Total, err = d.store.Count(ctx, f); err == nil && (f.State == park.Dead || f.State == park.Retrying || f.Cause != "") {
+		if v.Total, err = d.store.Count(ctx, f); err == nil && byCause {
 			v.Causes, err = causes(ctx, d, f, skipCauses)
 		}
 		return err

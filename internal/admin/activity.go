@@ -107,10 +107,13 @@ func (s *Store) countMinutes(ctx context.Context, group string, minutes []*Minut
 		starts[i] = m.Start
 	}
 	counts, err := query(ctx, s, pgx.RowToStructByPos[minuteCount], minutesSQL, sendable(group), starts, limit)
-	for i, c := range counts {
-		minutes[i].Handled = c.Handled
-		minutes[i].Partial = limit > 0 && c.Claims == limit
-		read += c.Claims
+	if err != nil {
+		return 0, err
 	}
-	return read, err
+	for i, m := range minutes {
+		m.Handled = counts[i].Handled
+		m.Partial = limit > 0 && counts[i].Claims == limit
+		read += counts[i].Claims
+	}
+	return read, nil
 }

@@ -52,7 +52,7 @@ func ParseAge(text string) (time.Duration, error) {
 		text = "0h" + rest
 	}
 	age, ageErr := time.ParseDuration(text)
-	whole := time.Duration(days) * day //nolint:gosec // it has 16 bits
+	whole := time.Duration(days) * day // 16 bits of days fit
 	if err != nil || ageErr != nil || age < 0 || age > math.MaxInt64-whole {
 		return 0, errors.New("want a duration such as 90m, 24h or 7d")
 	}
