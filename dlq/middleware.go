@@ -23,9 +23,6 @@ import (
 // routerCopyTimeout bounds one try at publishing a dead letter.
 const routerCopyTimeout = 10 * time.Second
 
-// routerOutageBackoff spaces the tries that spend no attempt.
-var routerOutageBackoff = retry.Policy{Initial: 20 * time.Millisecond, Max: 2 * time.Second}
-
 // MiddlewareConfig configures [Middleware]. Only Group is required.
 type MiddlewareConfig struct {
 	// Group is the consumer group. Dead letters name it, and are redriven by it.
@@ -43,8 +40,8 @@ type MiddlewareConfig struct {
 // Watermill's Retry, Recoverer and PoisonQueue. Add it first, so that it is outside
 // inbox.Middleware and any Timeout.
 //
-// An error or a panic spends an attempt. A shutdown, a rebalance, or an outage of
-// Postgres spends none and dead-letters nothing. A message is acknowledged only once
+// An error or a panic spends an attempt. A shutdown, a rebalance, [Snooze], [Unavailable],
+// and a failure of inbox.Middleware's own connection spend none. A message is acknowledged only once
 // it is handled or its copy is published, and its partition waits until then. The
 // count of attempts is in memory, so it starts again when the message is redelivered.
 // A record that was redriven for another group is skipped.
@@ -104,16 +101,22 @@ func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*messag
 	for attempts, setbacks := 0, 0; ; {
 		produced, err := attemptMessage(h, msg)
 		var pause time.Duration
-		switch {
-		case err == nil:
+		switch blame := retry.Classify(retry.Call{Err: err, Stopped: ctx.Err() != nil}); blame {
+		case retry.Nobody:
 			r.handling.Observe(ctx, nil)
 			return produced, nil
-		case ctx.Err() != nil:
+		case retry.Stop:
 			return nil, ctx.Err()
-		case retry.IsBlameless(err):
+		case retry.Snoozed:
+			pause = max(retry.Asked(err), retry.Server.Initial)
+		case retry.Dependency:
+			r.handling.Observe(ctx, errors.New(retry.Cause(err.Error(), record.Value)))
+			setbacks++
+			pause = cmp.Or(retry.Asked(err), retry.Probes.Ceiling(setbacks))
+		case retry.Database:
 			r.handling.Observe(ctx, err)
 			setbacks++
-			pause = routerOutageBackoff.Delay(setbacks)
+			pause = retry.Server.Delay(setbacks)
 		default:
 			attempts++
 			e, _ := envelope.Read(record) // an unreadable record has an identity too
@@ -162,7 +165,7 @@ func (r *retrier) bury(ctx context.Context, letter deadletter.Letter) bool {
 		if err == nil {
 			return true
 		}
-		if !retry.Sleep(ctx, routerOutageBackoff.Delay(tries)) {
+		if !retry.Sleep(ctx, retry.Server.Delay(tries)) {
 			return false
 		}
 	}

@@ -23,3 +23,21 @@ type Retry struct {
 func Permanent(err error) error {
 	return retry.Permanent(err)
 }
+
+// Snooze is a handler's way to say "not yet": its event runs again after d, and no attempt
+// is spent. Use it to poll something that is still under way. The aggregate's later events
+// wait meanwhile, and a transactional handler's writes are rolled back.
+func Snooze(d time.Duration) error {
+	return retry.Snooze(d)
+}
+
+// Unavailable says that what the handler depends on is down, and that the event is not at
+// fault. No attempt is spent, and the whole handler is held, on every replica. One call at
+// a time is then let through, each for another event, until one succeeds: after wait, or
+// if that is 0, after 1 s doubling to 30 s. So an outage of any length makes no dead letter.
+//
+// An event that is unavailable again after another has succeeded retries alone, and spends
+// attempts. The result wraps err, and is nil if err is.
+func Unavailable(err error, wait time.Duration) error {
+	return retry.Unavailable(err, wait)
+}

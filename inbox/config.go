@@ -31,12 +31,15 @@ type Config struct {
 	Retry dlq.Retry
 	// Schema is the Postgres schema of eventkit's tables. Default "eventkit".
 	Schema string
-	// Concurrency is how many handlers may run at once, each on another aggregate.
-	// Default 16. Whatever it is, the consumers that share a pool leave one of its
-	// connections free.
+	// Concurrency is how many transactional handlers may run at once, each on another
+	// aggregate. Default 16. Whatever it is, the consumers that share a pool leave one of
+	// its connections free, and no handler takes all from the others.
 	Concurrency int
-	// HandlerTimeout bounds one call of a handler. Default 30 s.
+	// HandlerTimeout bounds one call of a transactional handler. Default 30 s.
 	HandlerTimeout time.Duration
+	// StopTimeout is how long running handlers get to finish once Run's context ends. Keep
+	// it 4 s under the time that the process is given to stop. Default 8 s; negative for none.
+	StopTimeout time.Duration
 	// Retention is how long claims are kept. A copy of an event that comes later
 	// takes effect again, so it must outlast the topics and their dead letters.
 	// Default 120 days.
@@ -61,6 +64,7 @@ func (c Config) resolve() (consume.Config, error) {
 		Group:          cmp.Or(c.Group, c.Service),
 		Concurrency:    cmp.Or(c.Concurrency, 16),
 		HandlerTimeout: cmp.Or(c.HandlerTimeout, 30*time.Second),
+		StopTimeout:    max(0, cmp.Or(c.StopTimeout, 8*time.Second)),
 		Retention:      cmp.Or(c.Retention, topics.Sensitive+topics.DeadLetters),
 		AbsentAfter:    c.AbsentAfter,
 		Logger:         cmp.Or(c.Logger, slog.Default()),

@@ -58,10 +58,10 @@ func (c *Consumer) Migrate(ctx context.Context) error {
 	return wrap(schema.Migrate(ctx, c.engine().Pool(), c.engine().Config().Schema))
 }
 
-// Run consumes until ctx ends, riding out outages of Postgres and the broker. It
-// then cancels the handlers' contexts, waits for them, and returns nil. It returns
-// an error only for what waiting cannot mend, such as missing tables or a mistake
-// in a call of Handle.
+// Run consumes until ctx ends, riding out outages of Postgres and the broker. It then
+// starts nothing new, gives running handlers Config.StopTimeout to finish, cancels the
+// rest, and returns nil. It returns an error only for what waiting cannot mend, such as
+// missing tables or a mistake in a call of Handle.
 //
 // The broker may be nil for a Consumer that only webhooks feed. Its dead letters
 // then stay in Postgres.
@@ -69,7 +69,7 @@ func (c *Consumer) Run(ctx context.Context, broker Broker) error {
 	return wrap(c.engine().Run(ctx, broker))
 }
 
-// Health returns nil while Run is running and can reach Postgres and the broker,
+// Health returns nil while Run is running, can write to Postgres and can reach the broker,
 // and otherwise says why not. It suits a readiness probe: parked events and dead
 // letters do not make a replica unhealthy.
 func (c *Consumer) Health(ctx context.Context) error {

@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"reflect"
 
@@ -11,8 +12,9 @@ import (
 	"github.com/kazmaps/eventkit/internal/consume"
 )
 
-// Handle makes h the group's handler for events of T's type and major version.
-// Call it before Run, which reports any mistake in it.
+// Handle makes h the group's handler for events of T's type and major version. Use it
+// for brief work in the service's database, which then takes effect once; for calls to
+// other systems, use [HandleJob]. Call it before Run, which reports any mistake in it.
 //
 // h runs in a READ COMMITTED transaction, which commits if h returns nil, and which
 // h may not end itself. Its context carries the event's correlation id and trace, so
@@ -22,8 +24,21 @@ import (
 //
 // Calls for different aggregates run concurrently.
 func Handle[T event.Payload](c *Consumer, h func(context.Context, pgx.Tx, event.Event[T]) error, opts ...Option) {
-	c.register(typed[T](h == nil, false, opts, func(ctx context.Context, tx pgx.Tx, ds []consume.Delivery) error {
-		return h(ctx, tx, eventOf[T](ds[0]))
+	c.register(typed[T](h == nil, opts, func(handler *consume.Handler) {
+		handler.Run = func(ctx context.Context, tx pgx.Tx, ds []consume.Delivery) error {
+			return h(ctx, tx, eventOf[T](ds[0]))
+		}
+	}))
+}
+
+// HandleSQL is [Handle] for database/sql, and so for GORM, sqlx, ent and bun. tx is on a
+// connection of the Consumer's pool, and commits with the event's claim.
+//
+// h must leave tx open: a call of its Commit or Rollback, even a deferred one, undoes h's
+// writes and makes the event a dead letter.
+func HandleSQL[T event.Payload](c *Consumer, h func(context.Context, *sql.Tx, event.Event[T]) error, opts ...Option) {
+	c.register(typed[T](h == nil, opts, func(handler *consume.Handler) {
+		handler.RunSQL = func(ctx context.Context, tx *sql.Tx, d consume.Delivery) error { return h(ctx, tx, eventOf[T](d)) }
 	}))
 }
 
@@ -37,12 +52,15 @@ func Handle[T event.Payload](c *Consumer, h func(context.Context, pgx.Tx, event.
 // The context belongs to no single event. To add an event that one of them causes,
 // use envelope.WithCause(ctx, e.Envelope).
 func HandleBatch[T event.Payload](c *Consumer, h func(context.Context, pgx.Tx, []event.Event[T]) error, opts ...Option) {
-	c.register(typed[T](h == nil, true, opts, func(ctx context.Context, tx pgx.Tx, ds []consume.Delivery) error {
-		events := make([]event.Event[T], len(ds))
-		for i, d := range ds {
-			events[i] = eventOf[T](d)
+	c.register(typed[T](h == nil, opts, func(handler *consume.Handler) {
+		handler.BatchSize = defaultBatchSize
+		handler.Run = func(ctx context.Context, tx pgx.Tx, ds []consume.Delivery) error {
+			events := make([]event.Event[T], len(ds))
+			for i, d := range ds {
+				events[i] = eventOf[T](d)
+			}
+			return h(ctx, tx, events)
 		}
-		return h(ctx, tx, events)
 	}))
 }
 
@@ -51,7 +69,7 @@ func eventOf[T event.Payload](d consume.Delivery) event.Event[T] {
 	return event.Event[T]{Envelope: d.Envelope, Payload: payload}
 }
 
-func typed[T event.Payload](isNil, batch bool, opts []Option, run func(context.Context, pgx.Tx, []consume.Delivery) error) ([]*consume.Handler, error) {
+func typed[T event.Payload](isNil bool, opts []Option, fill func(*consume.Handler)) ([]*consume.Handler, error) {
 	spec, err := event.SpecOf[T]()
 	if err != nil {
 		return nil, err
@@ -63,8 +81,8 @@ func typed[T event.Payload](isNil, batch bool, opts []Option, run func(context.C
 	if isNil {
 		return nil, fmt.Errorf("%s: the handler is nil", h)
 	}
-	h.Run = run
-	return []*consume.Handler{h}, apply(h, batch, opts)
+	fill(h)
+	return []*consume.Handler{h}, apply(h, opts)
 }
 
 func (c *Consumer) register(handlers []*consume.Handler, err error) {

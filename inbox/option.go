@@ -4,10 +4,15 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
-const defaultBatchSize = 250
+const (
+	defaultBatchSize = 250
+	maxRatePeriod    = 366 * 24 * time.Hour
+)
 
 // Option changes how one handler gets its events. The zero Option changes nothing.
 type Option struct {
@@ -48,10 +53,76 @@ func BatchSize(n int) Option {
 	}}
 }
 
-func apply(h *consume.Handler, batch bool, opts []Option) error {
-	if batch {
-		h.BatchSize = defaultBatchSize
-	}
+// Timeout bounds each of the handler's calls, in place of Config.HandlerTimeout or a job's
+// 10 minutes. A call that runs out of time spends an attempt.
+func Timeout(d time.Duration) Option {
+	return Option{func(h *consume.Handler) error {
+		if d <= 0 || d > maxHandlerTimeout {
+			return fmt.Errorf("%s: Timeout is %s, want a positive duration of at most 24 days", h, d)
+		}
+		h.Timeout = d
+		return nil
+	}}
+}
+
+// Retry bounds the attempts at the handler's events, in place of Config.Retry. Its zero
+// fields have dlq.Retry's defaults, not the values in Config.
+func Retry(r dlq.Retry) Option {
+	return Option{func(h *consume.Handler) (err error) {
+		if h.Retry, err = retry.Policy(r).Resolve(); err != nil {
+			return fmt.Errorf("%s: %w", h, err)
+		}
+		return nil
+	}}
+}
+
+// Concurrency is the most calls of the handler at once in this process. For a job the
+// default is 25, and they do not count against Config.Concurrency. Any other handler also
+// stays within that and the pool, and by default takes what the others leave.
+func Concurrency(n int) Option {
+	return Option{func(h *consume.Handler) error {
+		if n < 1 {
+			return fmt.Errorf("%s: Concurrency is %d, want 1 or more", h, n)
+		}
+		h.Concurrency = n
+		return nil
+	}}
+}
+
+// RateLimit lets at most n of the handler's calls begin in any span of per, in all the
+// group's replicas together. Use it for a provider's quota. Retries count, and a batch is
+// one call. An event that waits for the rate holds no worker, connection or attempt.
+func RateLimit(n int, per time.Duration) Option {
+	return Option{func(h *consume.Handler) error {
+		if n < 1 || per < time.Millisecond || per > maxRatePeriod {
+			return fmt.Errorf("%s: RateLimit is %d per %s, want 1 or more in a span of 1 ms to 366 days", h, n, per)
+		}
+		h.Rate, h.Per = n, per
+		return nil
+	}}
+}
+
+// Coalesce lets up to n events share a transaction while there is a backlog, which saves
+// most of their round trips and commits. The handler still gets one event a call, and a
+// failure spends only its own event's attempt. It is not for jobs or batches.
+//
+// In return, locks are held until the last of them commits, a SET LOCAL reaches the
+// neighbours, and a neighbour's failure repeats a call. So keep it to handlers whose only
+// effects are in the transaction.
+func Coalesce(n int) Option {
+	return Option{func(h *consume.Handler) error {
+		switch {
+		case h.Job != nil || h.BatchSize > 0:
+			return fmt.Errorf("%s: Coalesce is not an option of jobs or batches", h)
+		case n < 1:
+			return fmt.Errorf("%s: Coalesce is %d, want 1 or more", h, n)
+		}
+		h.Coalesce = n
+		return nil
+	}}
+}
+
+func apply(h *consume.Handler, opts []Option) error {
 	for _, opt := range opts {
 		if opt.apply == nil {
 			continue

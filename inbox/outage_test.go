@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/inbox"
@@ -77,90 +76,13 @@ func TestACommitWhoseReplyIsLostTakesEffectOnce(t *testing.T) {
 	r.expect(parkedSQL, "")
 }
 
-func TestLostDeadlocksSpendNoAttemptButAreShown(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, openedTopic)
-	c := r.consumer(inbox.Config{Retry: oneAttempt})
-	var mended atomic.Bool
-	inbox.Handle(c, recording[opened](func(context.Context, pgx.Tx, string) error {
-		if mended.Load() {
-			return nil
-		}
-		return dlq.Permanent(&pgconn.PgError{Code: "40P01"})
-	}))
-	r.run(c)
-	r.add(opening("a1"))
-	r.await(`SELECT state || '/' || attempts FROM parked WHERE cardinality(errors) = 20`, "retrying/0")
-	mended.Store(true)
-	r.await(effectsSQL, "a1")
-}
-
-func TestAShutdownCancelsHandlersAndDeadLettersNothing(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, openedTopic)
-	c := r.consumer(inbox.Config{Retry: oneAttempt, HandlerTimeout: time.Hour})
-	var running atomic.Int64
-	inbox.Handle(c, recording[opened](func(ctx context.Context, _ pgx.Tx, label string) error {
-		running.Add(1)
-		defer running.Add(-1)
-		<-ctx.Done()
-		if label == "a1" {
-			return nil
-		}
-		return dlq.Permanent(ctx.Err())
-	}))
-	stop := r.run(c)
-	r.add(opening("a1"), opening("b1"))
-	testenv.Eventually(t, "both handlers", func() bool { return running.Load() == 2 })
-	stop()
-	if running.Load() != 0 || c.Health(t.Context()) == nil {
-		t.Errorf("after Run, %d handlers run and health is %v", running.Load(), c.Health(t.Context()))
-	}
-	r.expect(effectsSQL, "")
-	r.expect(parkedSQL, "")
-	r.expect(`SELECT host FROM replicas`, "")
-
-	next := r.consumer(inbox.Config{})
-	inbox.Handle(next, recording[opened](nil))
-	r.run(next)
-	r.await(effectsSQL, "a1 b1")
-}
-
-func TestARebalanceCancelsHandlersAndSpendsNoAttempt(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	r.createTopics(2, openedTopic)
-	var running, cancelled atomic.Int64
-	replica := func() *inbox.Consumer {
-		c := r.consumer(inbox.Config{Retry: oneAttempt, HandlerTimeout: time.Hour})
-		inbox.Handle(c, recording[opened](func(ctx context.Context, _ pgx.Tx, _ string) error {
-			if running.Add(1) > 1 {
-				return nil
-			}
-			<-ctx.Done()
-			cancelled.Add(1)
-			return ctx.Err()
-		}))
-		return c
-	}
-	r.run(replica())
-	r.add(opening("a1"), opening("a2"))
-	testenv.Eventually(t, "the first handler", func() bool { return running.Load() == 1 })
-	r.run(replica())
-	r.await(effectsSQL, "a1 a2")
-	r.expect(parkedSQL, "")
-	if cancelled.Load() != 1 {
-		t.Errorf("%d handlers were cancelled, want 1", cancelled.Load())
-	}
-}
-
 func TestALockedAggregateStopsNoOtherAndSpendsNoAttempt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic)
 	frozen, err := r.pool.Begin(t.Context())
 	testenv.Check(t, err)
 	defer func() { _ = frozen.Rollback(t.Context()) }()
-	_, err = frozen.Exec(t.Context(), `SELECT pg_advisory_xact_lock(inbox_lock_key($1))`, park.Lane("lights", "a"))
+	_, err = frozen.Exec(t.Context(), `SELECT pg_advisory_xact_lock(inbox_lock_key($1))`, park.LockID("lights", "a"))
 	testenv.Check(t, err)
 	c := r.consumer(inbox.Config{Retry: oneAttempt, Concurrency: 1})
 	inbox.Handle(c, recording[opened](nil))

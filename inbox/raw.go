@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -30,6 +31,10 @@ type Raw struct {
 // HandleRaw is [Handle] for topics by name. h gets every record of those topics
 // whose type has no typed handler there, whatever its payload. A topic that does not
 // exist yet delivers nothing until it appears.
+//
+// A name that ends in a star, such as "booking.*", stands for every topic that begins so,
+// except the .dlq ones. New topics are found within seconds. The options are of the
+// whole call: its topics share one Concurrency, one RateLimit and one outage.
 func HandleRaw(c *Consumer, topicNames []string, h func(context.Context, pgx.Tx, Raw) error, opts ...Option) {
 	c.register(rawHandlers(c.Service(), topicNames, h, opts))
 }
@@ -49,16 +54,23 @@ func rawHandlers(service string, names []string, h func(context.Context, pgx.Tx,
 	}
 	var handlers []*consume.Handler
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		if err := topics.Validate(name); err != nil {
+		literal := name
+		if prefix := strings.TrimSuffix(name, "*"); route.IsPattern(name) && prefix != "" {
+			literal = prefix + "x"
+		}
+		if err := topics.Validate(literal); err != nil {
+			if strings.Contains(name, "*") {
+				err = fmt.Errorf("pattern %q is not the start of a topic's name and one star, as in booking.*", name)
+			}
 			return nil, fmt.Errorf("HandleRaw: %w", err)
 		}
 		for _, spec := range event.KazMaps.Specs() {
-			if spec.Topic == name && spec.Internal && spec.Publisher != service {
-				return nil, fmt.Errorf("topic %s is internal to service %s: service %s may not subscribe", name, spec.Publisher, service)
+			if route.Matches(name, spec.Topic) && spec.Internal && spec.Publisher != service {
+				return nil, fmt.Errorf("topic %s is internal to service %s: service %s may not subscribe", spec.Topic, spec.Publisher, service)
 			}
 		}
 		handler := &consume.Handler{Handler: route.Handler{Key: route.Raw(name)}, Run: run}
-		if err := apply(handler, false, opts); err != nil {
+		if err := apply(handler, opts); err != nil {
 			return nil, err
 		}
 		handlers = append(handlers, handler)

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/consume"
@@ -36,6 +34,9 @@ type Endpoint struct {
 	TLS *tls.Config
 }
 
+// handlerName is what all the endpoint's types are held by.
+const handlerName = "webhook"
+
 // forwarding makes the check for an earlier endpoint and the registration one step.
 var forwarding sync.Mutex
 
@@ -44,11 +45,12 @@ var forwarding sync.Mutex
 // a Consumer with a Group of its own, so that one partner's outage holds back no other.
 //
 // Only a 2xx answer is a delivery. 410 Gone and a refused address make the event a
-// dead letter at once. Anything else, a redirect included, is retried as the
-// Consumer's Retry says, and no sooner than Retry-After asks, up to an hour.
+// dead letter at once. 429, and 503 with Retry-After, hold the whole endpoint as
+// dlq.Unavailable does. Anything else, a redirect included, is retried as the Consumer's
+// Retry says. Retry-After is obeyed up to an hour.
 //
-// A request holds a database connection. One endpoint gets at most a quarter of the
-// pool, and all of them together half. Proxy settings in the environment are ignored.
+// Each request is a job, so it holds no database connection. The Consumer's Concurrency
+// bounds how many are under way. Proxy settings in the environment are ignored.
 func Forward(c *inbox.Consumer, to Endpoint, payloads ...event.Payload) error {
 	if err := forward((*consume.Engine)(c), to, payloads); err != nil {
 		return fmt.Errorf("webhook: %w", err)
@@ -76,11 +78,12 @@ func forward(engine *consume.Engine, to Endpoint, payloads []event.Payload) erro
 		if handlers[i], err = forwarder(s, spec, reflect.TypeOf(payloads[i])); err != nil {
 			return fmt.Errorf("%s: %w", spec.Type, err)
 		}
+		handlers[i].Limits = consume.Limits{Name: handlerName, Timeout: engine.Config().HandlerTimeout, Concurrency: engine.Config().Concurrency}
 	}
 
 	forwarding.Lock()
 	defer forwarding.Unlock()
-	if slices.ContainsFunc(engine.Handlers(), func(h *consume.Handler) bool { return h.Remote }) {
+	if slices.ContainsFunc(engine.Handlers(), func(h *consume.Handler) bool { return h.Name == handlerName }) {
 		return fmt.Errorf("group %s already has an endpoint: give each a Consumer with its own Group, and list all its events in one call", engine.Config().Group)
 	}
 	return engine.Add(handlers...)
@@ -94,13 +97,12 @@ func forwarder(s *sender, spec event.Spec, t reflect.Type) (*consume.Handler, er
 	if err != nil {
 		return nil, err
 	}
-	h.Remote = true
-	h.Run = func(ctx context.Context, _ pgx.Tx, ds []consume.Delivery) error {
-		body, err := document(ds[0])
+	h.Job = func(ctx context.Context, d consume.Delivery) error {
+		body, err := document(d)
 		if err != nil {
 			return retry.Permanent(fmt.Errorf("webhook: %s has no document form: %w", spec.Type, err))
 		}
-		if err := s.post(ctx, messageID(ds[0].Envelope.ID), body); err != nil {
+		if err := s.post(ctx, messageID(d.Envelope.ID), body); err != nil {
 			return fmt.Errorf("webhook: %w", err)
 		}
 		return nil

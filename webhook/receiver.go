@@ -14,7 +14,6 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/consume"
-	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
@@ -40,7 +39,7 @@ type receiver struct {
 
 // NewReceiver returns a handler that gives signed events to c's handlers. Whoever
 // holds a secret can send any type that c handles, so give each sender a Consumer of
-// its own. Retries and replays need c.Run, whose broker may be nil.
+// its own. Jobs, retries and replays need c.Run, whose broker may be nil.
 //
 // It answers 204 once the event has taken effect or is parked, and also for a repeat
 // and for a type that the group does not handle. A request that is forged, stale,
@@ -140,13 +139,12 @@ func (h *receiver) store(r *http.Request, body []byte) *refusal {
 	}
 	// A sender that hangs up does not cancel the handler: one that is slower than the
 	// sender's patience would otherwise start again at every delivery, and never end.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), h.engine.Config().HandlerTimeout+2*park.Timeout)
-	defer cancel()
+	ctx := context.WithoutCancel(r.Context())
 	_, err := h.engine.Receive(ctx, record)
 	if errors.Is(err, consume.ErrUnreadable) {
 		return &refusal{http.StatusBadRequest, err.Error()}
 	}
-	h.storing.Observe(context.WithoutCancel(ctx), err)
+	h.storing.Observe(ctx, err)
 	if err != nil {
 		return &refusal{http.StatusServiceUnavailable, "the event could not be stored: send it again later"}
 	}

@@ -132,6 +132,8 @@ func judge(status int, header http.Header, now time.Time) error {
 	switch {
 	case status == http.StatusGone:
 		return retry.Permanent(err)
+	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable && header.Get("Retry-After") != "":
+		return retry.Unavailable(err, retryAfter(header, now))
 	case status/100 == 3:
 		err = fmt.Errorf("%w, and redirects are not followed: correct Endpoint.URL", err)
 	}

@@ -13,7 +13,8 @@ import (
 )
 
 // Deliver gives each event to c as the broker would, and returns once its handler has
-// committed. c must be migrated, and need not run. An event that c has handled before
+// committed. c must be migrated, and need not run: a job runs inline, and no hold or rate
+// applies. An event that c has handled before
 // is dropped, as in production. The test fails if an event is invalid, if c has no
 // handler for it, or if the handler fails.
 func Deliver(t testing.TB, c *inbox.Consumer, events ...event.Any) {
@@ -26,15 +27,20 @@ func Deliver(t testing.TB, c *inbox.Consumer, events ...event.Any) {
 }
 
 // TryDeliver is [Deliver] for a handler that may fail: it makes one attempt, and
-// returns the handler's error. A failed event is not left parked, so the test can
+// returns the handler's error, which may be a dlq.Snooze. A failed event is not left parked, so the test can
 // deliver it again.
 func TryDeliver(t testing.TB, c *inbox.Consumer, e event.Any) error {
+	t.Helper()
+	return deliver(t, c, e, false)
+}
+
+func deliver(t testing.TB, c *inbox.Consumer, e event.Any, rehearse bool) error {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	// The highest version comes first, so the first that is not skipped is the one that runs.
 	for _, r := range encode(t, e) {
-		result, err := engineOf(c).Receive(ctx, r)
+		result, err := engineOf(c).Deliver(ctx, r, rehearse)
 		must(t, err)
 		switch result.Outcome {
 		case consume.Handled, consume.Duplicate:
@@ -56,21 +62,14 @@ func TryDeliver(t testing.TB, c *inbox.Consumer, e event.Any) error {
 //
 // Assert one effect afterwards. Writes in the handler's transaction happen once. Any
 // other effect, such as a write through the pool or a call to another system, happens
-// twice unless the handler makes it idempotent.
+// twice unless the handler makes it idempotent. A job runs twice with its steps stored,
+// unless the first run calls Complete.
 func DeliverTwice(t testing.TB, c *inbox.Consumer, e event.Any) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	for _, r := range encode(t, e) {
-		ran, err := engineOf(c).Rehearse(ctx, r)
-		if err != nil {
-			t.Fatalf("eventtest: delivering %s failed: %v", name(e), err)
-		}
-		if ran {
-			break
-		}
+	if err := deliver(t, c, e, true); err != nil {
+		t.Fatalf("eventtest: delivering %s failed: %v", name(e), err)
 	}
-	Deliver(t, c, e, e)
+	Deliver(t, c, e)
 }
 
 // Rerun erases c's claim of an event and delivers it, so that the handler runs on top

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -54,6 +56,13 @@ func (b *Broker) Subscriber(group string) (message.Subscriber, error) {
 	m := &member{broker: b, group: group}
 	m.open, m.close = context.WithCancel(context.Background())
 	return m, nil
+}
+
+// Topics lists the topics that have records, for handlers that take a pattern.
+func (b *Broker) Topics(context.Context) ([]string, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Sorted(maps.Keys(b.log)), nil
 }
 
 // EndOffsets implements inbox.Progress.

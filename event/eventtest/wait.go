@@ -9,6 +9,7 @@ import (
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
@@ -106,8 +107,10 @@ func (b *Broker) unread() string {
 	for _, c := range b.consumers {
 		group := engineOf(c).Config().Group
 		for _, h := range engineOf(c).Handlers() {
-			if b.cursor(group, h.Topic).committed < int64(len(b.log[h.Topic])) {
-				return fmt.Sprintf("group %s has not finished with topic %s", group, h.Topic)
+			for topic, log := range b.log {
+				if route.Matches(h.Topic, topic) && b.cursor(group, topic).committed < int64(len(log)) {
+					return fmt.Sprintf("group %s has not finished with topic %s", group, topic)
+				}
 			}
 		}
 	}

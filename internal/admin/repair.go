@@ -107,7 +107,7 @@ func (s *Store) Repair(ctx context.Context, a Action, missed []Missed) (k Knowle
 	}
 	lanes := make([]int64, len(missed))
 	for i, m := range missed {
-		lanes[i] = m.Lane
+		lanes[i] = m.LockID
 	}
 	group := park.New(s.pool, s.schema, a.Group)
 	err = s.locked(ctx, lanes, func(ctx context.Context, tx pgx.Tx) (err error) {

@@ -6,28 +6,10 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/consume/park"
-	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 const absenceInterval = 500 * time.Millisecond
-
-// marks holds, for each topic, the stamp of a parked event: the group has
-// consumed all that the topic held when that event was parked. Since an event
-// reaches the broker only after its predecessors, one of theirs that is still
-// unseen will never come from that topic. A marks is replaced, never changed.
-type marks map[string]park.Stamp
-
-// awaited returns the first of the topics that may still deliver. With none, it
-// returns any of them and false.
-func (m marks) awaited(topics []string, parked park.Stamp) (topic string, open bool) {
-	for _, topic := range topics {
-		if !m[topic].Covers(parked) {
-			return topic, true
-		}
-	}
-	return topics[0], false
-}
 
 // sample is a topic's end, taken after the events that its stamp covers were parked.
 type sample struct {
@@ -42,10 +24,11 @@ func (s *session) watchAbsences(ctx context.Context) {
 		return
 	}
 	samples := map[string]sample{}
-	for retry.Sleep(ctx, absenceInterval) {
+	s.every(ctx, absenceInterval, nil, func() {
 		awaiting, err := s.store.Awaiting(ctx)
-		s.database.Observe(ctx, err)
-		if err == nil && len(awaiting) == 0 {
+		if err != nil {
+			s.reading.Observe(ctx, err)
+		} else if len(awaiting) == 0 {
 			clear(samples)
 		}
 		for _, a := range awaiting {
@@ -56,7 +39,7 @@ func (s *session) watchAbsences(ctx context.Context) {
 				delete(samples, a.Topic)
 			}
 		}
-	}
+	})
 }
 
 // drained reports whether the group has read up to the topic's sample, which it
@@ -86,6 +69,6 @@ func (s *session) setMark(ctx context.Context, topic string, stamp park.Stamp) {
 	next := maps.Clone(*s.marks.Load())
 	next[topic] = stamp
 	s.marks.Store(&next)
-	s.database.Observe(ctx, s.store.Release(ctx, topic, stamp.Seq))
-	s.pollNow.ring()
+	s.reading.Observe(ctx, s.store.Release(ctx, topic, stamp.Seq))
+	s.pollNow.Wake()
 }

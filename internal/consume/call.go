@@ -10,28 +10,17 @@ import (
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
-const (
-	// grace is how long past its timeout a handler is waited for.
-	grace = time.Second
-	// maxSetbacks is how often in a row a handler fails through no fault of its own
-	// before its event is parked. That spends no attempt either, but frees the
-	// partition and shows the error to operators.
-	maxSetbacks = 3
-)
+// grace is how long a handler is waited for once its context has ended.
+const grace = time.Second
 
 var (
-	errRevoked   = retry.Blameless(errors.New("the handler was interrupted by a shutdown or a rebalance"))
-	errSwallowed = errors.New("the handler returned nil after an SQL error that aborted its transaction")
-	errOpenRows  = errors.New("the handler left rows or batch results open")
-	errEnded     = retry.Permanent(errors.New("the handler ended its transaction with SQL of its own: its writes may be committed"))
-	errExited    = errors.New("the handler ended its goroutine without returning")
+	errInterrupted = retry.Blameless(errors.New("the handler was interrupted"))
+	errLate        = errors.New("the call came too late for its place in the rate")
+	errExited      = errors.New("the handler ended its goroutine without returning")
 )
 
 // timeoutError is the failure of a handler that ran out of time.
-type timeoutError struct {
-	limit time.Duration
-	since time.Time
-}
+type timeoutError struct{ limit time.Duration }
 
 func (e timeoutError) Error() string { return fmt.Sprintf("the handler timed out after %s", e.limit) }
 func (timeoutError) Unwrap() error   { return context.DeadlineExceeded }
@@ -41,102 +30,111 @@ type panicError struct{ text string }
 
 func (e panicError) Error() string { return e.text }
 
-// call runs the handler on the planned items. It returns nil only if the handler
-// did, in time, and left a transaction that can commit.
-func (p *pass) call(parent context.Context) error {
-	timeout := timeoutError{p.config.HandlerTimeout, time.Now()}
+// ending is how a call ended.
+type ending struct {
+	handler *Handler
+	err     error
+	blame   retry.Blame
+	// unavailable: it said that its dependency is down, even if it then got the blame.
+	unavailable bool
+	// mayStand: it ended its transaction, so this is recorded whatever the event's place.
+	mayStand bool
+}
+
+func newEnding(h *Handler, c retry.Call) *ending {
+	blame := retry.Classify(c)
+	return &ending{handler: h, err: c.Err, blame: blame, unavailable: blame == retry.Dependency, mayStand: c.Ended}
+}
+
+// excuse takes the blame off a call whose end could not be recorded: the outage may be why it failed.
+func (it *item) excuse() {
+	if it.ending != nil && it.ending.blame == retry.Handler {
+		it.ending.blame = retry.Database
+	}
+}
+
+// callKey holds a callInfo in a handler's context.
+type callKey struct{}
+
+type callInfo struct {
+	attempt int
+	job     *job
+}
+
+// Attempt returns the number of the attempt that ctx belongs to, or 0 outside a handler.
+func Attempt(ctx context.Context) int {
+	info, _ := ctx.Value(callKey{}).(callInfo)
+	return info.attempt
+}
+
+// call is one call of a handler.
+type call struct {
+	handler *Handler
+	items   []*item
+	job     *job
+	permit  *permit
+	body    func(context.Context) error
+}
+
+// makeCall runs the call on a goroutine of its own, within its timeout and the hooks. A call
+// that outstays its context is abandoned, since a goroutine cannot be stopped.
+func (e *Engine) makeCall(parent context.Context, c call) (result retry.Call, abandoned bool) {
+	timeout := timeoutError{c.handler.Timeout}
 	ctx, cancel := context.WithTimeout(parent, timeout.limit)
 	defer cancel()
-	deliveries := make([]Delivery, len(p.runs))
-	watched := map[<-chan struct{}]bool{}
-	for i, it := range p.runs {
-		deliveries[i] = Delivery{Envelope: it.route.Envelope, Record: it.Record, Payload: it.payload}
-		if it.msg != nil && !watched[it.msg.Context().Done()] {
-			watched[it.msg.Context().Done()] = true
-			defer context.AfterFunc(it.msg.Context(), cancel)()
+	began, returned := time.Now(), make(chan error, 1)
+	go e.invoke(ctx, c, returned)
+	var err error
+	select {
+	case err = <-returned:
+	case <-ctx.Done():
+		select {
+		case err = <-returned:
+		case <-time.After(grace):
+			abandoned = true
 		}
 	}
 
-	tx := Lend(p.tx.Inner())
-	defer tx.Close()
-	result := make(chan error, 1)
-	go invoke(ctx, p.runs[0].handler, tx, deliveries, result)
-	patience := time.NewTimer(timeout.limit + grace)
-	defer patience.Stop()
-	var err error
-	select {
-	case err = <-result:
-	case <-patience.C:
-		// The goroutine cannot be stopped, but it can be cut off from the database.
-		_ = p.conn.Hijack().PgConn().Conn().Close()
-		p.conn = nil
-		return fmt.Errorf("%w and ignored its context", timeout)
-	}
-
-	interrupted := ctx.Err()
-	conn := p.conn.Conn().PgConn()
+	result = retry.Call{Err: err, Stopped: parent.Err() != nil || errors.Is(err, errLate)}
+	result.TimedOut = !result.Stopped && ctx.Err() != nil
 	switch {
-	case parent.Err() != nil || errors.Is(interrupted, context.Canceled):
-		return errRevoked
-	case interrupted != nil && err != nil:
-		return fmt.Errorf("%w: %s", timeout, err.Error())
-	case interrupted != nil:
-		return timeout
-	case conn.IsBusy():
-		_ = conn.Close(ctx)
-		return errors.Join(err, errOpenRows)
-	case !conn.IsClosed() && conn.TxStatus() == 'I':
-		return errors.Join(errEnded, err)
-	case err == nil && conn.TxStatus() == 'E':
-		return errSwallowed
+	case err == nil && !abandoned && (c.job != nil || ctx.Err() == nil):
+		// A job's work stands, so its nil counts however late. A transaction's can be undone,
+		// and may be only the half that came before the context's end.
+		return result, false
+	case result.Stopped && err == nil:
+		result.Err = errInterrupted
+	case result.TimedOut && abandoned:
+		result.Err = fmt.Errorf("%w and ignored its context", timeout)
+	case result.TimedOut && err == nil:
+		result.Err = timeout
+	case result.TimedOut:
+		result.Err = fmt.Errorf("%w: %w", timeout, err)
 	}
-	return err
+	result.Stalled = e.pulse.stalledSince(began)
+	return result, abandoned
 }
 
-func invoke(ctx context.Context, h *Handler, tx *HandlerTx, deliveries []Delivery, result chan<- error) {
+func (e *Engine) invoke(ctx context.Context, c call, returned chan<- error) {
 	err := errExited
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = panicError{fmt.Sprintf("the handler panicked: %v\n\n%s", cause, debug.Stack())}
 		}
-		result <- err
+		returned <- err
 	}()
-	if err = h.Run(ctx, tx, deliveries); err != nil {
+	body := c.body
+	if c.items[0].Lease == "" || c.job != nil { // Complete is a part of its job's call
+		info := callInfo{job: c.job}
+		for _, it := range c.items {
+			info.attempt = max(info.attempt, it.attempts+1)
+		}
+		ctx, body = context.WithValue(ctx, callKey{}, info), e.hooks.wrap(c, body)
+	}
+	if !e.inTime(c.handler, c.permit) {
+		err = errLate
+	} else if err = body(ctx); err != nil {
 		// Take its text now, where an Error method that panics is contained.
 		err = fmt.Errorf("%w", err)
 	}
-}
-
-// blame undoes a pass whose handler or commit failed, and notes on the items what follows.
-func (p *pass) blame(ctx context.Context, err error) {
-	if p.conn != nil && !p.tx.Retreat(ctx) {
-		p.rollback(ctx)
-	}
-	if ctx.Err() != nil || errors.Is(err, errRevoked) {
-		return
-	}
-	for _, it := range p.runs {
-		// The handler may have changed the payload, so it is decoded again.
-		it.set, it.alone = nil, true
-	}
-	if len(p.runs) > 1 {
-		return
-	}
-	it, v := p.runs[0], judge(err, p.conn == nil)
-	if v.blameless {
-		if it.setbacks++; it.setbacks < maxSetbacks {
-			return
-		}
-	}
-	it.failure = &v
-}
-
-// judge says whose fault a failure is. lost means that the connection is gone,
-// which is the database's doing unless the handler's own deadline closed it.
-func judge(err error, lost bool) verdict {
-	if timeout, ok := errors.AsType[timeoutError](err); ok {
-		return verdict{err: err, slowSince: timeout.since}
-	}
-	own := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, errOpenRows)
-	return verdict{err: err, blameless: retry.IsBlameless(err) || lost && !own}
 }

@@ -3,6 +3,8 @@ package consume
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,46 +18,95 @@ const (
 	copyPage     = 16
 	// copyLease outlasts a try, so that replicas do not both send a letter.
 	copyLease = brokerTimeout + 5*time.Second
+	// copyRetry is how long a letter that failed waits, which sends it behind the others of its topic.
 	copyRetry = 2 * time.Second
 )
 
-// copyDeadLetters sends each dead letter to its dead-letter topic, until it is there.
+// copyBackoff spaces the tries at a topic that takes no letter.
+var copyBackoff = retry.Policy{Initial: 2 * time.Second, Max: 15 * time.Second}
+
+// copier sends each dead letter to its dead-letter topic, until it is there.
+type copier struct {
+	*session
+	failing map[string]*copyFailure // by topic
+}
+
+type copyFailure struct {
+	err       error
+	rounds    int
+	notBefore time.Time
+}
+
 func (s *session) copyDeadLetters(ctx context.Context) {
 	if s.broker == nil {
 		return // another replica of the group may have one
 	}
-	tracker := retry.NewOutage(s.telemetry.logger, "inbox: copying dead letters to the broker")
-	for {
-		letters, err := s.store.TakeUncopied(ctx, copyPage, copyLease)
-		s.database.Observe(ctx, err)
-		var wg sync.WaitGroup
-		errs := make([]error, len(letters))
-		for i, letter := range letters {
-			wg.Go(func() { errs[i] = s.copyLetter(ctx, letter) })
+	c := copier{s, map[string]*copyFailure{}}
+	s.every(ctx, copyInterval, s.copyNow, func() {
+		c.round(ctx)
+		var errs []error
+		for _, topic := range slices.Sorted(maps.Keys(c.failing)) {
+			errs = append(errs, c.failing[topic].err)
 		}
-		wg.Wait()
-		if len(letters) > 0 {
-			tracker.Observe(ctx, errors.Join(errs...))
+		s.copying.Observe(ctx, errors.Join(errs...))
+	})
+}
+
+func (c copier) round(ctx context.Context) {
+	var resting []string
+	limit := copyPage
+	for topic, f := range c.failing {
+		switch {
+		case time.Now().Before(f.notBefore):
+			resting = append(resting, topic)
+		case time.Since(f.notBefore) > copyLease:
+			delete(c.failing, topic) // its letters are gone
+		default:
+			limit = 1 // one letter is enough to tell
 		}
-		if len(letters) == copyPage {
-			s.copyNow.ring()
+	}
+	letters, err := c.store.TakeUncopied(ctx, limit, copyLease, resting)
+	if err != nil {
+		c.reading.Observe(ctx, err)
+	}
+	var wg sync.WaitGroup
+	errs := make([]error, len(letters))
+	for i, letter := range letters {
+		wg.Go(func() { errs[i] = c.send(ctx, letter) })
+	}
+	wg.Wait()
+	// A topic that has taken any letter is well: the others failed for reasons of their own.
+	failed := map[string]error{}
+	for i, letter := range letters {
+		if earlier, seen := failed[letter.Record.Topic]; !seen || earlier != nil {
+			failed[letter.Record.Topic] = errs[i]
 		}
-		if !s.copyNow.wait(ctx, copyInterval) {
-			return
+	}
+	for topic, err := range failed {
+		if err == nil {
+			delete(c.failing, topic)
+			continue
 		}
+		f := &copyFailure{err: err, rounds: 1}
+		if earlier := c.failing[topic]; earlier != nil {
+			f.rounds += earlier.rounds
+		}
+		f.notBefore = time.Now().Add(copyBackoff.Delay(f.rounds))
+		c.failing[topic] = f
+	}
+	if len(letters) == limit {
+		c.copyNow.Wake()
 	}
 }
 
-func (s *session) copyLetter(ctx context.Context, letter park.Uncopied) error {
+func (c copier) send(ctx context.Context, letter park.Uncopied) error {
 	sendCtx, cancelSend := context.WithTimeout(ctx, brokerTimeout)
 	defer cancelSend()
-	err := deadletter.Copy(sendCtx, s.broker, letter.Letter)
-	recordCtx, cancel := lingering(ctx)
+	err := deadletter.Copy(sendCtx, c.broker, letter.Letter)
+	recordCtx, cancel := outlasting(ctx, grace)
 	defer cancel()
 	if err != nil {
-		s.database.Observe(ctx, s.store.CopyLater(recordCtx, letter, copyRetry))
-		return err
+		return errors.Join(err, c.store.CopyLater(recordCtx, letter, copyRetry))
 	}
-	s.database.Observe(ctx, s.store.Copied(recordCtx, letter))
-	return nil
+	return c.store.Copied(recordCtx, letter)
 }

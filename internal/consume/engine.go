@@ -1,14 +1,13 @@
-// Package consume is the machinery behind inbox.Consumer.
+// Package consume is the machinery behind inbox.Consumer. docs/architecture.md has the whole picture.
 //
-// Records from the broker, from webhooks and from the parked table all become
-// items. Items of one aggregate queue in a lane. A worker takes the head of a lane
-// (for a batch handler, of many) and makes one pass: a transaction that locks the
-// lanes, looks, and then drops, parks or runs each item. A message is acknowledged
-// only after the pass that settles it has committed.
+// Records from the broker and from the parked table become items, and wait in memory by
+// aggregate. The scheduler gives out turns, each once it has the permits for it. A turn
+// makes a pass: a transaction that locks the aggregates, looks, and does what package
+// decide says. A handler runs inside that transaction or, as a job, under a lease that it
+// commits. A message is acknowledged only after the pass that finishes or stores it.
 package consume
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -19,13 +18,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
@@ -39,6 +36,7 @@ type Config struct {
 	Retry          retry.Policy
 	Concurrency    int
 	HandlerTimeout time.Duration
+	StopTimeout    time.Duration
 	Retention      time.Duration
 	AbsentAfter    time.Duration
 	Logger         *slog.Logger
@@ -46,38 +44,18 @@ type Config struct {
 	MeterProvider  metric.MeterProvider
 }
 
-// Delivery is one event as a Handler gets it.
-type Delivery struct {
-	Envelope envelope.Envelope
-	Record   envelope.Record
-	Payload  event.Payload // nil for a raw handler
-}
-
-// Handler is a registered function and its options.
-type Handler struct {
-	route.Handler
-	Spec event.Spec // zero for a raw handler
-
-	// Decode reads the payload. It is nil for a raw handler.
-	Decode func(envelope.Record) (event.Payload, error)
-	Run    func(context.Context, pgx.Tx, []Delivery) error
-
-	BatchSize int // more than 1 for a batch handler
-	Unordered bool
-	StartAt   time.Time
-	// Remote marks a handler that waits on another system while it holds its
-	// connection. Such handlers get only a part of the pool.
-	Remote bool
-}
-
 // Engine consumes for one group.
 type Engine struct {
 	pool      *pgxpool.Pool
 	config    Config
+	replica   string
 	store     *park.Store
-	gate      gate
+	scheduler *scheduler
 	telemetry *telemetry
-	recent    recent
+	leases    leases
+	hooks     hooks
+	pulse     pulse
+	watch     crashWatch
 
 	mu       sync.Mutex
 	mistakes []error
@@ -96,7 +74,11 @@ func New(pool *pgxpool.Pool, config Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{pool: pool, config: config, store: park.New(pool, config.Schema, config.Group), gate: newGate(pool), telemetry: t}
+	e := &Engine{
+		pool: pool, config: config, replica: envelope.NewID(), store: park.New(pool, config.Schema, config.Group),
+		scheduler: newScheduler(sharedBy(pool), config.Concurrency), telemetry: t,
+		leases: leases{jobs: map[string]*job{}, probes: map[string]bool{}, changed: retry.NewSignal()},
+	}
 	e.handlers.Store(&map[route.Key]*Handler{})
 	return e, nil
 }
@@ -107,7 +89,8 @@ func (e *Engine) Config() Config { return e.config }
 // Pool returns the engine's pool.
 func (e *Engine) Pool() *pgxpool.Pool { return e.pool }
 
-// Add registers all the handlers, or none.
+// Add registers all the handlers, or none. They are one function under several keys, and
+// share the Limits of the first.
 func (e *Engine) Add(handlers ...*Handler) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -123,6 +106,10 @@ func (e *Engine) Add(handlers ...*Handler) error {
 		}
 		next[h.Key] = h
 	}
+	for _, h := range handlers {
+		h.Limits = handlers[0].resolveLimits(e.config)
+	}
+	e.scheduler.add(handlers)
 	e.handlers.Store(&next)
 	e.set.Store(nil)
 	return nil
@@ -151,12 +138,4 @@ func (e *Engine) usable() error {
 		return errors.New("no handler is registered: call Handle first")
 	}
 	return errors.Join(e.mistakes...)
-}
-
-// String names the handler in errors.
-func (h *Handler) String() string {
-	if h.Type == route.AnyType {
-		return "topic " + h.Topic
-	}
-	return fmt.Sprintf("%s version %d", h.Type, h.Major)
 }

@@ -3,13 +3,11 @@ package consume
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/consume/park"
@@ -22,8 +20,6 @@ import (
 // ErrNotMine is wrapped by the error of a guarded function for a record that it
 // leaves alone. The record gets no claim, since a copy in another version may follow.
 var ErrNotMine = errors.New("the record is of another type or version")
-
-var errLaneBusy = errors.New("another transaction holds the aggregate")
 
 // Guard gives the group's claims to a caller that does its own routing and
 // retrying. It registers no handler and parks nothing.
@@ -57,94 +53,39 @@ func (g *Guard) Once(ctx context.Context, r envelope.Record, run func(context.Co
 	if err != nil {
 		return retry.Permanent(err)
 	}
+	h := &Handler{
+		Handler: route.Handler{Key: route.Raw(r.Topic)}, Unordered: true, Limits: Limits{Timeout: e.config.HandlerTimeout},
+		Run: func(ctx context.Context, tx pgx.Tx, _ []Delivery) error { return run(ctx, tx) },
+	}
+	// A deadline is that of an outer middleware, and is meant for the handler. So it bounds our
+	// wait for a connection and the lock, but the handler then gets the whole of its time.
+	if deadline, ok := ctx.Deadline(); ok {
+		h.Timeout = min(h.Timeout, max(time.Until(deadline), time.Millisecond))
+	}
+	callCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.Canceled) {
+			cancel()
+		}
+	})()
 	if err := g.maintain(ctx); err != nil {
 		return retry.Blameless(err)
 	}
-	it := &item{route: route.Route{Envelope: env, Handler: route.Raw(r.Topic)}}
-	it.Event = park.File(e.config.Group, r, it.route, "")
-	it.handler = &Handler{
-		Handler: route.Handler{Key: it.route.Handler},
-		Run:     func(ctx context.Context, tx pgx.Tx, _ []Delivery) error { return run(ctx, tx) },
-	}
-	for tries := 1; ; tries++ {
-		var failed error
-		err := e.alone(ctx, it, func(p *pass, answer park.Answer) { failed = p.claimAndCall(ctx, it, answer) })
-		switch {
-		case errors.Is(err, errLaneBusy) && retry.Sleep(ctx, lockBackoff.Delay(tries)):
-		case err != nil:
-			return retry.Blameless(err)
-		default:
-			return g.confirm(ctx, failed)
-		}
-	}
-}
 
-// alone calls work in a transaction that holds the item's lane, and rolls back
-// whatever work has not committed.
-func (e *Engine) alone(ctx context.Context, it *item, work func(*pass, park.Answer)) error {
-	return e.withConn(ctx, it.handler, func(conn *pgxpool.Conn) error {
-		p := e.newPass(nil, conn)
-		p.runs = []*item{it}
-		answer, err := p.tx.Look(ctx, park.Question{
-			Lanes: []int64{it.Lane}, Probe: []bool{true}, IDs: []string{it.ID}, IdleLimit: e.idleLimit(),
-		})
-		defer p.rollback(ctx)
-		switch {
-		case err != nil:
-			return err
-		case !answer.Locked[0]:
-			return errLaneBusy
-		}
-		work(p, answer)
-		return nil
+	it := &item{handler: h}
+	it.Route = route.Route{Envelope: env, Handler: h.Key}
+	it.Route.Major, _ = envelope.Major(env.SchemaVersion) // 0 if it has none
+	it.Event.Event = park.File(e.config.Group, r, it.Route, "")
+	failed, err := e.complete(ctx, it, func() (*turn, func(), error) {
+		giveBack, err := e.scheduler.borrow(ctx, e.scheduler.guests)
+		return &turn{ctx: callCtx, callCtx: callCtx, startCtx: callCtx, handler: h, room: 1, mode: forGuest}, giveBack, err
 	})
-}
-
-func (p *pass) claimAndCall(parent context.Context, it *item, answer park.Answer) error {
-	switch status := answer.Statuses[0]; {
-	case status.Final() || status == park.Parked:
-		p.telemetry.settled(parent, settlement{item: it, outcome: Duplicate})
-		return nil
-	case status == park.Unknown && !answer.Crowded[0]:
-		p.tx.Claim(it.ID)
-	default:
-		// A Consumer of the same group may have events that wait for this one.
-		p.tx.Finish(it.ID, park.Handled)
-	}
-	ctx, span := p.telemetry.begin(parent, p.runs)
-	err := p.call(ctx)
 	switch {
-	case errors.Is(err, ErrNotMine) && !retry.IsPermanent(err):
-		span.end(ctx, nil)
-		return nil
-	case errors.Is(err, errRevoked) && errors.Is(parent.Err(), context.DeadlineExceeded):
-		// The deadline is that of an outer middleware, and the handler missed it.
-		span.end(ctx, parent.Err())
-		return fmt.Errorf("the handler timed out: %w", parent.Err())
-	case err == nil:
-		if _, err = p.tx.Commit(ctx, p.config.HandlerTimeout); !errors.Is(err, park.ErrRefused) {
-			err = retry.Blameless(err)
-		}
-	}
-	span.end(ctx, err)
-	if err == nil {
-		p.telemetry.settled(ctx, settlement{item: it, outcome: Handled})
-		return nil
-	}
-	if p.rollback(ctx); judge(err, p.conn == nil).blameless {
+	case failed == nil:
 		return retry.Blameless(err)
-	}
-	return err
-}
-
-// confirm blames a handler only if Postgres answers now: an outage can reach it as
-// a timeout, or as an error from any other connection.
-func (g *Guard) confirm(ctx context.Context, failed error) error {
-	if failed == nil || retry.IsBlameless(failed) {
-		return failed
-	}
-	if _, err := g.engine.store.Generation(context.WithoutCancel(ctx)); err != nil {
-		return retry.Blameless(errors.Join(err, failed))
+	case errors.Is(failed, ErrNotMine) && !retry.IsPermanent(failed):
+		return nil
 	}
 	return failed
 }

@@ -5,14 +5,20 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // intakeBuffer is how many messages of a topic share one check of the group's handlers.
 const intakeBuffer = 256
+
+// discoveryInterval is how often the broker is asked for topics that fit a pattern.
+const discoveryInterval = 2 * time.Second
 
 // topics lists the topics of this replica's handlers.
 func (e *Engine) topics() []string {
@@ -24,13 +30,13 @@ func (e *Engine) topics() []string {
 	return slices.Compact(names)
 }
 
-// subscribe feeds the queue from the broker until ctx ends.
-func (s *session) subscribe(ctx context.Context) {
+// subscribe feeds the scheduler from the broker until ctx ends, and takes acknowledgements until drainCtx does.
+func (s *session) subscribe(ctx, drainCtx context.Context) {
 	if s.broker == nil {
 		s.receiving.Store(true)
 		return
 	}
-	if s.progress != nil && !s.persist(ctx, s.kafka, func() error { return s.recordBeginnings(ctx, s.progress) }) {
+	if s.progress != nil && !s.persist(ctx, s.kafka, func() error { return s.recordBeginnings(ctx) }) {
 		return
 	}
 	subscriber, err := s.broker.Subscriber(s.config.Group)
@@ -38,29 +44,56 @@ func (s *session) subscribe(ctx context.Context) {
 		s.fail(fmt.Errorf("subscriber for group %s: %w", s.config.Group, err))
 		return
 	}
+	subscribeCtx, unsubscribe := context.WithCancel(transport.WithPipelining(context.WithoutCancel(ctx)))
 	var wg sync.WaitGroup
 	defer func() {
+		<-drainCtx.Done()
 		if err := subscriber.Close(); err != nil {
 			s.telemetry.logger.WarnContext(ctx, "inbox: closing the subscriber failed", "error", err)
 		}
+		unsubscribe()
 		wg.Wait()
 	}()
-	for _, topic := range s.topics() {
-		var messages <-chan *message.Message
-		subscribed := s.persist(ctx, s.kafka, func() (err error) {
-			messages, err = subscriber.Subscribe(transport.WithPipelining(ctx), topic)
+	subscribed := map[string]bool{}
+	join := func() error {
+		topics, err := s.expand(ctx, s.topics())
+		if err != nil {
 			return err
-		})
-		if !subscribed {
-			return
 		}
-		buffered := make(chan *message.Message, intakeBuffer)
-		wg.Go(func() { s.forward(ctx, topic, messages, buffered) })
-		wg.Go(func() { s.intake(ctx, topic, buffered) })
+		for _, topic := range slices.DeleteFunc(topics, func(topic string) bool { return subscribed[topic] }) {
+			// A call that hangs must not outlast a stop.
+			stop := context.AfterFunc(drainCtx, unsubscribe)
+			messages, err := subscriber.Subscribe(subscribeCtx, topic)
+			if stop(); err != nil {
+				return err
+			}
+			subscribed[topic] = true
+			buffered := make(chan *message.Message, intakeBuffer)
+			wg.Go(func() { s.forward(ctx, topic, messages, buffered) })
+			wg.Go(func() { s.intake(ctx, topic, buffered) })
+		}
+		return nil
+	}
+	if !s.persist(ctx, s.kafka, join) {
+		return
 	}
 	s.subscriber = subscriber
 	s.receiving.Store(true)
-	<-ctx.Done()
+	for slices.ContainsFunc(s.topics(), route.IsPattern) && retry.Sleep(ctx, discoveryInterval) {
+		s.kafka.Observe(ctx, join())
+	}
+}
+
+// expand replaces the patterns among names with the broker's topics that fit them.
+func (s *session) expand(ctx context.Context, names []string) ([]string, error) {
+	lister, ok := s.broker.(transport.TopicLister)
+	if !ok || !slices.ContainsFunc(names, route.IsPattern) {
+		return names, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
+	defer cancel()
+	existing, err := lister.Topics(ctx)
+	return route.Expand(names, existing), err
 }
 
 func (s *session) forward(ctx context.Context, topic string, from <-chan *message.Message, to chan<- *message.Message) {
@@ -98,11 +131,11 @@ func (s *session) intake(ctx context.Context, topic string, messages <-chan *mes
 			msg = <-messages
 		}
 		if s.confirmSkips(ctx, items) {
-			s.queue.push(slices.DeleteFunc(items, func(it *item) bool {
-				if it.route.Skip {
+			s.scheduler.push(slices.DeleteFunc(items, func(it *item) bool {
+				if it.Route.Skip {
 					it.msg.Ack()
 				}
-				return it.route.Skip
+				return it.Route.Skip
 			})...)
 		}
 		clear(items)
@@ -113,10 +146,10 @@ func (s *session) intake(ctx context.Context, topic string, messages <-chan *mes
 // confirmSkips makes sure that no replica has registered a handler for a record
 // that is about to be skipped. Other records get that check in their pass.
 func (s *session) confirmSkips(ctx context.Context, items []*item) bool {
-	if !slices.ContainsFunc(items, func(it *item) bool { return it.route.Skip }) {
+	if !slices.ContainsFunc(items, func(it *item) bool { return it.Route.Skip }) {
 		return true
 	}
-	return s.persist(ctx, s.database, func() error {
+	return s.persist(ctx, s.reading, func() error {
 		set, err := s.fresh(ctx)
 		if err != nil {
 			return err

@@ -8,14 +8,15 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/consume/decide"
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 )
 
-// Outcome is how a pass settled an event.
+// Outcome is what a pass did with an event.
 type Outcome string
 
-// The outcomes. An event that is Waiting, Retrying or Dead is parked.
+// The outcomes. An event that is Waiting, Queued, Retrying or Dead is parked.
 const (
 	Handled   Outcome = "handled"
 	Duplicate Outcome = "duplicate"
@@ -23,47 +24,64 @@ const (
 	Waiting           = Outcome(park.Waiting)
 	Retrying          = Outcome(park.Retrying)
 	Dead              = Outcome(park.Dead)
+	// Queued waits only for its handler's turn.
+	Queued Outcome = "queued"
 
-	unsettled Outcome = ""
-	// stale is a parked event that something else dealt with after it was read.
+	pending Outcome = ""
+	// leased is a job that has begun.
+	leased Outcome = "leased"
+	// stale is an event that is no longer this replica's to deal with.
 	stale Outcome = "stale"
 )
 
-// item is a record on its way through a lane.
+// errand is what an item needs a pass for.
+type errand int
+
+const (
+	// toRun waits for its handler's permits.
+	toRun errand = iota
+	// toCheck will probably have to be parked, which takes no permit.
+	toCheck
+	// toQueue is parked even if it could run.
+	toQueue
+)
+
+// item is an event in this replica's memory.
 type item struct {
-	park.Event
-	msg *message.Message // nil unless it came from the broker
-	// These two are zero unless it came from the parked table.
-	stamp park.Stamp
+	decide.Event
+	msg   *message.Message // nil unless it came from the broker
 	spare *envelope.Record
 
 	set     *route.Set // by which it was routed; nil to have it routed again
-	route   route.Route
-	handler *Handler // nil if this replica has none for it
+	handler *Handler   // nil if this replica has none for it
 	payload event.Payload
 
-	alone    bool     // its handler has failed with it
-	setbacks int      // failures in a row that were not its handler's
-	failure  *verdict // of its handler, for the next pass to record
-	absent   []string // predecessors that it runs without
-	floors   floors
+	// The scheduler's.
+	arrived time.Time
+	counted *readyQueue
+	errand  errand
+	checked bool // a pass has found that it could run
+
+	// What passes have learnt.
+	hasParked bool // its aggregate has parked events
+	scanFrom  scanFrom
+	history   park.History
+	attempts  int
+
+	// What its calls have left.
+	alone      bool    // it shares no transaction, since one that it was in has failed
+	setbacks   int     // failures in a row that were not its handler's
+	ending     *ending // for the next pass to record
+	start      string  // the token of its recorded start
+	endSuspect func()  // lets other suspects run
 
 	outcome Outcome
 	err     error // why it is Retrying or Dead
-	crowded bool  // its lane has parked events
 }
 
-// verdict is a handler's failure that is not yet in the database.
-type verdict struct {
-	err       error
-	blameless bool
-	// slowSince is when the handler began, if it then ran out of time.
-	slowSince time.Time
-}
-
-// floors are the latest position, and offset of each partition, that a chain of
+// scanFrom is the latest position, and offset of each partition, that a chain of
 // parked events has worked through in order.
-type floors struct {
+type scanFrom struct {
 	row     int64
 	offsets map[partition]int64
 }
@@ -76,43 +94,50 @@ type partition struct {
 func (it *item) partition() partition { return partition{it.Record.Topic, it.Record.Partition} }
 
 func (e *Engine) newItem(set *route.Set, r envelope.Record) *item {
-	it := &item{Event: park.Event{Record: r}}
-	e.direct(set, it)
+	it := &item{}
+	it.Record = r
+	e.route(set, it)
 	return it
 }
 
 func (e *Engine) storedItem(set *route.Set, s park.Stored) *item {
-	it := &item{Event: park.Event{ID: s.ID, Lane: s.Lane, CorrelationID: s.CorrelationID, Record: s.Record}, stamp: s.Stamp, spare: s.Spare}
-	e.direct(set, it)
+	it := &item{spare: s.Spare}
+	it.Event = decide.Event{Event: park.Event{ID: s.ID, LockID: s.LockID, CorrelationID: s.CorrelationID, Record: s.Record}, Stamp: s.Stamp}
+	e.route(set, it)
 	return it
 }
 
-// direct routes and decodes an item. One that has an id keeps it, and its lane.
-func (e *Engine) direct(set *route.Set, it *item) {
+// route routes and decodes an item. One that has an id keeps it, and its lock.
+func (e *Engine) route(set *route.Set, it *item) {
 	rt := set.Route(it.Record)
 	if rt.Skip && it.spare != nil {
 		// Its version has been unregistered.
 		it.Record, it.spare = *it.spare, nil
 		rt = set.Route(it.Record)
 	}
-	known := it.Event
+	known := it.Event.Event
+	it.Alias = rt.FormerID
 	if known.ID != "" {
+		if known.ID != rt.Envelope.ID {
+			it.Alias = rt.Envelope.ID
+		}
 		rt.Envelope.ID, rt.Envelope.CorrelationID = known.ID, known.CorrelationID
 	}
-	it.set, it.handler, it.payload = set, (*e.handlers.Load())[rt.Handler], nil
+	it.set = set
+	it.handler, it.payload = (*e.handlers.Load())[rt.Handler], nil
 	aggregate := ""
 	if it.handler != nil && it.handler.Decode != nil && rt.Err == nil {
 		it.payload, aggregate, rt.Err = decode(it.handler, it.Record)
 	}
-	it.Event = park.File(e.config.Group, it.Record, rt, aggregate)
+	it.Event.Event = park.File(e.config.Group, it.Record, rt, aggregate)
 	switch {
 	case known.ID != "":
-		it.Lane = known.Lane
+		it.LockID = known.LockID
 	case it.handler == nil && it.Type != "":
 		it.Undecoded(e.config.Group)
 	}
 	rt.Envelope.AggregateID = it.Aggregate
-	it.route = rt
+	it.Route = rt
 }
 
 // decode runs the payload type's own methods, which a record can make panic.
@@ -128,16 +153,20 @@ func decode(h *Handler, r envelope.Record) (payload event.Payload, aggregate str
 	return payload, payload.AggregateID(), nil
 }
 
-// stored reports whether the item came from the parked table.
-func (it *item) stored() bool { return it.stamp.Seq != 0 }
-
-// revoked reports whether the broker has taken the item's message back.
-func (it *item) revoked() bool { return it.msg != nil && it.msg.Context().Err() != nil }
-
-// batchable reports whether the item may share a transaction with others of its handler.
-func (it *item) batchable() bool {
-	return it.handler != nil && it.handler.BatchSize > 1 && !it.alone
+func (it *item) delivery() Delivery {
+	return Delivery{Envelope: it.Route.Envelope, Record: it.Record, Payload: it.payload}
 }
 
-// isNew reports whether the item is neither parked nor has been given to a handler.
-func (it *item) isNew() bool { return !it.stored() && !it.alone }
+// stored reports whether the item is known to have a row in the parked table.
+func (it *item) stored() bool { return it.Stamp.Seq != 0 || it.Lease != "" }
+
+// revoked reports whether the broker has taken the item's message back. The end of a call
+// is still recorded then.
+func (it *item) revoked() bool {
+	return it.msg != nil && it.ending == nil && it.msg.Context().Err() != nil
+}
+
+// callable reports whether the item's next pass may call its handler, and so needs permits.
+func (it *item) callable() bool {
+	return it.errand == toRun && it.ending == nil && it.handler != nil && it.Route.Err == nil && !it.Route.Skip
+}

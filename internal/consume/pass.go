@@ -1,13 +1,13 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
+	"github.com/kazmaps/eventkit/internal/consume/decide"
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
@@ -16,259 +16,273 @@ import (
 // errStaleSet ends a pass that finds the group's handlers changed.
 var errStaleSet = errors.New("the group's handlers have changed")
 
-// pass is one transaction over the items of some lanes.
+// pass is one transaction over a turn's items.
 type pass struct {
 	*Engine
-	set   *route.Set
-	marks marks
-	conn  *pgxpool.Conn
+	turn  *turn
+	conn  *connection
 	tx    *park.Tx
-
-	// triage: it has many lanes of a handler that takes one event at a time, so it
-	// parks and drops what it can, and runs nothing.
-	triage bool
+	set   *route.Set
+	marks decide.Marks
 
 	statuses map[string]park.Status
-	surveys  map[*item]*park.Survey
+	blockers map[*item]*park.Blockers
+	// watched are the items whose calls must leave a trace if they crash.
+	watched map[*item]bool
 
-	runs    []*item // for one handler, in order
-	settled []settlement
+	steps []step
+	runs  []*item
 }
 
-// settlement is an outcome that holds once the pass commits.
-type settlement struct {
-	item    *item
-	outcome Outcome
-	hold    park.Hold // if it is parked
-}
-
-func (e *Engine) newPass(set *route.Set, conn *pgxpool.Conn) *pass {
-	return &pass{Engine: e, set: set, conn: conn, tx: e.store.Open(conn.Conn())}
-}
-
-// idleLimit is how long Postgres lets a pass sit idle, which frees the locks of a frozen replica.
-func (e *Engine) idleLimit() time.Duration { return e.config.HandlerTimeout + 2*grace }
-
-// advance tries to settle the items of each lane, in order, and returns the parked
-// events that this woke. Items that it leaves unsettled are for a later call. An
-// error means that the database is in trouble, or that ctx has ended.
-func (e *Engine) advance(ctx context.Context, lanes [][]*item) (woken []*item, err error) {
-	head := lanes[0][0]
-	for {
-		var set *route.Set
-		if set, err = e.current(ctx); err != nil {
-			break
-		}
-		err = e.withConn(ctx, head.handler, func(conn *pgxpool.Conn) (err error) {
-			p := e.newPass(set, conn)
-			p.triage = len(lanes) > 1 && !head.batchable()
-			defer p.rollback(ctx)
-			woken, err = p.run(ctx, lanes)
-			if err == nil && head.failure != nil && p.conn != nil && len(p.runs) > 0 {
-				// Record the failure at once and, if the event is parked, under the same lock:
-				// another replica would find it still due, and run it once too often.
-				woken, err = e.newPass(set, conn).run(ctx, [][]*item{{head}})
+// perform takes a turn. Items that it leaves pending are for a later one. An error means
+// that the database is in trouble, or that the turn's context has ended.
+func (e *Engine) perform(t *turn) error {
+	var (
+		set *route.Set // a guest has no routing, and waits for nothing
+		err error
+	)
+	if t.mode != forGuest {
+		set, err = e.current(t.ctx)
+	}
+	if err == nil {
+		err = e.makePasses(t, set)
+	}
+	if errors.Is(err, errStaleSet) {
+		_, err = e.reload(t.ctx)
+	}
+	for _, items := range t.parts {
+		for _, it := range items {
+			e.withdrawStart(it)
+			if err != nil && !errors.Is(err, errPoolFull) {
+				it.excuse()
+				// If one item is why the pass failed, the others get past it.
+				it.alone = it.alone || !retry.IsDisconnection(err)
 			}
-			return err
-		})
-		if !errors.Is(err, errStaleSet) {
-			break
-		}
-		if _, err = e.reload(ctx); err != nil {
-			break
 		}
 	}
-	if err != nil {
-		// The outage may be why the handler failed, so that attempt is not spent.
-		head.failure = nil
-	}
-	return woken, err
+	return err
 }
 
-func (p *pass) run(ctx context.Context, lanes [][]*item) ([]*item, error) {
+func (e *Engine) makePasses(t *turn, set *route.Set) error {
+	conn := &connection{pool: e.pool, forSQL: t.handler != nil && t.handler.RunSQL != nil}
+	defer conn.release()
+	defer e.returnPermits(t.ctx, conn, t.handler, &t.permit)
+	if err := conn.acquire(t.ctx); err != nil {
+		return err
+	}
+	err := e.takePermits(t, conn.Conn)
+	if t.refused = t.handler != nil && t.room == 0; err != nil || t.refused {
+		return err
+	}
+	for {
+		p := &pass{Engine: e, turn: t, conn: conn, tx: e.store.Open(conn.Conn), set: set}
+		again, err := p.run()
+		if err != nil || !again {
+			p.rollback()
+			return err
+		}
+	}
+}
+
+// run reports whether the turn needs another pass, which may go on in the same transaction.
+func (p *pass) run() (again bool, err error) {
 	// Read before the look: whatever a mark says was consumed, the look then sees.
 	if s := p.session.Load(); s != nil {
 		p.marks = *s.marks.Load()
 	}
-	if err := p.prepare(ctx, lanes); err != nil {
-		p.rollback(ctx)
+	locked, err := p.look()
+	if err != nil {
+		return false, err
+	}
+	for i, items := range p.turn.parts {
+		if locked[i] {
+			if err := p.plan(items); err != nil {
+				return false, err
+			}
+		}
+	}
+	switch {
+	case len(p.runs) == 0:
+		return false, p.commit()
+	case p.turn.handler.Job != nil:
+		return false, p.startJobs()
+	case p.recordStarts():
+		_, err := p.tx.Commit(p.turn.ctx, 0)
+		return true, err
+	}
+	return p.transact()
+}
+
+// look locks the aggregates that are free, and reads all that the decisions need.
+func (p *pass) look() (locked []bool, err error) {
+	q := p.question()
+	answer, err := p.tx.Look(p.turn.ctx, q)
+	if err != nil {
 		return nil, err
 	}
-	if len(p.runs) == 0 {
-		return p.commit(ctx)
-	}
-	ctx, span := p.telemetry.begin(ctx, p.runs)
-	err := p.call(ctx)
-	var woken []*item
-	if err == nil {
-		if woken, err = p.commit(ctx); !errors.Is(err, park.ErrRefused) {
-			err = retry.Blameless(err)
-		}
-	}
-	span.end(ctx, err)
-	if err != nil {
-		p.blame(ctx, err)
-	}
-	return woken, nil
-}
-
-// prepare locks, looks, and plans what happens to each item.
-func (p *pass) prepare(ctx context.Context, lanes [][]*item) error {
-	if len(lanes) == 1 && len(lanes[0]) == 1 {
-		if admitted, err := p.admit(ctx, lanes[0][0]); admitted || err != nil {
-			return err
-		}
-	}
-	answer, err := p.look(ctx, lanes)
-	if err != nil {
-		return err
-	}
-	if err := p.survey(ctx, lanes, answer); err != nil {
-		return err
-	}
-	for i, items := range lanes {
-		if !answer.Locked[i] {
-			continue
-		}
-		for _, it := range items {
-			if len(p.runs) > 0 && it.handler != p.runs[0].handler {
-				break
-			}
-			if it.crowded && p.surveys[it] == nil {
-				break
-			}
-			if err := p.plan(ctx, it); err != nil {
-				return err
-			}
-			// What was found about the rest of a crowded lane may no longer hold.
-			if it.crowded {
-				break
-			}
-		}
-	}
-	return nil
-}
-
-func (p *pass) look(ctx context.Context, lanes [][]*item) (answer park.Answer, err error) {
-	q := park.Question{IdleLimit: p.idleLimit()}
-	p.statuses = map[string]park.Status{}
-	ask := func(id string) {
-		if _, asked := p.statuses[id]; !asked {
-			p.statuses[id], q.IDs = park.Unknown, append(q.IDs, id)
-		}
-	}
-	for _, items := range lanes {
-		q.Lanes = append(q.Lanes, items[0].Lane)
-		q.Probe = append(q.Probe, slices.ContainsFunc(items, func(it *item) bool { return !it.stored() }))
-		for _, it := range items {
-			if it.set != p.set {
-				p.direct(p.set, it)
-			}
-			ask(it.ID)
-		}
-	}
-	for _, items := range lanes {
-		for _, it := range items {
-			for _, entry := range it.route.After {
-				if _, asked := p.statuses[entry.ID]; asked || !p.set.Handles(entry) {
-					continue
-				}
-				if p.recent.has(entry.ID) {
-					p.statuses[entry.ID] = park.Handled
-				} else {
-					ask(entry.ID)
-				}
-			}
-		}
-		if it := items[0]; it.stored() || it.crowded {
-			// It is all but sure to need one.
-			q.Surveys = append(q.Surveys, p.newSurvey(it))
-			q.Savepoint = it.stored() && len(lanes) == 1 && it.failure == nil
-		}
-	}
-	if answer, err = p.tx.Look(ctx, q); err != nil {
-		return answer, err
-	}
-	if answer.Generation != p.set.Generation {
-		return answer, errStaleSet
+	if p.set != nil && p.set.Generation != answer.Generation {
+		return nil, errStaleSet
 	}
 	for i, id := range q.IDs {
 		p.statuses[id] = answer.Statuses[i]
 	}
-	return answer, nil
-}
-
-// survey finds the parked neighbours of each lane's first item, where there are any.
-func (p *pass) survey(ctx context.Context, lanes [][]*item, answer park.Answer) error {
-	var surveys []*park.Survey
-	for i, items := range lanes {
+	var more []*park.Blockers
+	for i, items := range p.turn.parts {
 		for _, it := range items {
-			it.crowded = answer.Crowded[i] || it.stored() || p.statuses[it.ID] == park.Parked
-			for _, entry := range it.route.After {
-				it.crowded = it.crowded || p.statuses[entry.ID] == park.Parked
+			if history, read := answer.Histories[it.ID]; read {
+				it.history = history
+			}
+			it.hasParked = answer.HasParked[i] || it.stored() || p.statuses[it.ID] == park.Parked
+			for _, entry := range it.Route.After {
+				it.hasParked = it.hasParked || p.statuses[entry.ID] == park.Parked
+			}
+			if it.hasParked && answer.Locked[i] && p.blockers[it] == nil && !p.statuses[it.ID].Final() {
+				more = append(more, p.askBlockers(it))
 			}
 		}
-		it := items[0]
-		if p.statuses[it.ID].Final() && !it.stored() {
-			// A duplicate changes nothing, so the items behind it can be planned too.
-			it.crowded = false
-		}
-		if it.crowded && answer.Locked[i] && p.surveys[it] == nil {
-			surveys = append(surveys, p.newSurvey(it))
+	}
+	if len(more) > 0 {
+		err = p.tx.LoadBlockers(p.turn.ctx, more)
+	}
+	return answer.Locked, err
+}
+
+func (p *pass) question() park.Question {
+	t := p.turn
+	// The limit frees the locks of a frozen replica, but must not cut a handler short.
+	q := park.Question{Replica: p.replica, IdleLimit: park.Timeout}
+	if t.handler != nil && t.handler.Job == nil {
+		q.IdleLimit = cmp.Or(t.handler.idleLimit, t.handler.Timeout+2*grace)
+	}
+	p.statuses = map[string]park.Status{}
+	ask := func(id string) {
+		if _, asked := p.statuses[id]; !asked && id != "" {
+			p.statuses[id], q.IDs = park.Unknown, append(q.IDs, id)
 		}
 	}
-	if len(surveys) == 0 {
+	for _, items := range t.parts {
+		q.LockIDs = append(q.LockIDs, items[0].LockID)
+		q.Probe = append(q.Probe, slices.ContainsFunc(items, func(it *item) bool { return !it.stored() }))
+		for _, it := range items {
+			if it.set != p.set && p.set != nil {
+				p.route(p.set, it)
+			}
+			ask(it.ID)
+			ask(it.Alias)
+			for _, entry := range it.Route.After {
+				if p.set.Handles(entry) {
+					ask(entry.ID)
+				}
+			}
+			if it.stored() {
+				q.Blockers = append(q.Blockers, p.askBlockers(it))
+			}
+			watched := t.handler != nil && t.mode == forGroup && (it.start != "" || p.watch.covers(it))
+			if watched {
+				if p.watched == nil {
+					p.watched = map[*item]bool{}
+				}
+				p.watched[it] = true
+			}
+			if watched || it.stored() {
+				q.Histories = append(q.Histories, it.ID)
+			}
+		}
+	}
+	// A parked event keeps its lock from a failure to its record: another replica would
+	// find it still due, and run it once too often.
+	q.Savepoint = t.room > 0 && t.handler.Job == nil && len(t.parts) == 1 && t.parts[0][0].Stamp.Seq != 0
+	return q
+}
+
+func (p *pass) askBlockers(it *item) *park.Blockers {
+	b := &park.Blockers{Event: &it.Event.Event, FromRow: it.scanFrom.row, FromOffset: -1}
+	if offset, ok := it.scanFrom.offsets[it.partition()]; ok {
+		b.FromOffset = offset
+	}
+	for _, entry := range decide.Unfinished(&it.Event, p.set, p.statuses) {
+		b.Predecessors = append(b.Predecessors, entry.ID)
+	}
+	if p.blockers == nil {
+		p.blockers = map[*item]*park.Blockers{}
+	}
+	p.blockers[it] = b
+	return b
+}
+
+// commit makes the planned steps real.
+func (p *pass) commit() error {
+	if len(p.steps) == 0 {
 		return nil
 	}
-	return p.tx.Survey(ctx, surveys)
-}
-
-func (p *pass) newSurvey(it *item) *park.Survey {
-	s := &park.Survey{Event: &it.Event, RowFloor: it.floors.row, OffsetFloor: -1}
-	if offset, ok := it.floors.offsets[it.partition()]; ok {
-		s.OffsetFloor = offset
+	for i := range p.steps {
+		p.write(&p.steps[i])
 	}
-	for _, entry := range p.unfinished(it) {
-		s.Predecessors = append(s.Predecessors, entry.ID)
+	var patience time.Duration
+	if len(p.runs) > 0 && p.turn.handler.Job == nil {
+		patience = p.turn.handler.Timeout
 	}
-	if p.surveys == nil {
-		p.surveys = map[*item]*park.Survey{}
-	}
-	p.surveys[it] = s
-	return s
-}
-
-// commit makes the planned outcomes real.
-func (p *pass) commit(ctx context.Context) ([]*item, error) {
-	stored, err := p.tx.Commit(ctx, p.config.HandlerTimeout)
+	woken, err := p.tx.Commit(p.turn.ctx, patience)
 	if err != nil {
-		p.rollback(ctx)
-		return nil, err
+		return err
 	}
-	for _, s := range p.settled {
-		s.item.outcome, s.item.err, s.item.failure = s.outcome, s.hold.Err, nil
-		p.telemetry.settled(ctx, s)
-		if s.outcome == Handled {
-			p.recent.add(s.item.ID)
+	s := p.session.Load()
+	for i := range p.steps {
+		st := &p.steps[i]
+		it := st.item
+		it.outcome, it.err = st.outcome, st.Hold.Err
+		if st.blame == retry.Snoozed {
+			it.err = it.ending.err
+		}
+		it.ending = nil
+		if st.endsStarts {
+			it.start = ""
+		}
+		p.telemetry.committed(p.turn.ctx, st)
+		p.tellFailure(p.turn.ctx, st)
+		if s != nil {
+			s.follow(st)
 		}
 	}
-	if s := p.session.Load(); s != nil {
-		s.follow(p.settled)
+	set := p.Engine.set.Load()
+	if set == nil {
+		return nil // no session has a use for them
 	}
-	woken := make([]*item, len(stored))
-	for i, w := range stored {
-		woken[i] = p.storedItem(p.set, w.Stored)
-		at := slices.IndexFunc(p.runs, func(it *item) bool { return it.ID == w.By })
-		if at >= 0 && p.runs[at].Lane == w.Lane && p.runs[at].Position.Outbox == woken[i].Position.Outbox {
-			woken[i].floors, p.runs[at].floors = p.runs[at].floors, floors{}
+	for _, w := range woken {
+		it := p.storedItem(set, w.Stored)
+		at := slices.IndexFunc(p.steps, func(st step) bool { return st.item.ID == w.By })
+		if by := p.steps[at].item; by.LockID == w.LockID && by.Position.Outbox == it.Position.Outbox {
+			it.scanFrom, by.scanFrom = by.scanFrom, scanFrom{}
 		}
+		p.turn.woken = append(p.turn.woken, it)
 	}
-	return woken, nil
+	return nil
 }
 
-// rollback undoes the pass, and forgets a connection that turns out to be lost.
-func (p *pass) rollback(ctx context.Context) {
-	if p.conn != nil && p.tx.Rollback(ctx) != nil {
-		p.conn = nil
+// rollback undoes what is left of the pass.
+func (p *pass) rollback() {
+	if p.conn.usable() {
+		_ = p.store.Open(p.conn.Conn).Rollback(p.turn.ctx) // a connection that fails is closed
+	}
+}
+
+// complete gives one item turns on the caller's goroutine, until it has an outcome or a
+// guest's call has failed. It waits for its aggregate's lock until ctx ends.
+func (e *Engine) complete(ctx context.Context, it *item, next func() (t *turn, giveBack func(), err error)) (failed, err error) {
+	for tries := 1; ; tries++ {
+		t, giveBack, err := next()
+		if err != nil {
+			return nil, err
+		}
+		t.parts = [][]*item{{it}}
+		err = e.perform(t)
+		giveBack()
+		e.scheduler.push(t.woken...)
+		if err != nil || t.failed != nil || it.outcome != pending {
+			return t.failed, err
+		}
+		if !retry.Sleep(ctx, lockBackoff.Delay(tries)) {
+			return nil, ctx.Err()
+		}
 	}
 }

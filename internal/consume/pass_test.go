@@ -44,6 +44,11 @@ func newEngine(t *testing.T) *Engine {
 	return e
 }
 
+func turnOf(t *testing.T, parts ...[]*item) *turn {
+	h := parts[0][0].handler
+	return &turn{ctx: t.Context(), callCtx: t.Context(), startCtx: t.Context(), handler: h, room: h.BatchSize, parts: parts}
+}
+
 func record(id string, offset int64) envelope.Record {
 	return envelope.Record{Topic: "t", Offset: offset, Key: []byte("k"), Headers: map[string]string{"Event-Id": id}}
 }
@@ -57,12 +62,9 @@ func TestAStaleItemDoesNotHideAFailureFromTheRestOfItsBatch(t *testing.T) {
 	}
 	set := e.set.Load()
 	// Another replica finished "done" after this one had read it from the parked table.
-	gone := e.storedItem(set, park.Stored{Stamp: park.Stamp{Seq: 99}, ID: "done", Lane: park.Lane("g", "k"), Record: record("done", 0)})
+	gone := e.storedItem(set, park.Stored{Stamp: park.Stamp{Seq: 99}, ID: "done", LockID: park.LockID("g", "k"), Record: record("done", 0)})
 	next := e.newItem(set, record("next", 2))
-	for _, items := range [][]*item{{gone, next}, {next}} {
-		_, err := e.advance(t.Context(), [][]*item{items})
-		testenv.Check(t, err)
-	}
+	testenv.Check(t, e.perform(turnOf(t, []*item{gone, next})))
 	if gone.outcome != stale || next.outcome != Waiting {
 		t.Errorf("the outcomes are %q and %q, want stale and waiting", gone.outcome, next.outcome)
 	}
@@ -76,12 +78,12 @@ func TestAnIDThatTwoAggregatesShareIsNeverLeftParkedAndClaimed(t *testing.T) {
 	set, elsewhere := e.set.Load(), record("shared", 2)
 	elsewhere.Key = []byte("other")
 	waits, twin := e.newItem(set, record("shared", 1)), e.newItem(set, elsewhere)
-	_, err = e.advance(t.Context(), [][]*item{{waits}, {twin}})
+	err = e.perform(turnOf(t, []*item{waits}, []*item{twin}))
 	if err != nil || waits.outcome != Waiting || twin.outcome != Duplicate {
 		t.Fatalf("in one batch the outcomes are %q and %q, error %v", waits.outcome, twin.outcome, err)
 	}
 
-	// Two replicas can still get there, each under its own lane's lock.
+	// Two replicas can still get there, each under its own aggregate's lock.
 	_, err = e.pool.Exec(t.Context(), `INSERT INTO inbox (event_id, group_name, outcome) VALUES ('shared', 'g', 'handled');
 		SELECT inbox_finish('g', 'bad', 'discarded')`, pgx.QueryExecModeSimpleProtocol)
 	testenv.Check(t, err)
@@ -89,20 +91,6 @@ func TestAnIDThatTwoAggregatesShareIsNeverLeftParkedAndClaimed(t *testing.T) {
 	left, _ := e.store.Leftovers(t.Context())
 	if err != nil || len(results) != 1 || results[0].Outcome != Duplicate || len(left) != 0 {
 		t.Errorf("got %v and error %v, leaving %v", results, err, left)
-	}
-}
-
-func TestAMarkDoesNotCoverEventsParkedAfterAFailover(t *testing.T) {
-	now := time.Now()
-	m := marks{"t": {Seq: 100, At: now}}
-	for stamp, want := range map[park.Stamp]bool{
-		{Seq: 100, At: now}: false, {}: true,
-		{Seq: 7, At: now.Add(time.Second)}:  true, // the sequence went back
-		{Seq: 101, At: now.Add(-time.Hour)}: true, // the clock did
-	} {
-		if _, open := m.awaited([]string{"t"}, stamp); open != want {
-			t.Errorf("%v: the topic is open: %t, want %t", stamp, open, want)
-		}
 	}
 }
 

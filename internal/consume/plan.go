@@ -1,240 +1,231 @@
 package consume
 
 import (
-	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/consume/decide"
 	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/consume/park"
-	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
-// plan decides what happens to one item whose lane is locked, and queues the writes.
-func (p *pass) plan(ctx context.Context, it *item) error {
-	self, parked := p.neighbour(it, it.ID)
-	status := p.statuses[it.ID]
-	// Copies in other versions have the same id.
-	version := parked && self.Lane == it.Lane && it.route.Err == nil && it.Record.Header(envelope.HeaderSchemaVersions) != ""
-	switch {
-	case it.stored() && (self.Seq != it.stamp.Seq || !self.Due):
-		p.settle(it, stale)
-		return nil
-	case it.stored() && status.Final():
-		// Its id was claimed for another aggregate while it was being parked.
-		p.tx.Finish(it.ID, park.Skipped)
-		p.settle(it, Duplicate)
-		return nil
-	case it.stored():
-	case it.route.Skip:
-		p.settle(it, Skipped)
-		return nil
-	case version && self.Major < it.Major && !self.Tried && !status.Final():
-		if p.triage {
+// minSnooze keeps a handler that snoozes for no time from spinning.
+const minSnooze = 10 * time.Millisecond
+
+// setbackBackoff spaces the tries at an event whose failures spend no attempt.
+var setbackBackoff = retry.Policy{Initial: 250 * time.Millisecond, Max: 30 * time.Second}
+
+// step is what a pass does with one item, once it commits.
+type step struct {
+	decide.Decision
+	item    *item
+	outcome Outcome
+	// before is the item's status, and blame that of the call which the step records.
+	before park.Status
+	blame  retry.Blame
+	// endsStarts clears the item of suspicion.
+	endsStarts bool
+}
+
+// plan decides for the items of one locked aggregate, in order, as far as it can.
+func (p *pass) plan(items []*item) error {
+	// What this pass parks is not yet in the table, but the items behind must wait for it.
+	var parked []park.Neighbour
+	for _, it := range items {
+		snapshot := decide.Snapshot{Set: p.set, Marks: p.marks, Statuses: p.statuses, History: it.history, Parked: parked}
+		if b := p.blockers[it]; b != nil {
+			snapshot.Parked = slices.Concat(parked, slices.DeleteFunc(b.Found, func(n park.Neighbour) bool {
+				return slices.ContainsFunc(parked, func(newer park.Neighbour) bool { return newer.ID == n.ID })
+			}))
+		}
+		it.hasParked = it.hasParked || len(parked) > 0
+		st := step{Decision: decide.Next(&it.Event, it.handlerFacts(), snapshot), item: it, before: p.statuses[it.ID]}
+		if st.MayCycle != nil {
+			if len(parked) > 0 {
+				return nil // the walk needs them in the table
+			}
+			cyclic, err := p.tx.ClosesCycle(p.turn.ctx, &it.Event.Event, *st.MayCycle)
+			if err != nil {
+				return err
+			}
+			if cyclic {
+				st.Cyclic()
+			}
+		}
+		if !p.resolve(&st) {
 			return nil
 		}
-		p.tx.Supersede(&it.Event)
-	case status == park.Parked || status.Final():
-		if version && self.Major > it.Major {
-			p.tx.KeepSpare(&it.Event)
+		p.steps = append(p.steps, st)
+		switch st.Action {
+		case decide.Park:
+			p.statuses[it.ID], it.hasParked = park.Parked, true
+			parked = append(parked, st.neighbour())
+		case decide.Run, decide.Skip:
+			if p.statuses[it.ID] = park.Status(st.outcome); st.before == park.Parked {
+				return nil // what was found about the rest no longer holds
+			}
 		}
-		p.settle(it, Duplicate)
-		return nil
+	}
+	return nil
+}
+
+func (it *item) handlerFacts() decide.Handler {
+	facts := decide.Handler{Called: it.Lease != "" || it.ending != nil && it.ending.mayStand}
+	if h := it.handler; h != nil {
+		facts.Local, facts.Unordered, facts.StartAt = true, h.Unordered, h.StartAt
+	}
+	return facts
+}
+
+// resolve gives a step its outcome. It reports false for an item that could run, but not in this turn.
+func (p *pass) resolve(st *step) bool {
+	it, t := st.item, p.turn
+	switch st.Action {
+	case decide.Stale:
+		st.outcome = stale
+		return true
+	case decide.Duplicate:
+		st.outcome = Duplicate
+		return true
+	case decide.Ignore, decide.Skip:
+		if st.outcome = Skipped; st.before.Final() {
+			st.outcome = Duplicate
+		}
+		return true
+	case decide.Park:
+		st.outcome = Outcome(st.Hold.State)
+		st.endsStarts = st.outcome == Dead
+		return true
 	}
 
-	hold := park.Hold{State: park.Waiting, Tried: self.Tried, Attempts: self.Attempts, ReplayID: self.ReplayID}
-	rt, h := it.route, it.handler
+	it.attempts = st.Hold.Attempts
 	switch {
-	case it.failure != nil:
-		p.recordFailure(it, hold)
-	case rt.Skip && p.set.TopicOf(it.Type, it.Major) == "":
-		p.finish(it, park.Skipped)
-	case rt.Skip:
-		// Its version was unregistered, and it has no spare.
-		hold.State, hold.Err = park.Dead, fmt.Errorf("group %s no longer handles version %d of %s", p.config.Group, it.Major, it.Type)
-		p.hold(it, hold)
-	case h != nil && !rt.Envelope.OccurredAt.IsZero() && rt.Envelope.OccurredAt.Before(h.StartAt):
-		p.finish(it, park.Skipped)
-	case rt.Better != route.Key{} && !self.Tried && !p.marks[rt.Better.Topic].Covers(it.stamp):
-		hold.AwaitedTopic = rt.Better.Topic
-		p.hold(it, hold)
-	case rt.Err != nil:
-		hold.State, hold.Err = park.Dead, rt.Err
-		p.hold(it, hold)
-	case h == nil:
-		// Another replica has its handler.
-		hold.Due = true
-		p.hold(it, hold)
-	case self.Tried || h.Unordered:
-		it.floors = floors{}
-		if !p.triage {
-			p.finish(it, park.Handled)
+	case it.ending != nil:
+		st.record(it.ending)
+	case it.errand == toQueue:
+		st.Action, st.outcome, st.Absent = decide.Park, Queued, nil
+		st.Hold.AwaitedTopic = park.Queue(it.Handler.String())
+		if st.Hold.Tried {
+			st.Hold.State = park.Retrying
 		}
+	case it.handler != t.handler || len(p.runs) == t.room || t.startCtx.Err() != nil:
+		it.errand, it.checked = toRun, true
+		return false
+	case !p.admitSuspect(it):
+		return false
+	case t.handler.Job != nil:
+		it.start = envelope.NewID()
+		st.Action, st.outcome = decide.Park, leased
+		st.Hold.State, st.Hold.Tried = park.Retrying, true
+		st.Hold.Due, st.Hold.Delay = true, park.LeaseTime
+		p.runs = append(p.runs, it)
 	default:
-		return p.runOrWait(ctx, it, hold)
-	}
-	return nil
-}
-
-func (p *pass) recordFailure(it *item, hold park.Hold) {
-	f := it.failure
-	hold.State, hold.Due, hold.Tried, hold.Err = park.Retrying, true, true, f.err
-	if s := p.session.Load(); f.blameless || s != nil && !f.slowSince.IsZero() && s.pulse.stalledSince(f.slowSince) {
-		hold.Delay = p.config.Retry.Delay(hold.Attempts + 1)
-	} else {
-		hold.Attempts++
-		if hold.Delay, hold.Due = p.config.Retry.Next(hold.Attempts, f.err); !hold.Due {
-			hold.State = park.Dead
-		}
-	}
-	if len(it.absent) > 0 {
-		p.tx.RecordAbsent(it.absent)
-	}
-	p.hold(it, hold)
-}
-
-// runOrWait applies the waiting rule.
-func (p *pass) runOrWait(ctx context.Context, it *item, hold park.Hold) error {
-	var (
-		others []order.Parked
-		after  []order.Predecessor
-	)
-	for _, n := range p.neighbours(it) {
-		if n.Lane == it.Lane && n.ID != it.ID {
-			others = append(others, n.Parked)
-		}
-	}
-	unfinished := p.unfinished(it)
-	for _, entry := range unfinished {
-		after = append(after, order.Predecessor{ID: entry.ID, Standing: p.standing(it, entry)})
-	}
-	verdict := order.Decide(it.Place(), after, others)
-	it.absent = verdict.Absent
-	if verdict.WaitsFor == "" && !verdict.Cyclic {
-		if p.triage {
-			return nil
-		}
-		if len(it.absent) > 0 {
-			p.tx.RecordAbsent(it.absent)
-		}
-		it.raiseFloors()
-		p.finish(it, park.Handled)
-		return nil
-	}
-
-	blocker, parked := p.neighbour(it, verdict.WaitsFor)
-	waiter, awaited := p.waiterOf(it, it.ID)
-	switch {
-	case !awaited:
-	case hold.ReplayID != 0 && it.stored() && !it.Place().Below(waiter.Place), waiter.Below(it.Place()):
-		// It waits because this event was dead, or its After is false. Either way it
-		// must look again, which also breaks any cycle.
-		p.tx.Wake(it.ID)
-	case parked:
-		var err error
-		if verdict.Cyclic, err = p.tx.ClosesCycle(ctx, &it.Event, blocker); err != nil {
-			return err
-		}
-	}
-	if verdict.Cyclic {
-		// Tried, so that a replay runs it instead of finding the same cycle.
-		hold.State, hold.Tried, hold.Err = park.Dead, true, route.ErrCyclic
-		p.hold(it, hold)
-		return nil
-	}
-	hold.WaitsFor = verdict.WaitsFor
-	if at := slices.IndexFunc(unfinished, func(e order.Entry) bool { return e.ID == hold.WaitsFor }); at >= 0 && (!parked || blocker.Lane != it.Lane) {
-		// Nothing under this lane's lock is sure to wake it.
-		hold.AwaitedTopic, _ = p.marks.awaited(p.set.Sources(unfinished[at]), it.stamp)
-	}
-	p.hold(it, hold)
-	return nil
-}
-
-// unfinished lists the item's After entries that the group handles and has not finished.
-func (p *pass) unfinished(it *item) []order.Entry {
-	var entries []order.Entry
-	for _, entry := range it.route.After {
-		if status := p.statuses[entry.ID]; (status == park.Unknown || status == park.Parked) && p.set.Handles(entry) {
-			entries = append(entries, entry)
-		}
-	}
-	return entries
-}
-
-func (p *pass) standing(it *item, entry order.Entry) order.Standing {
-	if p.statuses[entry.ID] == park.Parked {
-		return order.Pending
-	}
-	if _, open := p.marks.awaited(p.set.Sources(entry), it.stamp); !open {
-		return order.Gone
-	}
-	if _, awaited := p.waiterOf(it, entry.ID); awaited {
-		return order.Awaited
-	}
-	return order.Unseen
-}
-
-func (it *item) raiseFloors() {
-	if !it.crowded {
-		return
-	}
-	if it.floors.offsets == nil {
-		it.floors.offsets = map[partition]int64{}
-	}
-	it.floors.row, it.floors.offsets[it.partition()] = it.Position.Row, it.Record.Offset
-}
-
-func (p *pass) neighbours(it *item) []park.Neighbour {
-	if s := p.surveys[it]; s != nil {
-		return s.Found
-	}
-	return nil
-}
-
-func (p *pass) neighbour(it *item, id string) (park.Neighbour, bool) {
-	for _, n := range p.neighbours(it) {
-		if n.ID == id {
-			return n, true
-		}
-	}
-	return park.Neighbour{}, false
-}
-
-// waiterOf finds another event that waits for id, preferring one that is earlier than the item.
-func (p *pass) waiterOf(it *item, id string) (waiter park.Neighbour, found bool) {
-	for _, n := range p.neighbours(it) {
-		if n.WaitsFor == id && n.ID != it.ID && (!found || n.Below(it.Place())) {
-			waiter, found = n, true
-		}
-	}
-	return waiter, found
-}
-
-func (p *pass) settle(it *item, outcome Outcome) {
-	p.settled = append(p.settled, settlement{item: it, outcome: outcome})
-}
-
-// finish claims the item, and has its handler run if the outcome is Handled.
-func (p *pass) finish(it *item, outcome park.Status) {
-	if outcome == park.Handled && !it.crowded && p.statuses[it.ID] == park.Unknown {
-		p.tx.Claim(it.ID)
-	} else {
-		p.tx.Finish(it.ID, outcome)
-	}
-	p.statuses[it.ID] = outcome
-	if outcome == park.Handled {
+		st.outcome, st.endsStarts = Handled, true
+		it.advanceScan(st)
 		p.runs = append(p.runs, it)
 	}
-	p.settle(it, Outcome(outcome))
+	return true
 }
 
-func (p *pass) hold(it *item, hold park.Hold) {
-	if p.statuses[it.ID] == park.Absent {
-		p.tx.Forget(it.ID)
+// record makes the step say how a call ended.
+func (st *step) record(end *ending) {
+	st.blame = end.blame
+	// Only a call that ran to its end shows that the event does not kill its process.
+	st.endsStarts = end.blame != retry.Stop && end.blame != retry.Database
+	if end.blame == retry.Nobody {
+		st.outcome = Handled
+		return
 	}
-	p.tx.Hold(&it.Event, hold)
-	it.crowded, p.statuses[it.ID] = true, park.Parked
-	p.settled = append(p.settled, settlement{it, Outcome(hold.State), hold})
+	hold := &st.Hold
+	hold.State, hold.Due, hold.Tried, hold.Err = park.Retrying, true, true, end.err
+	if end.unavailable {
+		hold.Err = fmt.Errorf("%s%w", park.UnavailablePrefix, end.err)
+	}
+	switch end.blame {
+	case retry.Stop:
+		hold.Err = nil
+	case retry.Database:
+		hold.Delay = setbackBackoff.Delay(st.item.history.Failures - hold.Attempts + 1)
+	case retry.Snoozed:
+		hold.Err, hold.Cause, hold.Delay = nil, park.SnoozedCause, max(retry.Asked(end.err), minSnooze)
+	case retry.Dependency:
+		hold.Delay = probeWait(retry.Asked(end.err), 0)
+	default:
+		hold.Attempts++
+		if hold.Delay, hold.Due = end.handler.Retry.Next(hold.Attempts, end.err); !hold.Due || end.blame == retry.Fatal {
+			hold.State, hold.Due = park.Dead, false
+		}
+	}
+	st.Action, st.outcome = decide.Park, Outcome(hold.State)
+}
+
+// advanceScan notes that nothing before the item is parked, if the waiting rule has let it run.
+func (it *item) advanceScan(st *step) {
+	switch {
+	case st.Hold.Tried || it.handler.Unordered:
+		it.scanFrom = scanFrom{}
+	case it.hasParked:
+		if it.scanFrom.offsets == nil {
+			it.scanFrom.offsets = map[partition]int64{}
+		}
+		it.scanFrom.row = it.Position.Row
+		it.scanFrom.offsets[it.partition()] = it.Record.Offset
+	}
+}
+
+// neighbour is the row that a Park will write.
+func (st *step) neighbour() park.Neighbour {
+	it, hold := st.item, st.Hold
+	return park.Neighbour{
+		Parked: order.Parked{ID: it.ID, Place: it.Place(), Failed: hold.Tried || hold.State == park.Dead},
+		LockID: it.LockID, Major: it.Major, Attempts: hold.Attempts, State: hold.State, Tried: hold.Tried, WaitsFor: hold.WaitsFor,
+	}
+}
+
+// write queues a step's statements.
+func (p *pass) write(st *step) {
+	it, tx := st.item, p.tx
+	row := &it.Event.Event
+	if st.Supersede {
+		tx.Supersede(row)
+	}
+	if st.WakeWaiters {
+		tx.Wake(it.ID)
+	}
+	if len(st.Absent) > 0 {
+		tx.RecordAbsent(st.Absent)
+	}
+	finished := st.Action == decide.Run || st.Action == decide.Skip
+	switch {
+	case st.KeepSpare:
+		tx.KeepSpare(row)
+	case st.Action == decide.Duplicate:
+		tx.Flush()
+	case st.Action == decide.Skip:
+		tx.Finish(it.ID, park.Skipped)
+	case st.Action == decide.Run && !it.hasParked && st.before == park.Unknown:
+		tx.Claim(it.ID)
+	case st.Action == decide.Run:
+		tx.Finish(it.ID, park.Handled)
+	case st.Action == decide.Park:
+		if st.before == park.Absent {
+			tx.Forget(it.ID)
+		}
+		tx.Hold(row, st.Hold)
+	}
+	if st.Action == decide.Run && it.Alias != "" && p.statuses[it.Alias] == park.Unknown {
+		tx.Claim(it.Alias)
+		p.statuses[it.Alias] = park.Handled
+	}
+	switch {
+	case st.outcome == leased:
+		tx.Start(it.ID, it.start, p.replica, it.handler.Timeout)
+	case st.endsStarts && (it.start != "" || it.history.Crashes > 0):
+		tx.End(it.ID, "", finished)
+	case it.Lease != "" && st.Action != decide.Stale:
+		tx.End(it.ID, it.Lease, finished)
+	}
 }

@@ -2,97 +2,44 @@ package consume
 
 import (
 	"context"
-	"sync"
 	"time"
+
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
 	pollInterval = 250 * time.Millisecond
-	// At most this many parked events, of about this size in all, are in memory.
-	maxStored      = 512
-	maxStoredBytes = 8 << 20
-	// refillInterval is the pause between polls while more events are due than fit.
-	refillInterval = 10 * time.Millisecond
-	// stall is a pause between successful polls that only an outage explains.
-	stall = 2 * time.Second
+	// pollSpacing is the least time between polls, however often they are asked for.
+	pollSpacing   = 5 * time.Millisecond
+	pruneInterval = time.Minute
 )
 
-// bell wakes a loop early. Rings that come while the loop is busy count as one.
-type bell chan struct{}
-
-func newBell() bell { return make(bell, 1) }
-
-func (b bell) ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
-
-// wait returns after a ring or d, and reports whether ctx is still alive.
-func (b bell) wait(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-	case <-b:
-	case <-timer.C:
-	}
-	return ctx.Err() == nil
-}
-
-// poll feeds the queue with the parked events that are due.
+// poll feeds the scheduler with the parked events that are due, or queued for a handler with room.
 func (s *session) poll(ctx context.Context) {
-	for {
-		pause := pollInterval
-		full, err := s.fetchDue(ctx)
-		if full {
-			pause = refillInterval
+	s.every(ctx, pollInterval, s.pollNow, func() {
+		set, wanted := s.set.Load(), s.scheduler.wanted()
+		if len(wanted.Open) == 0 && len(wanted.Full) == 1 {
+			return // its due events are in no other handler's way
 		}
-		if err == nil {
-			s.pulse.beat()
+		wanted.Elsewhere = s.elsewhere(set)
+		ready, err := s.store.Ready(ctx, wanted)
+		s.reading.Observe(ctx, err)
+		items := make([]*item, len(ready))
+		for i, stored := range ready {
+			items[i] = s.storedItem(set, stored)
 		}
-		if !s.pollNow.wait(ctx, pause) {
-			return
+		s.scheduler.push(items...)
+		if len(ready) >= wanted.Events {
+			s.pollNow.Wake()
 		}
-	}
+		retry.Sleep(ctx, pollSpacing)
+	})
 }
 
-func (s *session) fetchDue(ctx context.Context) (full bool, err error) {
-	queued, bytes := s.queue.backlog()
-	if len(queued) > maxStored/2 || bytes > maxStoredBytes/2 {
-		return true, nil
-	}
-	set, limit := s.set.Load(), maxStored-len(queued)
-	due, err := s.store.Due(ctx, s.elsewhere(set), queued, limit, maxStoredBytes-bytes)
-	s.database.Observe(ctx, err)
-	items := make([]*item, len(due))
-	for i, stored := range due {
-		items[i], bytes = s.storedItem(set, stored), bytes+len(stored.Record.Value)
-	}
-	s.queue.push(items...)
-	return len(due) == limit || bytes >= maxStoredBytes, err
-}
-
-// pulse remembers when the database last stopped answering this process. A handler
-// that times out meanwhile is not to blame.
-type pulse struct {
-	mu              sync.Mutex
-	last, recovered time.Time
-}
-
-func (p *pulse) beat() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	now := time.Now()
-	if !p.last.IsZero() && now.Sub(p.last) > stall {
-		p.recovered = now
-	}
-	p.last = now
-}
-
-func (p *pulse) stalledSince(t time.Time) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.recovered.After(t) || time.Since(p.last) > stall
+// prune deletes old claims.
+func (s *session) prune(ctx context.Context) {
+	tracker := retry.NewOutage(s.telemetry.logger, "inbox: pruning old claims")
+	s.every(ctx, min(pruneInterval, max(s.config.Retention, time.Second)), nil, func() {
+		tracker.Observe(ctx, s.store.Prune(ctx, s.config.Retention))
+	})
 }

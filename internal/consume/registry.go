@@ -70,44 +70,65 @@ func (e *Engine) reload(ctx context.Context) (*route.Set, error) {
 // begins with it. On a topic that the group has not read through this library,
 // that is its committed offsets. On one that it has, other replicas may have
 // skipped the type past those, so it is the topic's end.
-func (e *Engine) recordBeginnings(ctx context.Context, progress transport.Progress) error {
-	registered, _, err := e.store.Registered(ctx)
+func (s *session) recordBeginnings(ctx context.Context) error {
+	registered, _, err := s.store.Registered(ctx)
 	if err != nil {
 		return err
 	}
+	running := slices.ContainsFunc(registered, func(r park.Registration) bool { return r.Began != nil })
 	var begun []park.Registration
 	for _, r := range registered {
-		if r.Began != nil || (*e.handlers.Load())[r.Key] == nil {
+		h := (*s.handlers.Load())[r.Key]
+		if r.Began != nil || h == nil {
 			continue
 		}
 		known := slices.ContainsFunc(registered, func(o park.Registration) bool { return o.Topic == r.Topic && o.Began != nil })
-		if r.Began, err = e.beginning(ctx, progress, r.Topic, known); err != nil {
+		committed, ends, err := s.offsets(ctx, r.Topic)
+		if err != nil {
 			return fmt.Errorf("offsets of %s: %w", r.Topic, err)
+		}
+		if r.Began = committed[r.Topic]; known {
+			r.Began = ends[r.Topic]
+		}
+		if r.Began == nil {
+			r.Began = map[int32]int64{}
+		}
+		if running && !known && h.StartAt.IsZero() && unread(committed, ends) {
+			s.telemetry.logger.WarnContext(ctx, "inbox: a new handler is about to run its topic's history, after later events that the group has "+
+				"already handled; give it inbox.StartAt to leave the history out", "handler", h.String())
 		}
 		begun = append(begun, r)
 	}
 	if len(begun) == 0 {
 		return nil
 	}
-	return e.store.Register(ctx, e.config.Service, begun)
+	return s.store.Register(ctx, s.config.Service, begun)
 }
 
-func (e *Engine) beginning(ctx context.Context, progress transport.Progress, topic string, known bool) (map[int32]int64, error) {
+// offsets returns the group's commits and the ends of a topic, or of those that fit a pattern.
+func (s *session) offsets(ctx context.Context, name string) (committed, ends transport.Offsets, err error) {
 	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
-	var (
-		offsets transport.Offsets
-		err     error
-	)
-	if known {
-		offsets, err = progress.EndOffsets(ctx, []string{topic})
-	} else {
-		offsets, err = progress.CommittedOffsets(ctx, e.config.Group, []string{topic})
+	topics, err := s.expand(ctx, []string{name})
+	if err != nil || len(topics) == 0 {
+		return nil, nil, err
 	}
-	if offsets[topic] == nil {
-		return map[int32]int64{}, err
+	if committed, err = s.progress.CommittedOffsets(ctx, s.config.Group, topics); err != nil {
+		return nil, nil, err
 	}
-	return offsets[topic], err
+	ends, err = s.progress.EndOffsets(ctx, topics)
+	return committed, ends, err
+}
+
+func unread(committed, ends transport.Offsets) bool {
+	for topic, partitions := range ends {
+		for id, end := range partitions {
+			if end > committed[topic][id] {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // elsewhere lists the group's handlers that only other replicas have.

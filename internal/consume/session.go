@@ -11,7 +11,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/decide"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
@@ -19,9 +20,6 @@ import (
 
 // brokerTimeout bounds each question to the broker.
 const brokerTimeout = 10 * time.Second
-
-// outageBackoff spaces the tries of an activity whose server is in trouble.
-var outageBackoff = retry.Policy{Initial: 20 * time.Millisecond, Max: time.Second}
 
 // Broker is inbox.Broker.
 type Broker interface {
@@ -34,14 +32,17 @@ type session struct {
 	*Engine
 	broker   Broker             // nil when only webhooks feed the group
 	progress transport.Progress // nil when the broker cannot report it
-	queue    *queue
-	marks    atomic.Pointer[marks]
-	pulse    pulse
+	marks    atomic.Pointer[decide.Marks]
 
-	pollNow, copyNow bell
+	// A stop has three stages. When startCtx, which is Run's, ends, nothing new starts.
+	// StopTimeout later, callCtx cancels the handlers. Then workCtx ends our last writes.
+	startCtx, callCtx, workCtx context.Context
+
+	pollNow, copyNow retry.Signal
 	receiving        atomic.Bool
 	subscriber       message.Subscriber // set before receiving
-	database, kafka  *retry.Outage
+	// Each activity has its own, so that one's success does not hide another's failure.
+	database, reading, recording, jobs, copying, kafka *retry.Outage
 
 	cancel context.CancelFunc
 	fatal  atomic.Pointer[error]
@@ -51,15 +52,19 @@ type session struct {
 func (e *Engine) Run(ctx context.Context, broker Broker) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	outage := func(activity string) *retry.Outage { return retry.NewOutage(e.telemetry.logger, "inbox: "+activity) }
 	s := &session{
-		Engine: e, broker: broker, queue: newQueue(), pollNow: newBell(), copyNow: newBell(), cancel: cancel,
-		database: retry.NewOutage(e.telemetry.logger, "inbox: using Postgres"),
-		kafka:    retry.NewOutage(e.telemetry.logger, "inbox: using the broker"),
+		Engine: e, broker: broker, pollNow: retry.NewSignal(), copyNow: retry.NewSignal(), startCtx: ctx, cancel: cancel,
+		database: outage("using Postgres"), reading: outage("reading parked events"), recording: outage("recording what became of events"),
+		jobs: outage("recording the progress of jobs"), copying: outage("copying dead letters to the broker"), kafka: outage("using the broker"),
 	}
-	s.marks.Store(&marks{})
+	s.marks.Store(&decide.Marks{})
 	s.progress, _ = broker.(transport.Progress)
 	if broker != nil && s.progress == nil && e.config.AbsentAfter == 0 {
 		return fmt.Errorf("broker %T cannot report a group's progress, which tells that an event will never come: set Config.AbsentAfter", broker)
+	}
+	if _, lists := broker.(transport.TopicLister); broker != nil && !lists && slices.ContainsFunc(e.topics(), route.IsPattern) {
+		return fmt.Errorf("broker %T cannot list its topics, which a pattern needs: name each topic", broker)
 	}
 	if err := e.begin(s); err != nil {
 		return err
@@ -86,29 +91,57 @@ func (e *Engine) begin(s *session) error {
 }
 
 func (s *session) run(ctx context.Context) {
+	var cancelCalls, cancelWork context.CancelFunc
+	s.callCtx, cancelCalls = outlasting(ctx, s.config.StopTimeout)
+	defer cancelCalls()
+	s.workCtx, cancelWork = outlasting(s.callCtx, 3*grace)
+	defer cancelWork()
+
+	heart := s.newHeart()
+	// The first beat comes before any call, since it tells of pauses and of crashes.
 	registered := s.persist(ctx, s.database, func() error {
 		_, err := s.current(ctx)
 		if errors.Is(err, schema.ErrNotMigrated) || errors.Is(err, schema.ErrTooNew) {
 			s.fail(err)
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return heart.beat(ctx)
 	})
+	defer heart.leave()
 	if !registered {
 		return
 	}
 	defer s.telemetry.observe(ctx, s.Engine)()
-	s.pulse.beat()
 
+	// These two last until the calls are over: the group must know that we live, and the
+	// broker must take the last acknowledgements.
+	drainCtx, drained := context.WithCancel(s.workCtx)
 	var wg sync.WaitGroup
-	for range s.config.Concurrency {
-		wg.Go(func() { s.work(ctx) })
-	}
-	for _, loop := range []func(context.Context){s.poll, s.copyDeadLetters, s.watchAbsences, s.announce, s.prune, s.subscribe} {
+	s.scheduler.open(s.work, s.pollNow)
+	wg.Go(func() { heart.run(drainCtx) })
+	wg.Go(func() { s.subscribe(ctx, drainCtx) })
+	for _, loop := range []func(context.Context){s.poll, s.copyDeadLetters, s.watchAbsences, s.prune} {
 		wg.Go(func() { loop(ctx) })
 	}
 	<-ctx.Done()
-	s.queue.close()
+	s.scheduler.close()
+	drained()
 	wg.Wait()
+	listenCtx, cancel := context.WithTimeout(s.workCtx, grace)
+	defer cancel()
+	s.hooks.await(listenCtx)
+}
+
+// outlasting returns a context that ends d after ctx.
+func outlasting(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(d, cancel) })
+	return late, func() {
+		stop()
+		cancel()
+	}
 }
 
 // fail ends the session with an error.
@@ -125,116 +158,79 @@ func (s *session) persist(ctx context.Context, tracker *retry.Outage, try func()
 		if err == nil {
 			return true
 		}
-		if !retry.Sleep(ctx, outageBackoff.Delay(failures)) {
+		if !retry.Sleep(ctx, retry.Server.Delay(failures)) {
 			return false
 		}
 	}
 }
 
-// work is one worker's life.
-func (s *session) work(ctx context.Context) {
-	for failures, waited := 0, 0; ; {
-		shares := s.queue.take(triageWidth(waited))
-		if shares == nil {
-			return
+// every runs a chore at once, and then after each interval or wake-up. While Postgres is
+// away it leaves the tries to the heartbeat, which backs off for them all.
+func (s *session) every(ctx context.Context, interval time.Duration, wake retry.Signal, chore func()) {
+	for alive := true; alive; alive = wake.Wait(ctx, interval) {
+		if s.database.Err() == nil {
+			chore()
 		}
-		var lanes [][]*item
-		for _, sh := range shares {
-			if live := dropRevoked(sh.items); len(live) > 0 {
-				lanes = append(lanes, live)
-			}
-		}
-		if len(lanes) > 0 {
-			woken, err := s.advance(ctx, lanes)
-			s.database.Observe(ctx, err)
-			acknowledge(lanes)
-			waited = waitingStreak(waited, lanes)
-			s.queue.push(woken...)
-			if failures++; err == nil {
-				failures = 0
-			} else {
-				retry.Sleep(ctx, outageBackoff.Delay(failures))
-			}
-		}
-		s.queue.giveBack(shares)
 	}
 }
 
-// When a topic is ahead of another, event after event must wait. Parking them one to
-// a transaction would cost as much as handling them, so a worker that has seen a few
-// in a row triages about as many more at once. A wrong guess wastes no more than that.
-func triageWidth(waited int) int { return max(1, waited-2) }
-
-// waitingStreak counts how many events in a row were parked to wait.
-func waitingStreak(before int, lanes [][]*item) int {
-	if slices.ContainsFunc(lanes, func(items []*item) bool { return items[0].outcome != Waiting }) {
-		return 0
+// work takes a turn, and then those that the scheduler gives the same goroutine.
+func (s *session) work(t *turn) {
+	for t != nil {
+		t.ctx, t.callCtx, t.startCtx = s.workCtx, s.callCtx, s.startCtx
+		all := t.parts
+		var err error
+		if t.parts = dropRevoked(all); len(t.parts) > 0 {
+			err = s.perform(t)
+			acknowledge(t.parts)
+		}
+		t.parts = all
+		t = s.scheduler.finish(t, err)
+		if err != nil {
+			s.recording.Observe(s.startCtx, err)
+		}
 	}
-	return min(before+len(lanes), 2*maxLanes)
 }
 
-// dropRevoked settles the items that now belong to another replica, and returns the rest.
-func dropRevoked(items []*item) []*item {
-	live := make([]*item, 0, len(items))
-	for _, it := range items {
-		if it.revoked() {
-			it.outcome = stale
-			it.msg.Nack()
-		} else {
-			live = append(live, it)
+// dropRevoked gives up the items that now belong to another replica, and returns the rest.
+func dropRevoked(parts [][]*item) [][]*item {
+	if !slices.ContainsFunc(parts, func(items []*item) bool { return slices.ContainsFunc(items, (*item).revoked) }) {
+		return parts
+	}
+	var live [][]*item
+	for _, items := range parts {
+		items = slices.DeleteFunc(slices.Clone(items), func(it *item) bool {
+			if it.revoked() {
+				it.outcome = stale
+				it.msg.Nack()
+			}
+			return it.outcome == stale
+		})
+		if len(items) > 0 {
+			live = append(live, items)
 		}
 	}
 	return live
 }
 
-func acknowledge(lanes [][]*item) {
-	for _, items := range lanes {
+func acknowledge(parts [][]*item) {
+	for _, items := range parts {
 		for _, it := range items {
-			if it.msg != nil && it.outcome != unsettled {
+			if it.msg != nil && it.outcome != pending {
 				it.msg.Ack()
 			}
 		}
 	}
 }
 
-// follow starts the work that a committed pass has left, sooner than polling would.
-func (s *session) follow(settled []settlement) {
-	for _, st := range settled {
-		switch {
-		case st.outcome == Dead:
-			s.copyNow.ring()
-		case st.outcome == Retrying && st.hold.Delay < 4*pollInterval:
-			time.AfterFunc(st.hold.Delay, s.pollNow.ring)
-		}
+// follow starts the work that a committed step has left, sooner than polling would.
+func (s *session) follow(st *step) {
+	switch {
+	case st.outcome == Dead:
+		s.copyNow.Wake()
+	case st.outcome == Queued:
+		s.pollNow.Wake()
+	case st.outcome == Retrying && st.Hold.Delay < 4*pollInterval:
+		time.AfterFunc(st.Hold.Delay, s.pollNow.Wake)
 	}
-}
-
-// Health returns nil if the consumer is running and can reach Postgres and the broker.
-func (e *Engine) Health(ctx context.Context) error {
-	s := e.session.Load()
-	if s == nil {
-		return errors.New("the consumer is not running")
-	}
-	if err := s.database.Err(); err != nil {
-		return err
-	}
-	if !s.receiving.Load() {
-		return errors.Join(errors.New("the consumer has not subscribed yet"), s.kafka.Err())
-	}
-	ctx, cancel := context.WithTimeout(ctx, park.Timeout)
-	defer cancel()
-	if _, err := e.store.Generation(ctx); err != nil {
-		return fmt.Errorf("using Postgres: %w", err)
-	}
-	if checker, ok := s.subscriber.(interface{ Health(context.Context) error }); ok {
-		if err := checker.Health(ctx); err != nil {
-			return err
-		}
-	}
-	if s.progress != nil {
-		if _, err := s.progress.CommittedOffsets(ctx, e.config.Group, e.topics()); err != nil {
-			return fmt.Errorf("using the broker: %w", err)
-		}
-	}
-	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
@@ -24,26 +25,42 @@ type processing struct {
 	start  time.Time
 }
 
-// begin returns the handler's context. A single event's span continues its trace;
-// a batch has many, so its span links to them.
-func (t *telemetry) begin(ctx context.Context, runs []*item) (context.Context, processing) {
-	l := t.labelsOf(runs[0].handler.Key)
+// begin returns the handler's context. A single event's span continues its trace; a batch
+// has many, so its span links to them. A span starts with all that a sampler could go by.
+func (t *telemetry) begin(ctx context.Context, h *Handler, runs []*item) (context.Context, processing) {
+	if runs[0].Lease != "" && h.Job == nil {
+		return ctx, processing{} // Complete is a part of its job's span
+	}
+	l := t.labelsOf(route.Key{Topic: runs[0].Record.Topic, Type: h.Type, Major: h.Major})
+	own := []attribute.KeyValue{attribute.Int("messaging.batch.message_count", len(runs))}
 	if len(runs) == 1 {
-		ctx = envelope.WithCause(ctx, runs[0].route.Envelope)
+		ctx = envelope.WithCause(ctx, runs[0].Route.Envelope)
+		own = append(messageAttributes(runs[0]), attribute.Int("eventkit.attempt", runs[0].attempts+1))
 	}
-	ctx, span := t.tracer.Start(ctx, l.spanName, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(l.spanAttributes...))
-	if span.IsRecording() {
-		for _, it := range runs {
-			created := trace.SpanContextFromContext(envelope.WithCause(ctx, it.route.Envelope))
-			span.AddLink(trace.Link{SpanContext: created, Attributes: messageAttributes(it)})
+	var links []trace.Link
+	for _, it := range runs {
+		cause := ctx
+		if len(runs) > 1 {
+			cause = envelope.WithCause(ctx, it.Route.Envelope)
 		}
-		if len(runs) == 1 {
-			span.SetAttributes(messageAttributes(runs[0])...)
-		} else {
-			span.SetAttributes(attribute.Int("messaging.batch.message_count", len(runs)))
+		if created := trace.SpanContextFromContext(cause); created.IsValid() {
+			links = append(links, trace.Link{SpanContext: created, Attributes: messageAttributes(it)})
 		}
 	}
+	ctx, span := t.tracer.Start(ctx, l.spanName, trace.WithSpanKind(trace.SpanKindConsumer),
+		trace.WithAttributes(l.spanAttributes...), trace.WithAttributes(own...), trace.WithLinks(links...))
 	return ctx, processing{t, runs, l, span, time.Now()}
+}
+
+// beginStep starts the span of a job's step that has no stored result.
+func (t *telemetry) beginStep(ctx context.Context, it *item, name string) (_ context.Context, end func(error)) {
+	ctx, span := t.tracer.Start(ctx, "step", trace.WithAttributes(attribute.String("eventkit.step.name", retry.Printable(name))))
+	return ctx, func(err error) {
+		if err != nil {
+			span.SetStatus(codes.Error, retry.Cause(err.Error(), it.Record.Value))
+		}
+		span.End()
+	}
 }
 
 func messageAttributes(it *item) []attribute.KeyValue {
@@ -59,14 +76,20 @@ func messageAttributes(it *item) []attribute.KeyValue {
 	return attributes
 }
 
-func (p processing) end(ctx context.Context, err error) {
+func (p processing) end(ctx context.Context, err error, blame retry.Blame) {
+	if p.span == nil {
+		return
+	}
 	defer p.span.End()
 	seconds := time.Since(p.start).Seconds()
-	if err == nil {
+	if blame == retry.Snoozed {
+		p.span.AddEvent("snoozed")
+	}
+	if err == nil || blame == retry.Snoozed || errors.Is(err, ErrNotMine) && blame != retry.Fatal {
 		p.duration.Record(ctx, seconds, p.labels.operation)
 		return
 	}
-	kind := attribute.String("error.type", errorType(err))
+	kind := attribute.String("error.type", errorType(err, blame))
 	p.span.SetAttributes(kind)
 	payloads := make([][]byte, len(p.runs))
 	for i, it := range p.runs {
@@ -76,7 +99,10 @@ func (p processing) end(ctx context.Context, err error) {
 	p.duration.Record(ctx, seconds, p.labels.operation, metric.WithAttributes(kind))
 }
 
-func errorType(err error) string {
+func errorType(err error, blame retry.Blame) string {
+	if blame == retry.Dependency {
+		return "unavailable"
+	}
 	if _, ok := errors.AsType[timeoutError](err); ok {
 		return "timeout"
 	}
@@ -84,9 +110,9 @@ func errorType(err error) string {
 		return "panic"
 	}
 	switch {
-	case retry.IsBlameless(err):
+	case blame == retry.Stop || blame == retry.Database:
 		return "interrupted"
-	case retry.IsPermanent(err):
+	case blame == retry.Fatal:
 		return "permanent"
 	}
 	return "handler"

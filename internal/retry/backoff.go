@@ -2,7 +2,6 @@ package retry
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -32,13 +31,19 @@ func (r Policy) Resolve() (Policy, error) {
 	return r, nil
 }
 
-// Delay is the pause after the given number of failures, counted from 1: Initial
-// doubled for each earlier one up to Max, less a random share of at most half.
-func (r Policy) Delay(failures int) time.Duration {
+// Ceiling is Initial, doubled for each failure after the first, up to Max.
+func (r Policy) Ceiling(failures int) time.Duration {
 	delay := r.Initial
 	for ; failures > 1 && delay < r.Max; failures-- {
 		delay += min(delay, r.Max-delay)
 	}
+	return delay
+}
+
+// Delay is the pause after the given number of failures, counted from 1: their
+// Ceiling, less a random share of at most half.
+func (r Policy) Delay(failures int) time.Duration {
+	delay := r.Ceiling(failures)
 	return delay - rand.N(delay/2+1) //nolint:gosec // jitter needs no secrecy
 }
 
@@ -48,13 +53,12 @@ func (r Policy) Next(attempt int, err error) (delay time.Duration, again bool) {
 	if attempt >= r.Attempts || IsPermanent(err) {
 		return 0, false
 	}
-	delay = r.Delay(attempt)
-	if asked, ok := errors.AsType[delayedError](err); ok {
-		delay = max(delay, asked.delay)
-	}
-	return delay, true
+	return max(r.Delay(attempt), Asked(err)), true
 }
 
 // Server spaces the tries of an activity whose server is in trouble. Its ceiling lets
 // work resume within a few seconds of the server's return.
 var Server = Policy{Initial: 20 * time.Millisecond, Max: 3 * time.Second}
+
+// Probes spaces the calls of a handler that has said that its dependency is down.
+var Probes = Policy{Initial: time.Second, Max: 30 * time.Second}

@@ -4,10 +4,8 @@ package retry
 
 import (
 	"errors"
-	"strings"
+	"fmt"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 type permanentError struct{ error }
@@ -28,23 +26,46 @@ func IsPermanent(err error) bool {
 	return ok
 }
 
+// delayedError asks for the next call to come no sooner than delay. Its blame is
+// Handler, Snoozed or Dependency.
 type delayedError struct {
 	error
 	delay time.Duration
+	blame Blame
 }
 
 func (e delayedError) Unwrap() error { return e.error }
 
 // After asks that the next attempt come no sooner than delay from now.
 func After(err error, delay time.Duration) error {
-	return delayedError{err, delay}
+	return delayedError{err, delay, Handler}
+}
+
+// Snooze asks for the same event again after delay.
+func Snooze(delay time.Duration) error {
+	return delayedError{fmt.Errorf("snoozed for %s", delay), delay, Snoozed}
+}
+
+// Unavailable says that what a handler depends on is down. It keeps nil as nil.
+func Unavailable(err error, wait time.Duration) error {
+	if err == nil {
+		return nil
+	}
+	return delayedError{err, wait, Dependency}
+}
+
+// Asked returns the least pause that err asks for, or 0.
+func Asked(err error) time.Duration {
+	asked, _ := errors.AsType[delayedError](err)
+	// The longest Duration would overflow the sums that it goes into.
+	return min(max(asked.delay, 0), 100*365*24*time.Hour)
 }
 
 type blamelessError struct{ error }
 
 func (e blamelessError) Unwrap() error { return e.error }
 
-// Blameless marks err as a fault of the surroundings, which spends no attempt.
+// Blameless marks err as a failure of our own connection or server. It keeps nil as nil.
 func Blameless(err error) error {
 	if err == nil {
 		return nil
@@ -52,24 +73,8 @@ func Blameless(err error) error {
 	return blamelessError{err}
 }
 
-// IsBlameless reports whether err is no fault of the handler that met it: it was
-// marked so, or Postgres is unreachable, short of resources, read-only, or chose
-// the transaction as the loser of a deadlock or a serialisation conflict.
+// IsBlameless reports whether err wraps a result of Blameless.
 func IsBlameless(err error) bool {
-	if _, ok := errors.AsType[blamelessError](err); ok {
-		return true
-	}
-	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
-		return true
-	}
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok {
-		return false
-	}
-	for _, prefix := range []string{"40001", "40P01", "25006", "25P03", "0800", "53", "57P", "58"} {
-		if strings.HasPrefix(pgErr.Code, prefix) {
-			return true
-		}
-	}
-	return false
+	_, ok := errors.AsType[blamelessError](err)
+	return ok
 }

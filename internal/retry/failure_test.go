@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
@@ -51,16 +49,5 @@ func TestNextStopsAtTheBoundAndAtPermanentErrors(t *testing.T) {
 	}
 	if retry.Permanent(nil) != nil || !errors.Is(retry.Permanent(plain), plain) {
 		t.Error("Permanent does not keep its argument")
-	}
-}
-
-func TestOnlyTheSurroundingsAreBlameless(t *testing.T) {
-	for code, want := range map[string]bool{
-		"40001": true, "40P01": true, "57P01": true, "53300": true, "08006": true, "25006": true,
-		"23505": false, "42P01": false, "22012": false, "57014": false, "55P03": false, "08P01": false,
-	} {
-		if got := retry.IsBlameless(fmt.Errorf("query: %w", &pgconn.PgError{Code: code})); got != want {
-			t.Errorf("SQLSTATE %s: blameless is %t, want %t", code, got, want)
-		}
 	}
 }

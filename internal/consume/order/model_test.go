@@ -10,7 +10,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/consume/order"
 )
 
-type rule func(order.Place, []order.Predecessor, []order.Parked) order.Verdict
+type rule func(order.Place, []order.Predecessor, []order.Parked) order.Decision
 
 // row is a parked event of the model.
 type row struct {
@@ -94,11 +94,11 @@ func (m *model) drain(topic string) {
 func (m *model) look(r *row) {
 	r.due = false
 	if !r.tried {
-		verdict := m.decide(r.Place, m.predecessors(r), m.neighbours(r))
-		if r.waitsFor = verdict.WaitsFor; r.waitsFor != "" || verdict.Cyclic {
+		decision := m.decide(r.Place, m.predecessors(r), m.neighbours(r))
+		if r.waitsFor = decision.WaitsFor; r.waitsFor != "" || decision.Cyclic {
 			return
 		}
-		for _, id := range verdict.Absent {
+		for _, id := range decision.Absent {
 			m.finished[id] = true
 		}
 	}
@@ -162,15 +162,15 @@ func TestNothingIsReorderedOrRepeatedAndEverythingFinishes(t *testing.T) {
 
 func TestTheModelCatchesWeakerRules(t *testing.T) {
 	for name, weaker := range map[string]rule{
-		"ignoring After": func(e order.Place, _ []order.Predecessor, parked []order.Parked) order.Verdict {
+		"ignoring After": func(e order.Place, _ []order.Predecessor, parked []order.Parked) order.Decision {
 			return order.Decide(e, nil, parked)
 		},
-		"ignoring parked events": func(e order.Place, after []order.Predecessor, _ []order.Parked) order.Verdict {
+		"ignoring parked events": func(e order.Place, after []order.Predecessor, _ []order.Parked) order.Decision {
 			return order.Decide(e, after, nil)
 		},
-		"ordering by arrival": func(e order.Place, after []order.Predecessor, parked []order.Parked) order.Verdict {
+		"ordering by arrival": func(e order.Place, after []order.Predecessor, parked []order.Parked) order.Decision {
 			if len(parked) > 0 {
-				return order.Verdict{WaitsFor: parked[len(parked)-1].ID}
+				return order.Decision{WaitsFor: parked[len(parked)-1].ID}
 			}
 			return order.Decide(e, after, nil)
 		},

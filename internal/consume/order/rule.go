@@ -77,8 +77,8 @@ type Predecessor struct {
 	Standing Standing
 }
 
-// Verdict says what an event does now. The zero value is "run".
-type Verdict struct {
+// Decision says what an event does now. The zero value is "run".
+type Decision struct {
 	// WaitsFor is the event whose end is the next reason to look again.
 	WaitsFor string
 	// Absent lists the predecessors that the event runs without.
@@ -93,12 +93,12 @@ type Verdict struct {
 //
 // Of all these it names one, and prefers one that nobody else waits for. Waiters
 // then form a chain, in which finishing an event wakes one other.
-func Decide(e Place, after []Predecessor, parked []Parked) Verdict {
+func Decide(e Place, after []Predecessor, parked []Parked) Decision {
 	var nearest Parked
 	best := notFirst
 	for _, p := range parked {
 		if e.Below(p.Place) && slices.Contains(after, Predecessor{p.ID, Pending}) {
-			return Verdict{Cyclic: true}
+			return Decision{Cyclic: true}
 		}
 		rule := p.precedes(e)
 		nearer := rule == byPosition && p.Position.Row > nearest.Position.Row || rule == byOffset && p.Offset > nearest.Offset
@@ -108,14 +108,14 @@ func Decide(e Place, after []Predecessor, parked []Parked) Verdict {
 	}
 	for _, blocker := range []string{newest(after, Unseen), nearest.ID, newest(after, Pending), newest(after, Awaited)} {
 		if blocker != "" {
-			return Verdict{WaitsFor: blocker}
+			return Decision{WaitsFor: blocker}
 		}
 	}
-	var verdict Verdict
+	var decision Decision
 	for _, p := range after {
-		verdict.Absent = append(verdict.Absent, p.ID)
+		decision.Absent = append(decision.Absent, p.ID)
 	}
-	return verdict
+	return decision
 }
 
 // newest picks the greatest id. Of ULIDs that is the latest, and so the last to finish.

@@ -13,11 +13,11 @@ func at(outbox string, row int64, topic string, offset int64) order.Place {
 
 func TestWaitingRule(t *testing.T) {
 	e := at("A", 10, "t", 50)
-	waits := func(id string) order.Verdict { return order.Verdict{WaitsFor: id} }
+	waits := func(id string) order.Decision { return order.Decision{WaitsFor: id} }
 	for name, c := range map[string]struct {
 		after  []order.Predecessor
 		parked []order.Parked
-		want   order.Verdict
+		want   order.Decision
 	}{
 		"nothing in the way":                {},
 		"a lower position":                  {parked: []order.Parked{{ID: "p", Place: at("A", 9, "u", 99)}}, want: waits("p")},
@@ -41,10 +41,10 @@ func TestWaitingRule(t *testing.T) {
 		"awaited, with nobody to queue behind": {after: []order.Predecessor{{"u", order.Awaited}}, want: waits("u")},
 		"the latest of the unseen":             {after: []order.Predecessor{{"u1", order.Unseen}, {"u3", order.Unseen}, {"u2", order.Unseen}}, want: waits("u3")},
 		"parked without a position":            {after: []order.Predecessor{{"p", order.Pending}}, want: waits("p")},
-		"gone":                                 {after: []order.Predecessor{{"g", order.Gone}}, want: order.Verdict{Absent: []string{"g"}}},
+		"gone":                                 {after: []order.Predecessor{{"g", order.Gone}}, want: order.Decision{Absent: []string{"g"}}},
 		"one gone, one to come":                {after: []order.Predecessor{{"g", order.Gone}, {"u", order.Unseen}}, want: waits("u")},
 		"After names a later event": {
-			after: []order.Predecessor{{"p", order.Pending}}, parked: []order.Parked{{ID: "p", Place: at("A", 11, "u", 1)}}, want: order.Verdict{Cyclic: true},
+			after: []order.Predecessor{{"p", order.Pending}}, parked: []order.Parked{{ID: "p", Place: at("A", 11, "u", 1)}}, want: order.Decision{Cyclic: true},
 		},
 	} {
 		if got := order.Decide(e, c.after, c.parked); !reflect.DeepEqual(got, c.want) {

@@ -15,7 +15,7 @@ import (
 type Event struct {
 	ID, Aggregate, Type, CorrelationID string
 	Major                              int
-	Lane                               int64
+	LockID                             int64
 	Handler                            route.Key
 	Position                           order.Position
 	Record                             envelope.Record
@@ -27,16 +27,16 @@ func File(group string, r envelope.Record, rt route.Route, fromPayload string) E
 	aggregate := r.Aggregate(rt.Envelope, fromPayload)
 	return Event{
 		ID: rt.Envelope.ID, Aggregate: aggregate, Type: rt.Envelope.Type, CorrelationID: rt.Envelope.CorrelationID,
-		Major: rt.Major, Lane: Lane(group, aggregate), Handler: rt.Handler, Position: rt.Position, Record: r,
+		Major: rt.Major, LockID: LockID(group, aggregate), Handler: rt.Handler, Position: rt.Position, Record: r,
 	}
 }
 
 // Undecoded files a record whose payload nobody here can decode. If only that payload
-// names its aggregate, it shares a lane with the like records of its partition, so
+// names its aggregate, it shares a lock with the like records of its partition, so
 // that they later run in their order. Records that could be decoded do not wait for them.
 func (e *Event) Undecoded(group string) {
 	if r := e.Record; e.Aggregate == e.ID && len(r.Key) == 0 && r.Offset >= 0 {
-		e.Lane = Lane(group, fmt.Sprint("\x00", r.Topic, "\x00", r.Partition))
+		e.LockID = LockID(group, fmt.Sprint("\x00", r.Topic, "\x00", r.Partition))
 	}
 }
 
@@ -49,7 +49,7 @@ func (e Event) Place() order.Place {
 type Stored struct {
 	Stamp
 	ID            string
-	Lane          int64
+	LockID        int64
 	CorrelationID string
 	Record        envelope.Record
 	// Spare is the same event in a lower version, if the group has had that too.
@@ -82,7 +82,7 @@ func ScanStored(row pgx.Row, more ...any) (Stored, error) {
 	)
 	r := &s.Record
 	err := row.Scan(append([]any{
-		&s.Seq, &s.At, &s.ID, &s.Lane, &s.CorrelationID, &r.Topic, &r.Partition, &r.Offset, &at, &r.Key, &r.Value, &headers, &spare,
+		&s.Seq, &s.At, &s.ID, &s.LockID, &s.CorrelationID, &r.Topic, &r.Partition, &r.Offset, &at, &r.Key, &r.Value, &headers, &spare,
 	}, more...)...)
 	if at != nil {
 		r.Time = at.UTC()

@@ -18,3 +18,6 @@ func Queue(handler string) string {
 
 // SnoozedCause is the cause of a retrying event whose handler asked for it again later.
 const SnoozedCause = "snoozed"
+
+// UnavailablePrefix begins the stored error of a call that returned dlq.Unavailable.
+const UnavailablePrefix = "unavailable: "

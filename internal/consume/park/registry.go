@@ -3,18 +3,10 @@ package park
 import (
 	"context"
 	"encoding/json"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/internal/consume/route"
-)
-
-// HeartbeatInterval is how often a running consumer refreshes its replicas row.
-// One that has not for LiveWindow counts as gone.
-const (
-	HeartbeatInterval = 5 * time.Second
-	LiveWindow        = 30 * time.Second
 )
 
 const (
@@ -38,9 +30,6 @@ const (
 			coalesce(h.id_header, ''), coalesce(h.began::text, 'null')
 		FROM (SELECT) one LEFT JOIN {{schema}}.handlers h ON h.group_name = $1 ORDER BY 2, 3, 4`
 	generationSQL = `SELECT coalesce((SELECT generation FROM {{schema}}.groups WHERE group_name = $1), 0)`
-	heartbeatSQL  = `INSERT INTO {{schema}}.replicas (group_name, replica_id, host, handlers, seen_at) VALUES ($1, $2, $3, $4, now())
-		ON CONFLICT (replica_id) DO UPDATE SET seen_at = now()`
-	leaveSQL = `DELETE FROM {{schema}}.replicas WHERE group_name = $1 AND (replica_id = $2 OR seen_at < now() - interval '1 day')`
 )
 
 // Registration is a handler with the offsets at which its group began with it.
@@ -99,16 +88,4 @@ func (s *Store) Generation(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	return generations[0], nil
-}
-
-// Heartbeat records that a replica with these handlers is running.
-func (s *Store) Heartbeat(ctx context.Context, replica, host string, handlers []string) error {
-	_, err := s.exec(ctx, heartbeatSQL, replica, host, handlers)
-	return err
-}
-
-// Leave removes a replica's row, and those of replicas that died long ago.
-func (s *Store) Leave(ctx context.Context, replica string) error {
-	_, err := s.exec(ctx, leaveSQL, replica)
-	return err
 }

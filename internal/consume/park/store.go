@@ -1,5 +1,5 @@
 // Package park is the SQL of one consumer group: its registrations, claims and
-// parked events. The tables are described in the inbox migration.
+// parked events. The tables are described in the inbox and engine migrations.
 package park
 
 import (
@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/internal/schema"
+	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Timeout bounds each of our own statements, since a connection can go silent.
@@ -43,9 +44,9 @@ const (
 	Dead     State = "dead"
 )
 
-// Lane is the number under which a group's aggregate is locked and indexed. It is
-// stored, so it can never change. Two aggregates that collided would share one order.
-func Lane(group, aggregate string) int64 {
+// LockID is the number under which a group's aggregate is locked and indexed. It is
+// stored, in the column lane, so it can never change. Two aggregates that collided would share one order.
+func LockID(group, aggregate string) int64 {
 	sum := sha256.Sum256([]byte(group + "\x00" + aggregate))
 	return int64(binary.BigEndian.Uint64(sum[:])) //nolint:gosec // any 64 bits will do
 }
@@ -56,29 +57,35 @@ type Store struct {
 	schema schema.Name
 	group  string
 	sql    txStatements
+	// textResults: the pool prepares nothing, so the server's settings shape what a batch returns.
+	textResults bool
 }
 
 // New returns the group's Store.
 func New(pool *pgxpool.Pool, name schema.Name, group string) *Store {
-	return &Store{pool: pool, schema: name, group: group, sql: newTxStatements(name)}
+	mode := pool.Config().ConnConfig.DefaultQueryExecMode
+	return &Store{
+		pool: pool, schema: name, group: group, sql: newTxStatements(name),
+		textResults: mode == pgx.QueryExecModeExec || mode == pgx.QueryExecModeSimpleProtocol,
+	}
 }
 
-// exec and collect run the group's statements outside a transaction, with the
-// group as $1. They prepare nothing, so that each is planned for the table's
-// present size.
+// exec and collect run the group's statements outside a transaction, with the group as $1.
 func (s *Store) exec(ctx context.Context, sql string, args ...any) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	tag, err := s.pool.Exec(ctx, s.schema.SQL(sql), append([]any{pgx.QueryExecModeExec, s.group}, args...)...)
-	return tag.RowsAffected(), err
+	return query.Exec(ctx, s.pool, s.schema.SQL(sql), append([]any{s.group}, args...)...)
 }
 
 func collect[T any](ctx context.Context, s *Store, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	rows, err := s.pool.Query(ctx, s.schema.SQL(sql), append([]any{pgx.QueryExecModeExec, s.group}, args...)...)
-	if err != nil {
-		return nil, err
-	}
-	return pgx.CollectRows(rows, scan)
+	return query.Rows(ctx, s.pool, scan, s.schema.SQL(sql), append([]any{s.group}, args...)...)
+}
+
+// collectOn is collect on a connection that the caller holds.
+func collectOn[T any](ctx context.Context, s *Store, conn *pgx.Conn, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	return query.RowsOn(ctx, conn, scan, s.schema.SQL(sql), append([]any{s.group}, args...)...)
 }

@@ -1,13 +1,9 @@
 package park
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/kazmaps/eventkit/internal/retry"
 )
@@ -48,6 +44,11 @@ const (
 			convert_to(p.kafka_offset::text, 'UTF8'), p.record_value] || p.record_headers,
 			seq = DEFAULT, parked_at = now(), major = excluded.major, topic = excluded.topic, kafka_partition = excluded.kafka_partition,
 			kafka_offset = excluded.kafka_offset, record_value = excluded.record_value, record_headers = excluded.record_headers`
+	startSQL = `SELECT {{schema}}.inbox_start($1, $2, $3, $4, $5)`
+	endSQL   = `SELECT {{schema}}.inbox_end($1, $2, $3, $4)`
+	flushSQL = `INSERT INTO {{schema}}.flushes VALUES (pg_backend_pid() % 256, now()) ON CONFLICT (slot) DO UPDATE SET flushed_at = now()`
+	// The handler is done by then, so it does not see these.
+	printingSQL     = `SELECT set_config('DateStyle', 'ISO', true), set_config('bytea_output', 'hex', true)`
 	replayFailedSQL = `INSERT INTO {{schema}}.audit (action, group_name, event_id, event_type, outcome, refers_to)
 		VALUES ('outcome', $1, $2, $3, 'dead', $4)`
 )
@@ -56,7 +57,7 @@ const (
 const maxError = 8 << 10
 
 // Claim records an event as handled. It is for one that is not parked or recorded
-// as absent, in a lane that is not crowded; Finish is for all others.
+// as absent, of an aggregate with nothing parked; Finish is for all others.
 func (t *Tx) Claim(id string) {
 	t.claims = append(t.claims, id)
 }
@@ -69,6 +70,9 @@ type Woken struct {
 
 // Finish ends an event with the given outcome, and wakes what waits for it.
 func (t *Tx) Finish(id string, outcome Status) {
+	if t.store.textResults {
+		t.writes.Queue(printingSQL)
+	}
 	t.writes.Queue(t.store.sql.finish, t.store.group, id, string(outcome)).Query(func(rows pgx.Rows) error {
 		woken, err := pgx.CollectRows(rows, scanStored)
 		for _, s := range woken {
@@ -93,6 +97,22 @@ func (t *Tx) Wake(id string) {
 	t.writes.Queue(t.store.sql.wake, t.store.group, id)
 }
 
+// Start records that a replica begins a call. A job's has a timeout, and follows the Hold
+// that is its lease.
+func (t *Tx) Start(id, token, replica string, jobTimeout time.Duration) {
+	var micros *int64
+	if jobTimeout > 0 {
+		micros = new(jobTimeout.Microseconds())
+	}
+	t.writes.Queue(t.store.sql.start, t.store.group, id, token, replica, micros)
+}
+
+// End deletes the start with the given token or, for "", all of the event's. With
+// finished it deletes its steps too.
+func (t *Tx) End(id, token string, finished bool) {
+	t.writes.Queue(t.store.sql.end, t.store.group, id, token, finished)
+}
+
 // Hold says how an event is parked.
 type Hold struct {
 	State        State
@@ -102,8 +122,9 @@ type Hold struct {
 	AwaitedTopic string
 	Tried        bool
 	Attempts     int
-	Err          error // added to its history, unless nil
-	ReplayID     int64 // the replay under way, which fails if State is Dead
+	Err          error  // added to its history, unless nil
+	Cause        string // in place of that of Err
+	ReplayID     int64  // the replay under way, which fails if State is Dead
 }
 
 // Hold parks an event, or changes how it is parked.
@@ -129,53 +150,15 @@ func (s *Store) holdArgs(e *Event, h Hold) []any {
 	if h.Due {
 		delay = new(h.Delay.Microseconds())
 	}
-	cause, errs := "", [][]byte{}
+	cause, errs := h.Cause, [][]byte{}
 	if h.Err != nil {
 		text := retry.Clip(h.Err.Error(), maxError)
 		cause, errs = retry.Cause(text, e.Record.Value), append(errs, []byte(text))
 	}
 	r := e.Record
 	return []any{
-		s.group, e.ID, e.Lane, e.Aggregate, e.Type, e.Major, e.CorrelationID, e.Handler.String(), e.Position.Outbox, e.Position.Row,
+		s.group, e.ID, e.LockID, e.Aggregate, e.Type, e.Major, e.CorrelationID, e.Handler.String(), e.Position.Outbox, e.Position.Row,
 		r.Topic, r.Partition, r.Offset, storableTime(r.Time), r.Key, r.Value, flatten(r.Headers),
 		string(h.State), delay, h.WaitsFor, h.AwaitedTopic, h.Tried, h.Attempts, cause, errs,
 	}
-}
-
-// ErrRefused is wrapped by an error of Commit if Postgres took our writes and
-// then refused the COMMIT, as it does for a deferred constraint.
-var ErrRefused = errors.New("commit refused")
-
-// Commit sends the writes and commits, and returns the events that they woke.
-// Deferred triggers may take as long as patience. If Commit fails, the caller
-// still calls Rollback; if the connection is then lost, it may have committed.
-func (t *Tx) Commit(ctx context.Context, patience time.Duration) ([]Woken, error) {
-	switch len(t.claims) {
-	case 0:
-	case 1:
-		t.writes.Queue(t.store.sql.claim, t.store.group, t.claims[0])
-	default:
-		t.writes.Queue(t.store.sql.claimAll, t.store.group, t.claims)
-	}
-	if t.writes.Len() == 0 {
-		ctx, cancel := context.WithTimeout(ctx, max(Timeout, patience))
-		defer cancel()
-		return nil, committed(t.conn.Exec(ctx, "COMMIT"))
-	}
-	t.writes.Queue("COMMIT").Fn = func(results pgx.BatchResults) error { return committed(results.Exec()) }
-	if err := t.send(ctx, &t.writes, max(Timeout, patience)); err != nil {
-		return nil, err
-	}
-	return t.woken, nil
-}
-
-// committed judges the answer to COMMIT.
-func committed(tag pgconn.CommandTag, err error) error {
-	if _, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return fmt.Errorf("%w: %w", ErrRefused, err)
-	}
-	if err == nil && tag.String() != "COMMIT" {
-		return pgx.ErrTxCommitRollback
-	}
-	return err
 }

@@ -48,7 +48,7 @@ CREATE TABLE {{schema}}.starts (
 );
 
 CREATE VIEW {{schema}}.running_jobs AS
-SELECT s.group_name, s.event_id, p.event_type, s.replica_id, s.token, s.started_at, s.timeout_at, s.until
+SELECT s.group_name, s.event_id, p.seq, p.event_type, s.replica_id, s.token, s.started_at, s.timeout_at, s.until
 FROM {{schema}}.starts s JOIN {{schema}}.parked p ON p.event_id = s.event_id AND p.group_name = s.group_name
 WHERE (p.state = 'retrying' AND p.due_at = s.until) IS TRUE AND s.until > clock_timestamp();
 COMMENT ON VIEW {{schema}}.running_jobs IS 'Jobs whose lease holds.';
@@ -78,3 +78,83 @@ CREATE TABLE {{schema}}.flushes (
     slot       integer PRIMARY KEY,
     flushed_at timestamptz NOT NULL
 );
+
+-- What the earlier calls of these events have left, for the replica me. As in the inbox
+-- migration, the functions rule out the scans that suit only small tables.
+CREATE FUNCTION {{schema}}.inbox_history(grp text, ids text[], me text)
+RETURNS TABLE (event_id text, awaited_topic text, failures integer, error_start text, crashes bigint, lease text, leased_micros bigint)
+LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN QUERY
+    SELECT id, coalesce(p.awaited_topic, ''), coalesce(cardinality(p.errors), 0),
+           coalesce(encode(substr(p.errors[cardinality(p.errors)], 1, 16), 'escape'), ''),
+           s.crashes, coalesce(s.lease, '') COLLATE "default", coalesce((extract(epoch FROM s.until - clock_timestamp()) * 1e6)::bigint, 0)
+    FROM unnest(ids) id
+    LEFT JOIN LATERAL (SELECT * FROM {{schema}}.parked p WHERE p.event_id = id AND p.group_name = grp LIMIT 1) p ON true,
+    LATERAL (SELECT count(*) FILTER (WHERE s.replica_id <> me) AS crashes, max(s.until) AS until,
+                    max(s.token) FILTER (WHERE p.state = 'retrying' AND p.due_at = s.until AND s.until > clock_timestamp()) AS lease
+             FROM {{schema}}.starts s WHERE s.event_id = id AND s.group_name = grp) s;
+END $$;
+
+-- Records a start. With a timeout it is a job's, whose lease is the parked row's due_at.
+CREATE FUNCTION {{schema}}.inbox_start(grp text, id text, tok text, me text, timeout_micros bigint) RETURNS void
+LANGUAGE plpgsql
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    INSERT INTO {{schema}}.starts (event_id, group_name, token, replica_id, timeout_at, until)
+    VALUES (id, grp, tok, me, now() + timeout_micros * interval '1 microsecond',
+            (SELECT p.due_at FROM {{schema}}.parked p WHERE p.event_id = id AND p.group_name = grp AND timeout_micros IS NOT NULL));
+END $$;
+
+-- Deletes one start of an event or, with no token, all; and its steps, if it is finished.
+CREATE FUNCTION {{schema}}.inbox_end(grp text, id text, tok text, finished boolean) RETURNS void
+LANGUAGE plpgsql
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    DELETE FROM {{schema}}.starts s WHERE s.event_id = id AND s.group_name = grp AND tok IN ('', s.token);
+    IF finished THEN
+        DELETE FROM {{schema}}.steps s WHERE s.event_id = id AND s.group_name = grp;
+    END IF;
+END $$;
+
+-- Fails in any transaction but the given one: a handler may have ended that, and begun another.
+CREATE FUNCTION {{schema}}.inbox_same_transaction(expected bigint) RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF pg_catalog.pg_current_xact_id()::text::bigint <> expected THEN
+        RAISE 'the handler ended its transaction' USING ERRCODE = 'EK001';
+    END IF;
+END $$;
+
+-- Grants up to want calls of a handler, each of which then counts for span. It says until
+-- when they count, and how long it is until there is room again, if there is none left.
+CREATE FUNCTION {{schema}}.inbox_rate(
+    grp text, limited text, allowed bigint, want bigint, span interval,
+    OUT granted bigint, OUT counted_until timestamptz, OUT wait interval)
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    -- Rounding up keeps a handler to about a hundred rows.
+    grain interval := greatest(span / 100, interval '1 millisecond');
+    moment timestamptz;
+    used bigint;
+    first timestamptz;
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtextextended(grp || ' ' || limited, pg_typeof(NULL::{{schema}}.rate_calls)::oid::bigint));
+    moment := clock_timestamp();
+    counted_until := date_bin(grain, moment + span + grain, 'epoch');
+    DELETE FROM {{schema}}.rate_calls r WHERE r.group_name = grp AND r.handler = limited AND (r.free_at <= moment OR r.calls <= 0);
+    SELECT coalesce(sum(r.calls), 0), min(r.free_at) INTO used, first
+    FROM {{schema}}.rate_calls r WHERE r.group_name = grp AND r.handler = limited;
+    granted := greatest(0, least(want, allowed - used));
+    wait := CASE WHEN used + granted < allowed THEN '0' ELSE least(first, counted_until) - moment END;
+    IF granted > 0 THEN
+        INSERT INTO {{schema}}.rate_calls AS r VALUES (grp, limited, counted_until, granted)
+        ON CONFLICT (group_name, handler, free_at) DO UPDATE SET calls = r.calls + excluded.calls;
+    END IF;
+END $$;

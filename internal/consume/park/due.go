@@ -11,19 +11,36 @@ import (
 
 const (
 	dueSQL = `SELECT ` + StoredColumns + ` FROM (
-			SELECT *, sum(size) OVER (ORDER BY due_at, seq) - size AS before FROM (
-				SELECT *, coalesce(octet_length(record_value), 0) AS size FROM {{schema}}.parked
-				WHERE group_name = $1 AND due_at <= now() AND (handler <> ALL ($2) AND seq <> ALL ($3)) IS TRUE
-				ORDER BY due_at LIMIT $4) due) sized
-		WHERE before < $5 ORDER BY seq`
-	awaitingSQL = `SELECT awaited_topic, max(seq), max(parked_at) FROM {{schema}}.parked
-		WHERE group_name = $1 AND awaited_topic IS NOT NULL GROUP BY awaited_topic`
+			SELECT *, sum(size) OVER (PARTITION BY source ORDER BY seq) - size AS before FROM (
+				(SELECT *, '' AS source, coalesce(octet_length(record_value), 0) AS size FROM {{schema}}.parked
+				WHERE group_name = $1 AND due_at <= now() AND (handler <> ALL ($2::text[]) AND seq <> ALL ($4::bigint[])) IS TRUE
+				ORDER BY due_at LIMIT $5)
+				UNION ALL
+				SELECT queued.* FROM unnest($3::text[]) queue, LATERAL (
+					SELECT *, queue, coalesce(octet_length(record_value), 0) FROM {{schema}}.parked
+					WHERE group_name = $1 AND awaited_topic = queue AND (seq <> ALL ($4::bigint[])) IS TRUE
+					ORDER BY seq LIMIT $5) queued) ready) sized
+		WHERE before < $6 ORDER BY seq`
+	enqueueSQL = `UPDATE {{schema}}.parked SET due_at = NULL, awaited_topic = ($3::text[])[array_position($2::text[], handler)]
+		WHERE ctid = ANY (ARRAY(
+			SELECT ctid FROM {{schema}}.parked
+			WHERE group_name = $1 AND due_at <= now() AND (handler = ANY ($2::text[]) AND seq <> ALL ($4::bigint[])) IS TRUE
+			LIMIT $5 FOR UPDATE SKIP LOCKED))`
+	// It skips from name to name, so that a handler's long queue costs it nothing.
+	awaitingSQL = `WITH RECURSIVE names (name) AS (
+			SELECT min(awaited_topic) FROM {{schema}}.parked WHERE group_name = $1 AND awaited_topic IS NOT NULL
+			UNION ALL
+			SELECT (SELECT min(awaited_topic) FROM {{schema}}.parked WHERE group_name = $1 AND awaited_topic > name)
+			FROM names WHERE name IS NOT NULL)
+		SELECT name, seq, parked_at FROM (SELECT name FROM names WHERE NOT starts_with(name, '` + QueuePrefix + `') OFFSET 0) topics,
+			LATERAL (SELECT max(seq) AS seq, max(parked_at) AS parked_at FROM {{schema}}.parked
+				WHERE group_name = $1 AND awaited_topic = name) latest`
 	// A row that is locked is being looked at; if it still waits, the next round has it.
 	releaseSQL = `UPDATE {{schema}}.parked SET due_at = now(), awaited_topic = NULL WHERE ctid = ANY (ARRAY(
 		SELECT ctid FROM {{schema}}.parked WHERE group_name = $1 AND awaited_topic = $2 AND seq <= $3
 		LIMIT $4 FOR UPDATE SKIP LOCKED))`
 	takeUncopiedSQL = `UPDATE {{schema}}.parked SET copy_at = now() + $3::bigint * interval '1 microsecond' WHERE ctid = ANY (ARRAY(
-			SELECT ctid FROM {{schema}}.parked WHERE group_name = $1 AND copy_at <= now()
+			SELECT ctid FROM {{schema}}.parked WHERE group_name = $1 AND copy_at <= now() AND (topic <> ALL ($4::text[])) IS TRUE
 			ORDER BY copy_at LIMIT $2 FOR UPDATE SKIP LOCKED))
 		RETURNING ` + StoredColumns + `, attempts, coalesce(dead_at, now()), errors[cardinality(errors)], copy_at`
 	// The condition on copy_at keeps the duty to copy a second death that came meanwhile.
@@ -39,6 +56,11 @@ const (
 			SELECT $1::text, max(finished_at) + $2::bigint / 120 * interval '1 microsecond' FROM old HAVING count(*) > 0
 			ON CONFLICT (group_name) DO UPDATE SET through = greatest(p.through, excluded.through))
 		DELETE FROM {{schema}}.inbox WHERE ctid = ANY (ARRAY(SELECT place FROM old))`
+	// An operator or a replica of format 1 may have finished their events.
+	leftStepsSQL = `DELETE FROM {{schema}}.steps s WHERE group_name = $1 AND (
+		SELECT p.seq FROM {{schema}}.parked p WHERE p.event_id = s.event_id AND p.group_name = $1) IS DISTINCT FROM s.seq`
+	leftStartsSQL = `DELETE FROM {{schema}}.starts s WHERE group_name = $1 AND coalesce(until, started_at) < now() AND (
+		SELECT c.outcome FROM {{schema}}.inbox c WHERE c.event_id = s.event_id AND c.group_name = $1) <> 'absent'`
 	censusSQL = `SELECT state, count(*), extract(epoch FROM now() - min(parked_at))::float8
 		FROM {{schema}}.parked WHERE group_name = $1 GROUP BY state`
 )
@@ -46,10 +68,36 @@ const (
 // page bounds the rows that one statement changes, so that no lock is held for long.
 const page = 5000
 
-// Due returns up to limit due events, of about maxBytes at most, except those of
-// the given handlers and sequence numbers.
-func (s *Store) Due(ctx context.Context, notHandlers []string, notSeqs []int64, limit, maxBytes int) ([]Stored, error) {
-	return collect(ctx, s, scanStored, dueSQL, append([]string{}, notHandlers...), append([]int64{}, notSeqs...), limit, maxBytes)
+// Wanted says which parked events a replica has room for. Handlers go by their stored keys.
+type Wanted struct {
+	// Open are its handlers that have room, and Full its others.
+	Open, Full []string
+	// Elsewhere are the handlers that only other replicas have.
+	Elsewhere []string
+	// Loaded are the sequence numbers that it has in memory.
+	Loaded []int64
+	// Events and Bytes bound what comes from the due events, and from each handler's queue.
+	Events, Bytes int
+}
+
+// Ready returns events that are due, or in the queue of an open handler. It first moves
+// those of full handlers to their queues, so that they are in nobody's way.
+func (s *Store) Ready(ctx context.Context, w Wanted) ([]Stored, error) {
+	loaded := append([]int64{}, w.Loaded...)
+	if len(w.Full) > 0 {
+		if err := s.inPages(ctx, enqueueSQL, w.Full, queues(w.Full), loaded, page); err != nil {
+			return nil, err
+		}
+	}
+	return collect(ctx, s, scanStored, dueSQL, append(append([]string{}, w.Full...), w.Elsewhere...), queues(w.Open), loaded, w.Events, w.Bytes)
+}
+
+func queues(handlers []string) []string {
+	names := make([]string, len(handlers))
+	for i, h := range handlers {
+		names[i] = Queue(h)
+	}
+	return names
 }
 
 // Awaiting is a topic from which parked events expect a predecessor, with a
@@ -69,8 +117,13 @@ func (s *Store) Release(ctx context.Context, topic string, seq int64) error {
 	return s.inPages(ctx, releaseSQL, topic, seq, page)
 }
 
-// Prune deletes the claims that are older than retention.
+// Prune deletes the claims that are older than retention, and what finished events have left.
 func (s *Store) Prune(ctx context.Context, retention time.Duration) error {
+	for _, sql := range []string{leftStepsSQL, leftStartsSQL} {
+		if _, err := s.exec(ctx, sql); err != nil {
+			return err
+		}
+	}
 	return s.inPages(ctx, pruneSQL, retention.Microseconds(), page)
 }
 
@@ -94,8 +147,9 @@ type Uncopied struct {
 	lease time.Time
 }
 
-// TakeUncopied returns up to limit dead letters, which no other replica takes for lease.
-func (s *Store) TakeUncopied(ctx context.Context, limit int, lease time.Duration) ([]Uncopied, error) {
+// TakeUncopied returns up to limit dead letters of other topics than those given, which no
+// other replica takes for lease.
+func (s *Store) TakeUncopied(ctx context.Context, limit int, lease time.Duration, notTopics []string) ([]Uncopied, error) {
 	return collect(ctx, s, func(row pgx.CollectableRow) (Uncopied, error) {
 		var (
 			u      Uncopied
@@ -104,7 +158,7 @@ func (s *Store) TakeUncopied(ctx context.Context, limit int, lease time.Duration
 		stored, err := ScanStored(row, &u.Attempts, &u.Time, &reason, &u.lease)
 		u.Record, u.EventID, u.Group, u.Reason = stored.Record, stored.ID, s.group, string(reason)
 		return u, err
-	}, takeUncopiedSQL, limit, lease.Microseconds())
+	}, takeUncopiedSQL, limit, lease.Microseconds(), append([]string{}, notTopics...))
 }
 
 // Copied records that the letter needs no further copy.

@@ -8,8 +8,13 @@ import (
 
 // These statements serve eventtest, which cannot wait out real delays.
 const (
-	hurrySQL = `UPDATE {{schema}}.parked SET due_at = now() WHERE ctid = ANY (ARRAY(
-		SELECT ctid FROM {{schema}}.parked WHERE group_name = $1 AND due_at > now() FOR UPDATE SKIP LOCKED))`
+	hurrySQL = `WITH probed AS (
+			UPDATE {{schema}}.holds SET until = now() WHERE group_name = $1 AND kind = 'outage' AND prober IS NULL AND until > now()
+		), allowed AS (DELETE FROM {{schema}}.rate_calls WHERE group_name = $1)
+		UPDATE {{schema}}.parked SET due_at = now() WHERE ctid = ANY (ARRAY(
+			SELECT ctid FROM {{schema}}.parked WHERE group_name = $1 AND due_at > now()
+				AND event_id NOT IN (SELECT event_id FROM {{schema}}.running_jobs WHERE group_name = $1)
+			FOR UPDATE SKIP LOCKED))`
 	leftoversSQL = `SELECT event_id, event_type, state, coalesce(errors[cardinality(errors)], ''),
 			due_at IS NOT NULL OR awaited_topic IS NOT NULL OR copy_at IS NOT NULL
 		FROM {{schema}}.parked WHERE group_name = $1 ORDER BY seq`
@@ -17,7 +22,7 @@ const (
 		DELETE FROM {{schema}}.inbox WHERE group_name = $1 AND event_id = $2`
 )
 
-// Hurry makes every retry due now.
+// Hurry makes every retry, snooze and probe due now, and forgets what rates have counted.
 func (s *Store) Hurry(ctx context.Context) error {
 	_, err := s.exec(ctx, hurrySQL)
 	return err

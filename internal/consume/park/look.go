@@ -1,0 +1,179 @@
+package park
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/schema/query"
+)
+
+const (
+	// A standby refuses to give a transaction an id.
+	lookSQL = `SELECT *, current_setting('transaction_read_only')::boolean, pg_current_xact_id()::text::bigint
+		FROM {{schema}}.inbox_look($1, $2, $3, $4, $5)`
+	neighboursSQL = `SELECT * FROM {{schema}}.inbox_neighbours($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`
+	historySQL    = `SELECT * FROM {{schema}}.inbox_history($1, $2, $3)`
+	cycleSQL      = `SELECT {{schema}}.inbox_cycle($1, $2, $3, $4, $5)`
+)
+
+// errReadOnly is what the claim would meet, said before a handler has run for nothing.
+var errReadOnly = &pgconn.PgError{Severity: "ERROR", Code: "25006", Message: "the database is read-only"}
+
+// Question is what Look is to lock and look up.
+type Question struct {
+	LockIDs []int64
+	Probe   []bool // for each aggregate, whether to find out if it has parked events
+	IDs     []string
+	// Blockers are loaded too, after the look.
+	Blockers []*Blockers
+	// Histories are the ids whose History is wanted, as Replica sees it.
+	Histories []string
+	Replica   string
+	// Savepoint allows a later Retreat.
+	Savepoint bool
+	// IdleLimit is how long the server lets the transaction sit idle, which frees
+	// the locks of a replica that is frozen.
+	IdleLimit time.Duration
+}
+
+// Answer is parallel to a Question. It says nothing of use about an aggregate that is not Locked.
+type Answer struct {
+	Generation int64
+	Locked     []bool
+	HasParked  []bool
+	Statuses   []Status
+	Histories  map[string]History
+}
+
+// History is what an event's earlier calls have left.
+type History struct {
+	Queued      bool // it waits only for its handler's turn
+	Failures    int  // how many errors are stored
+	Unavailable bool // the last one is a dlq.Unavailable
+	Crashes     int  // starts of other replicas that have no end
+	// Lease is the token of the lease that holds, if one does.
+	Lease string
+	// MayRunFor is how long the owner of some lease, even a broken one, may still be running it.
+	MayRunFor time.Duration
+}
+
+// Look begins the transaction, unless the connection is in it already. It locks the
+// aggregates that are free, and then answers the question.
+func (t *Tx) Look(ctx context.Context, q Question) (Answer, error) {
+	var (
+		a        Answer
+		batch    pgx.Batch
+		statuses []string
+		readOnly bool
+	)
+	if t.conn.PgConn().TxStatus() == 'I' {
+		batch.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	}
+	batch.Queue(t.store.sql.look, t.store.group, q.LockIDs, q.Probe, q.IDs, strconv.FormatInt(q.IdleLimit.Milliseconds(), 10)).
+		QueryRow(func(row pgx.Row) error {
+			return row.Scan(&a.Generation, &a.Locked, &a.HasParked, &statuses, &readOnly, &t.id)
+		})
+	t.store.queueBlockers(&batch, q.Blockers)
+	if len(q.Histories) > 0 {
+		batch.Queue(t.store.sql.history, t.store.group, q.Histories, q.Replica).Query(a.scanHistories)
+	}
+	if t.savepoint = q.Savepoint; t.savepoint {
+		batch.Queue("SAVEPOINT eventkit_handler")
+	}
+	if err := t.send(ctx, &batch, Timeout); err != nil {
+		return a, err
+	}
+	if readOnly {
+		return a, query.LeaveReadOnly(t.store.pool, errReadOnly)
+	}
+	a.Statuses = make([]Status, len(statuses))
+	for i, status := range statuses {
+		a.Statuses[i] = Status(status)
+	}
+	return a, nil
+}
+
+func (a *Answer) scanHistories(rows pgx.Rows) error {
+	a.Histories = map[string]History{}
+	var (
+		h                       History
+		id, awaited, errorStart string
+		micros                  int64
+	)
+	_, err := pgx.ForEachRow(rows, []any{&id, &awaited, &h.Failures, &errorStart, &h.Crashes, &h.Lease, &micros}, func() error {
+		h.Queued = strings.HasPrefix(awaited, QueuePrefix)
+		h.Unavailable = strings.HasPrefix(errorStart, UnavailablePrefix)
+		h.MayRunFor = time.Duration(max(micros, 0)) * time.Microsecond
+		a.Histories[id] = h
+		return nil
+	})
+	return err
+}
+
+// Neighbour is a parked event without its record.
+type Neighbour struct {
+	order.Parked
+	Seq, LockID     int64
+	Major, Attempts int
+	State           State
+	Due, Tried      bool
+	WaitsFor        string
+	ReplayID        int64
+}
+
+// Blockers asks for the parked events that decide whether Event may run, itself among them.
+type Blockers struct {
+	Event        *Event
+	Predecessors []string // at least those that are unfinished
+	// Nothing of the aggregate is parked at or below these, in the event's outbox and
+	// partition. They spare a walk over the dead index entries of a long chain.
+	FromRow, FromOffset int64
+
+	Found []Neighbour
+}
+
+// LoadBlockers answers them all in one round trip.
+func (t *Tx) LoadBlockers(ctx context.Context, blockers []*Blockers) error {
+	var batch pgx.Batch
+	t.store.queueBlockers(&batch, blockers)
+	return t.send(ctx, &batch, Timeout)
+}
+
+func (s *Store) queueBlockers(batch *pgx.Batch, blockers []*Blockers) {
+	for _, b := range blockers {
+		e := b.Event
+		batch.Queue(s.sql.neighbours, s.group, e.ID, e.LockID, e.Position.Outbox, e.Position.Row, b.FromRow,
+			e.Record.Topic, e.Record.Partition, e.Record.Offset, b.FromOffset, append([]string{}, b.Predecessors...),
+		).Query(func(rows pgx.Rows) (err error) {
+			b.Found, err = pgx.CollectRows(rows, scanNeighbour)
+			return err
+		})
+	}
+}
+
+func scanNeighbour(row pgx.CollectableRow) (Neighbour, error) {
+	var n Neighbour
+	err := row.Scan(&n.Seq, &n.ID, &n.LockID, &n.Major, &n.Position.Outbox, &n.Position.Row, &n.Topic, &n.Partition, &n.Offset,
+		&n.State, &n.Due, &n.WaitsFor, &n.Tried, &n.Attempts, &n.ReplayID)
+	n.Failed = n.Tried || n.State == Dead
+	return n, err
+}
+
+// ClosesCycle reports whether blocker waits, through any chain, for e.
+func (t *Tx) ClosesCycle(ctx context.Context, e *Event, blocker Neighbour) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	outbox := ""
+	if blocker.LockID == e.LockID && blocker.Below(e.Place()) {
+		outbox = e.Position.Outbox
+	}
+	var cyclic bool
+	err := t.conn.QueryRow(ctx, t.store.sql.cycle, t.store.group, e.ID, blocker.ID, e.LockID, outbox).Scan(&cyclic)
+	return cyclic, err
+}
