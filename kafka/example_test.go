@@ -46,3 +46,20 @@ func Example() {
 	got.Ack()
 	// Output: event-1 {"review_id":21} in partition 0
 }
+
+func ExampleBroker_Publisher() {
+	cluster := kfake.MustCluster(kfake.SeedTopics(1, "places")) // stands in for your Kafka
+	defer cluster.Close()
+	broker, err := kafka.Connect(context.Background(), kafka.Config{Brokers: cluster.ListenAddrs(), Compression: kafka.Zstd})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer broker.Close()
+
+	// A Watermill Router does this when a handler stops.
+	publisher := broker.Publisher()
+	_ = publisher.Close()
+
+	fmt.Println(broker.Publish("places", message.NewMessage("event-1", nil)))
+	// Output: <nil>
+}

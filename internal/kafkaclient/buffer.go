@@ -37,6 +37,7 @@ type buffer struct {
 	fetched position // after the last entry that was added
 	// resumeAt, if not 0, is the size below which the paused partition is fetched again.
 	resumeAt int64
+	closed   bool
 }
 
 func (b *buffer) add(records []*kgo.Record) {
@@ -86,7 +87,7 @@ func (b *buffer) state() (bytes int64, fetched position) {
 func (b *buffer) limit(share int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.bytes >= share && b.resumeAt == 0 {
+	if b.bytes >= share && b.resumeAt == 0 && !b.closed {
 		b.resumeAt = share / 2
 		b.client.PauseFetchPartitions(map[string][]int32{b.topic: {b.id}})
 	}
@@ -123,5 +124,6 @@ func (b *buffer) close() {
 	defer b.mu.Unlock()
 	b.entries = nil
 	b.bytes = 0
+	b.closed = true
 	b.resume()
 }

@@ -69,15 +69,15 @@ func (c Config) resolve() (Config, error) {
 		return c, fmt.Errorf("Config.PublishTimeout is %s, want at least 1ms", c.PublishTimeout)
 	}
 	return c, cmp.Or(
-		checkTimeout("RequestTimeout", c.RequestTimeout, 15*time.Minute),
-		checkTimeout("SessionTimeout", c.SessionTimeout, 30*time.Minute),
-		checkTimeout("RebalanceTimeout", c.RebalanceTimeout, 30*time.Minute),
+		checkTimeout("Config.RequestTimeout", c.RequestTimeout, 15*time.Minute),
+		checkTimeout("Config.SessionTimeout", c.SessionTimeout, 30*time.Minute),
+		checkTimeout("Config.RebalanceTimeout", c.RebalanceTimeout, 30*time.Minute),
 		c.checkLogin())
 }
 
 func checkTimeout(field string, d, longest time.Duration) error {
 	if d < time.Second || d > longest {
-		return fmt.Errorf("Config.%s is %s, want 1s to %s", field, d, longest)
+		return fmt.Errorf("%s is %s, want 1s to %s", field, d, longest)
 	}
 	return nil
 }

@@ -64,7 +64,7 @@ func (l *links) cut() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for conn := range l.open {
-		go conn.Close() //nolint:errcheck // closing TLS may wait for the peer
+		go conn.Close() // closing TLS may wait for the peer
 	}
 }
 

@@ -38,7 +38,7 @@ type partition struct {
 
 	// The rest belongs to run.
 	window     *window
-	messageCtx context.Context    //nolint:containedctx // it changes when the log is cut
+	messageCtx context.Context    // it changes when the log is cut
 	next       position           // after the last entry taken
 	open       []*flight          // in the order taken; some may be done
 	ready      []*flight          // may be delivered now

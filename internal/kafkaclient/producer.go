@@ -35,7 +35,7 @@ type Producer struct {
 	pools  [3]*writers
 	outage *retry.Outage
 	calls  atomic.Int32
-	ctx    context.Context //nolint:containedctx // the producer's lifetime
+	ctx    context.Context // the producer's lifetime
 	cancel context.CancelFunc
 }
 
@@ -164,7 +164,6 @@ func (p *Producer) conclude(ctx context.Context, c *call, r *round) (retire bool
 		case blamesTopic(s.err):
 			c.reject(s.item, s.err)
 			p.routes.forget(topic)
-			retire = r.writer.private // it would go on refusing until its next look at the metadata
 		case errors.Is(s.err, kerr.InvalidTimestamp) && s.record.Timestamp.UnixMilli() >= 0:
 			if p.routes.stopStamping(topic) {
 				p.config.Logger.WarnContext(ctx, "Kafka refuses this host's clock; sending records without timestamps", "topic", topic, "error", s.err)

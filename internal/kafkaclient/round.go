@@ -43,7 +43,7 @@ type round struct {
 // send is one try of a record. As the record's Context it leads the answer back here, with
 // no closure for each record.
 type send struct {
-	context.Context //nolint:containedctx // see above
+	context.Context
 
 	record   kgo.Record
 	item     *item

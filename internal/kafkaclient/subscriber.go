@@ -36,7 +36,7 @@ type Subscriber struct {
 	logger  *slog.Logger
 	onClose func(*Subscriber)
 
-	ctx     context.Context //nolint:containedctx // the subscriber's lifetime
+	ctx     context.Context // the subscriber's lifetime
 	cancel  context.CancelFunc
 	hangUp  context.CancelFunc // ends franz-go's requests
 	closing sync.Once

@@ -16,7 +16,7 @@ import (
 type subscription struct {
 	*Subscriber
 	topic      string
-	ctx        context.Context //nolint:containedctx // the subscription's lifetime, and its messages' values
+	ctx        context.Context // the subscription's lifetime, and its messages' values
 	out        chan *message.Message
 	pipelining bool
 	window     *window
