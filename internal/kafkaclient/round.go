@@ -40,11 +40,15 @@ type round struct {
 	over    bool // answers no longer count
 }
 
-// send is one try of a record. As the record's Context it leads the answer back here, with
-// no closure for each record.
-type send struct {
+// tag is a record's Context, which leads its answer back to its send with no closure for
+// each record. It is never reused, since franz-go may look at it after it has answered.
+type tag struct {
 	context.Context
+	send *send
+}
 
+// send is one try of a record.
+type send struct {
 	record   kgo.Record
 	item     *item
 	err      error
@@ -57,11 +61,13 @@ func (p *Producer) run(ctx context.Context, c *call, w *writer, items []*item, r
 	defer giveUp(nil)
 	c.sends = slices.Grow(c.sends[:0], len(items))[:len(items)]
 	r := &round{writer: w, done: make(chan struct{}), sends: c.sends, waiting: len(items)}
+	tags := make([]tag, len(items))
 	now := time.Now()
 	for i, it := range items {
 		s := &r.sends[i]
-		*s = send{Context: ctx, record: it.record, item: it}
-		s.record.Context = s
+		*s = send{record: it.record, item: it}
+		tags[i] = tag{ctx, s}
+		s.record.Context = &tags[i]
 		s.record.Timestamp = now
 		if now.Before(routes[it.record.Topic].unstamped) {
 			s.record.Timestamp = time.UnixMilli(-1)
@@ -105,9 +111,9 @@ func (r *round) answer(record *kgo.Record, err error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if s, ok := record.Context.(*send); ok && !r.over {
-		s.err = err
-		s.answered = true
+	if t, ok := record.Context.(*tag); ok && !r.over {
+		t.send.err = err
+		t.send.answered = true
 		if r.waiting--; r.waiting == 0 {
 			close(r.done)
 		}
