@@ -30,12 +30,13 @@ func firstBatch(request kmsg.Request) (produce *kmsg.ProduceRequest, batch kmsg.
 func TestBatchIsOneIdempotentRequestForAllReplicas(t *testing.T) {
 	t.Parallel()
 	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(6, "t"))
+	check(t, broker.Publish("t", numbered(0, 10, 10)...)) // a topic's first records go as its partitions are learnt
 	safe := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Observe: true, Count: -1, When: func(r kmsg.Request) bool {
 		produce, batch := firstBatch(r)
 		return produce.Acks == -1 && batch.ProducerID >= 0
 	}})
 	check(t, broker.Publish("t", numbered(0, 1000, 1000)...))
-	if safe.Hits() != 1 || stored(t, broker, "t") != 1000 {
+	if safe.Hits() != 1 || stored(t, broker, "t") != 1010 {
 		t.Errorf("%d such requests stored %d records", safe.Hits(), stored(t, broker, "t"))
 	}
 }
