@@ -24,7 +24,10 @@ import (
 
 const attempts = 3
 
-var createdTopic, repliedTopic = reviewCreated{}.Spec().Topic, reviewReplied{}.Spec().Topic
+var (
+	createdTopic = reviewCreated{}.Spec().Topic
+	allTopics    = []string{createdTopic, reviewReplied{}.Spec().Topic, reviewUpdated{}.Spec().Topic}
+)
 
 // stage is the two services, and what an operator has to look at them with.
 type stage struct {
@@ -37,6 +40,8 @@ type stage struct {
 	kafka    *kafkaclient.Client
 
 	brokenReview atomic.Int64 // notifying of this review fails
+	providerDown atomic.Bool
+	refusals     atomic.Int64 // calls that found the provider down
 	undo         []func(context.Context) error
 }
 
@@ -93,7 +98,11 @@ func (s *stage) openBroker(ctx context.Context, brokers []string, logger *slog.L
 		return err
 	}
 	s.undo = append(s.undo, func(context.Context) error { s.kafka.Close(); return nil })
-	return s.broker.EnsureTopics(ctx, topics.Topic{Name: createdTopic, Partitions: 1}, topics.Topic{Name: repliedTopic, Partitions: 1})
+	wanted := make([]topics.Topic, len(allTopics))
+	for i, topic := range allTopics {
+		wanted[i] = topics.Topic{Name: topic, Partitions: 1}
+	}
+	return s.broker.EnsureTopics(ctx, wanted...)
 }
 
 // strike removes whatever build made, also after an interrupt.
@@ -116,7 +125,7 @@ func deleteFromKafka(brokers []string) error {
 	}
 	defer admin.Close()
 	errs := []error{admin.DeleteConsumerGroup(name)}
-	for _, topic := range []string{createdTopic, repliedTopic} {
+	for _, topic := range allTopics {
 		errs = append(errs, admin.DeleteTopic(topic), admin.DeleteTopic(topics.DLQ(topic)))
 	}
 	for i, err := range errs {

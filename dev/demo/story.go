@@ -32,7 +32,8 @@ func (s *stage) tell(ctx context.Context) error {
 		run   func(context.Context) (string, error)
 	}{
 		{"commit", t.commit}, {"rollback", t.rollback}, {"duplicate", t.duplicate},
-		{"failure", t.failure}, {"order", t.order}, {"replay", t.replay}, {"reconcile", t.reconcile},
+		{"failure", t.failure}, {"order", t.order}, {"replay", t.replay},
+		{"outage", t.outage}, {"schedule", t.schedule}, {"reconcile", t.reconcile},
 	} {
 		outcome, err := step.run(ctx)
 		if err != nil {
@@ -121,13 +122,55 @@ func (t *story) replay(ctx context.Context) (string, error) {
 	return fmt.Sprintf("after the fix, event %s ran under its own id, and then the reply", t.dead), t.notified(ctx, 1003, t.dead, t.behind)
 }
 
+func (t *story) outage(ctx context.Context) (string, error) {
+	t.providerDown.Store(true)
+	waiting := map[int64]string{}
+	for _, review := range []int64{1005, 1006} {
+		id, err := t.update(ctx, review)
+		if err != nil {
+			return "", err
+		}
+		waiting[review] = id
+	}
+	// That is more calls than the two events have attempts.
+	err := await(ctx, "the provider to be tried again and again", func() (bool, error) { return t.refusals.Load() > 2*attempts, nil })
+	if err != nil {
+		return "", err
+	}
+	t.providerDown.Store(false)
+	for review, id := range waiting {
+		if err := t.notified(ctx, review, id); err != nil {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("a provider was down for %d calls; its 2 events waited, none died, and both went out when it was back", t.refusals.Load()), nil
+}
+
+func (t *story) schedule(ctx context.Context) (string, error) {
+	var due, sent time.Time
+	if err := t.pool.QueryRow(ctx, `SELECT now() + interval '2 s'`).Scan(&due); err != nil {
+		return "", err
+	}
+	id, err := t.replyAt(ctx, 1007, due)
+	if err == nil {
+		err = t.notified(ctx, 1007, id)
+	}
+	if err == nil {
+		err = t.pool.QueryRow(ctx, t.schema.SQL(`SELECT at FROM {{schema}}.notifications WHERE event_id = $1`), id).Scan(&sent)
+	}
+	if err == nil && sent.Before(due) {
+		err = fmt.Errorf("the event was handled %s early", due.Sub(sent))
+	}
+	return fmt.Sprintf("a reply to review 1007 was scheduled 2 s ahead, and notified %s after it fell due", sent.Sub(due).Round(time.Millisecond)), err
+}
+
 func (t *story) reconcile(ctx context.Context) (string, error) {
 	if err := t.quiet(ctx); err != nil {
 		return "", err
 	}
 	r, err := reconcile.Run(ctx, admin.New(t.pool, t.schema), t.kafka, reconcile.Options{Group: name})
-	if err == nil && (r.Events != 4 || r.Handled != r.Events || r.Records <= r.Events) {
-		err = fmt.Errorf("want four events, all handled, and a duplicate; got %+v", r)
+	if err == nil && (r.Events != 7 || r.Handled != r.Events || r.Records <= r.Events) {
+		err = fmt.Errorf("want seven events, all handled, and a duplicate; got %+v", r)
 	}
 	return fmt.Sprintf("%d records hold %d events: %d handled, %d parked, %d missing", r.Records, r.Events, r.Handled, r.Parked, r.Missing), err
 }
@@ -151,7 +194,7 @@ func (s *stage) quiet(ctx context.Context) error {
 		if err := s.pool.QueryRow(ctx, s.schema.SQL(`SELECT EXISTS (SELECT FROM {{schema}}.outbox)`)).Scan(&pending); err != nil || pending {
 			return false, err
 		}
-		ends, err := s.broker.EndOffsets(ctx, []string{createdTopic, repliedTopic})
+		ends, err := s.broker.EndOffsets(ctx, allTopics)
 		if err != nil {
 			return false, err
 		}

@@ -32,7 +32,7 @@ func TestServicesWorkTogether(t *testing.T) {
 	for _, story := range []struct {
 		name string
 		tell func(c client, user int64)
-	}{{"reviews", reviews}, {"bans", bans}, {"push tokens", pushTokens}, {"photos", photos}, {"bad requests", badRequests}} {
+	}{{"reviews", reviews}, {"bans", bans}, {"push tokens", pushTokens}, {"photos", photos}, {"pushes", pushes}, {"bad requests", badRequests}} {
 		t.Run(story.name, func(t *testing.T) {
 			c := client{t: t, urls: urls}
 			story.tell(c, c.create("user_id", "user POST /users", `{"name": "Example User"}`))
@@ -105,8 +105,39 @@ func photos(c client, user int64) {
 	c.await(fmt.Sprintf("media GET /photos/%d", good), `"status":"published"`)
 	c.await(fmt.Sprintf("media GET /photos/%d", bad), `"status":"rejected"`)
 	c.awaitNotifications(user, fmt.Sprintf("Your photo %d is published.", good), fmt.Sprintf("Your photo %d was rejected: blurred.", bad))
+	if sizes := c.call(http.StatusOK, fmt.Sprintf("media GET /photos/%d/derivatives", good), ""); strings.Count(sizes, ".webp") != 3 {
+		c.t.Errorf("the derivatives are %s", sizes)
+	}
 	c.call(http.StatusOK, fmt.Sprintf("media PUT /photos/%d/tags", good), `{"tags": ["menu"]}`)
 	c.call(http.StatusOK, fmt.Sprintf("media DELETE /photos/%d", good), "")
+}
+
+// More pushes than the provider's quota wait out its outage, and each then arrives once.
+func pushes(c client, user int64) {
+	const bookings = 15
+	var seen struct {
+		Refused  int
+		Accepted []struct {
+			UserID int64 `json:"user_id"`
+		}
+	}
+	arrived := func() (n int) {
+		testenv.Check(c.t, json.Unmarshal([]byte(c.call(http.StatusOK, "provider GET /pushes", "")), &seen))
+		for _, push := range seen.Accepted {
+			if push.UserID == user {
+				n++
+			}
+		}
+		return n
+	}
+	c.call(http.StatusOK, "provider PUT /outage", "")
+	for range bookings {
+		c.call(http.StatusOK, "booking POST /bookings/confirmed", fmt.Sprintf(`{"user_id": %d}`, user))
+	}
+	c.awaitNotifications(user, slices.Repeat([]string{"Your booking is confirmed."}, bookings)...)
+	testenv.Eventually(c.t, "the provider has refused twice", func() bool { return arrived() == 0 && seen.Refused >= 2 })
+	c.call(http.StatusOK, "provider DELETE /outage", "")
+	testenv.Eventually(c.t, "every push has arrived", func() bool { return arrived() == bookings })
 }
 
 func badRequests(c client, user int64) {

@@ -1,5 +1,5 @@
 // Kazmaps starts the user, review, media and notification services, each as a
-// process of its own, and stands in for the external moderation service.
+// process of its own, and stands in for moderation, a push provider and a booking service.
 package main
 
 import (
@@ -20,15 +20,18 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/kazmaps/eventkit/examples/kazmaps/internal/service"
+	"github.com/kazmaps/eventkit/kafka"
 )
 
 var (
 	services = []string{"user", "review", "media", "notification"}
-	everyone = slices.Concat(services, []string{"moderation"})
+	everyone = slices.Concat(services, []string{"moderation", "provider", "booking"})
 )
 
 func main() {
-	firstPort := flag.Int("port", 8081, "the first of five loopback ports; 0 picks free ones")
+	firstPort := flag.Int("port", 8081, "the first of seven loopback ports; 0 picks free ones")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -56,7 +59,13 @@ func run(ctx context.Context, firstPort int) error {
 		return err
 	}
 
-	env := append(os.Environ(), "MEDIA_URL=http://"+addresses["media"])
+	broker, err := kafka.Connect(ctx, kafka.Config{Brokers: strings.Split(brokers, ",")})
+	if err != nil {
+		return err
+	}
+	defer broker.Close()
+
+	env := append(os.Environ(), "MEDIA_URL=http://"+addresses["media"], "PROVIDER_URL=http://"+addresses["provider"])
 	group, ctx := errgroup.WithContext(ctx)
 	for _, name := range services {
 		cmd := exec.CommandContext(ctx, filepath.Join(bin, name)) //nolint:gosec // built just now
@@ -64,7 +73,10 @@ func run(ctx context.Context, firstPort int) error {
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 		group.Go(func() error { return supervise(ctx, cmd) })
 	}
-	group.Go(func() error { return moderate(ctx, addresses["moderation"], strings.Split(brokers, ",")) })
+	for name, handler := range map[string]http.Handler{"moderation": moderation(broker), "provider": new(provider).routes(), "booking": booking(broker)} {
+		server := &http.Server{Addr: addresses[name], Handler: handler, ReadHeaderTimeout: 10 * time.Second}
+		group.Go(func() error { return service.Serve(ctx, server) })
+	}
 	group.Go(func() error {
 		for _, name := range everyone {
 			if err := awaitReady(ctx, addresses[name]); err != nil {

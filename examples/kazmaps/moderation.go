@@ -1,28 +1,19 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
 	"net/http"
 	"strconv"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/examples/kazmaps/internal/service"
 	"github.com/kazmaps/eventkit/kafka"
 )
 
-// moderate stands in for the moderation service, which does not use eventkit: it
+// moderation stands in for the moderation service, which does not use eventkit: it
 // publishes bare JSON, with no id, key or header.
-func moderate(ctx context.Context, address string, brokers []string) error {
-	broker, err := kafka.Connect(ctx, kafka.Config{Brokers: brokers})
-	if err != nil {
-		return err
-	}
-	defer broker.Close()
-
+func moderation(broker *kafka.Broker) http.Handler {
 	publish := func(payload func(id int64, r *http.Request) event.Payload) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			id, err := strconv.ParseInt(r.PathValue("id"), 10, 64)
@@ -48,5 +39,5 @@ func moderate(ctx context.Context, address string, brokers []string) error {
 	mux.Handle("POST /photos/{id}/reject", publish(func(id int64, r *http.Request) event.Payload {
 		return event.ModerationRejected{PhotoID: id, Reason: r.URL.Query().Get("reason")}
 	}))
-	return service.Serve(ctx, &http.Server{Addr: address, Handler: mux, ReadHeaderTimeout: 10 * time.Second})
+	return mux
 }

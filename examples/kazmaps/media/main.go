@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -17,20 +18,22 @@ import (
 )
 
 const tables = `
+CREATE TABLE IF NOT EXISTS derivatives (photo_id bigint, url text, PRIMARY KEY (photo_id, url));
 CREATE TABLE IF NOT EXISTS photos (
 	id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, place_id bigint NOT NULL, user_id bigint, type text NOT NULL, tags text[],
-	url text, -- of the derivatives; NULL until they are made
+	url text, -- of the largest derivative; NULL until they are made
 	status text NOT NULL DEFAULT 'pending') -- then approved and published, or rejected; or deleted`
 
 func main() {
 	service.Main("media", tables, func(s *service.Service) {
 		service.Query(s, "GET /photos/{id}", `SELECT to_json(photos) FROM photos WHERE id = $1`)
+		service.Query(s, "GET /photos/{id}/derivatives", `SELECT coalesce(json_agg(url ORDER BY url), '[]') FROM derivatives WHERE photo_id = $1`)
 		service.Command(s, "POST /photos", upload)
 		service.Command(s, "PUT /photos/{id}/tags", tag)
 		service.Command(s, "DELETE /photos/{id}", remove)
 
 		w := worker{s.Outbox}
-		inbox.Handle(s.Consumer, w.process)
+		inbox.HandleJob(s.Consumer, w.process, inbox.Concurrency(4))
 		inbox.Handle(s.Consumer, w.approved)
 		inbox.Handle(s.Consumer, w.rejected)
 	})
@@ -55,10 +58,35 @@ func remove(ctx context.Context, tx pgx.Tx, id int64, _ struct{}) (event.Any, er
 
 type worker struct{ box *outbox.Outbox }
 
-// process stands in for resizing.
-func (w worker) process(ctx context.Context, tx pgx.Tx, e event.Event[event.MediaProcessing]) error {
+// process is a job, so it may take minutes and holds no connection meanwhile. After a failure or
+// a crash it goes on from the first size that is not made yet.
+func (w worker) process(ctx context.Context, e event.Event[event.MediaProcessing]) error {
 	id := e.Payload.PhotoID
-	return w.update(ctx, tx, `UPDATE photos SET url = $2 WHERE id = $1`, id, fmt.Sprintf("https://cdn.example.com/photos/%d.webp", id))
+	var urls []string
+	for _, width := range []int{160, 640, 1920} {
+		url, err := inbox.Step(ctx, fmt.Sprint("resize to ", width), func(ctx context.Context) (string, error) { return resize(ctx, id, width) })
+		if err != nil {
+			return err
+		}
+		urls = append(urls, url)
+	}
+	// These writes commit with the event's claim, so they happen once.
+	return inbox.Complete(ctx, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `INSERT INTO derivatives SELECT $1, unnest($2::text[])`, id, urls); err != nil {
+			return err
+		}
+		return w.update(ctx, tx, `UPDATE photos SET url = $2 WHERE id = $1`, id, urls[len(urls)-1])
+	})
+}
+
+// resize stands in for slow work that leaves a file behind.
+func resize(ctx context.Context, id int64, width int) (url string, err error) {
+	select {
+	case <-time.After(200 * time.Millisecond):
+		return fmt.Sprintf("https://cdn.example.com/photos/%d/%d.webp", id, width), nil
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
 }
 
 func (w worker) approved(ctx context.Context, tx pgx.Tx, e event.Event[event.ModerationApproved]) error {

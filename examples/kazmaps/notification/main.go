@@ -1,5 +1,5 @@
 // The notification service keeps users' push tokens, and tells them of replies,
-// new levels, and what became of their photos.
+// new levels, bookings, and what became of their photos, through a push provider.
 package main
 
 import (
@@ -8,13 +8,17 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/examples/kazmaps/internal/service"
 	"github.com/kazmaps/eventkit/inbox"
+	"github.com/kazmaps/eventkit/outbox"
 )
 
 const tables = `
@@ -42,15 +46,21 @@ func main() {
 		inbox.Handle(s.Consumer, dropToken)
 
 		inbox.Handle(s.Consumer, rememberAuthor)
-		inbox.Handle(s.Consumer, replied)
-		inbox.Handle(s.Consumer, photoRejected)
+		n := notifier{s.Outbox}
+		inbox.Handle(s.Consumer, n.replied)
+		inbox.HandleJob(s.Consumer, n.photoRejected, inbox.Timeout(10*time.Second))
 		inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.PhotoUploaded]) error {
-			return notify(ctx, tx, e.Payload.UserID, fmt.Sprintf("Your photo %d is published.", e.Payload.PhotoID))
+			return n.notify(ctx, tx, e.Payload.UserID, fmt.Sprintf("Your photo %d is published.", e.Payload.PhotoID))
 		})
 		inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.UserLevelChanged]) error {
-			return notify(ctx, tx, &e.Payload.UserID, fmt.Sprintf("Congratulations on level %d!", e.Payload.NewLevel))
+			return n.notify(ctx, tx, &e.Payload.UserID, fmt.Sprintf("Congratulations on level %d!", e.Payload.NewLevel))
 		})
-	})
+		// No booking topic exists yet. Each is found within seconds of its creation.
+		inbox.HandleRaw(s.Consumer, []string{"booking.*"}, n.booked)
+
+		// The limit is of all replicas together.
+		inbox.HandleJob(s.Consumer, send, inbox.RateLimit(pushesPerSecond, time.Second), inbox.Timeout(10*time.Second))
+	}, catalog.Topics()...)
 }
 
 func keepToken(ctx context.Context, tx pgx.Tx, userID int64, token, platform string) error {
@@ -69,17 +79,19 @@ func rememberAuthor(ctx context.Context, tx pgx.Tx, e event.Event[event.ReviewCr
 	return err
 }
 
-func replied(ctx context.Context, tx pgx.Tx, e event.Event[event.ReviewReplied]) error {
+type notifier struct{ box *outbox.Outbox }
+
+func (n notifier) replied(ctx context.Context, tx pgx.Tx, e event.Event[event.ReviewReplied]) error {
 	var author *int64 // nil if the review is older than its topic's retention
 	if err := tx.QueryRow(ctx, `SELECT (SELECT user_id FROM review_authors WHERE review_id = $1)`, e.Payload.ReviewID).Scan(&author); err != nil {
 		return err
 	}
-	return notify(ctx, tx, author, fmt.Sprintf("The owner replied to your review %d.", e.Payload.ReviewID))
+	return n.notify(ctx, tx, author, fmt.Sprintf("The owner replied to your review %d.", e.Payload.ReviewID))
 }
 
 // photoRejected asks the media service for the author, whom no public event names
-// before a photo is published. While media is down, the event is retried.
-func photoRejected(ctx context.Context, tx pgx.Tx, e event.Event[event.ModerationRejected]) error {
+// before a photo is published. It is a job, so that no transaction waits for the answer.
+func (n notifier) photoRejected(ctx context.Context, e event.Event[event.ModerationRejected]) error {
 	url := fmt.Sprintf("%s/photos/%d", os.Getenv("MEDIA_URL"), e.Payload.PhotoID)
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil) //nolint:gosec // the operator's URL
 	if err != nil {
@@ -87,7 +99,7 @@ func photoRejected(ctx context.Context, tx pgx.Tx, e event.Event[event.Moderatio
 	}
 	response, err := http.DefaultClient.Do(request) //nolint:gosec // as above
 	if err != nil {
-		return err
+		return dlq.Unavailable(err, 0)
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
@@ -99,14 +111,30 @@ func photoRejected(ctx context.Context, tx pgx.Tx, e event.Event[event.Moderatio
 	if err := json.NewDecoder(response.Body).Decode(&photo); err != nil {
 		return err
 	}
-	return notify(ctx, tx, photo.UserID, fmt.Sprintf("Your photo %d was rejected: %s.", e.Payload.PhotoID, e.Payload.Reason))
+	return inbox.Complete(ctx, func(tx pgx.Tx) error {
+		return n.notify(ctx, tx, photo.UserID, fmt.Sprintf("Your photo %d was rejected: %s.", e.Payload.PhotoID, e.Payload.Reason))
+	})
 }
 
-// notify stores a notification, unless there is nobody to tell.
-func notify(ctx context.Context, tx pgx.Tx, userID *int64, text string) error {
+// booked takes events that have no Go type yet, and reads the one field that it needs.
+func (n notifier) booked(ctx context.Context, tx pgx.Tx, e inbox.Raw) error {
+	var booking struct {
+		UserID *int64 `json:"user_id"`
+	}
+	if err := json.Unmarshal(e.Record.Value, &booking); err != nil {
+		return dlq.Permanent(err)
+	}
+	return n.notify(ctx, tx, booking.UserID, fmt.Sprintf("Your booking is %s.", strings.TrimPrefix(e.Record.Topic, "booking.")))
+}
+
+// notify stores a notification and asks for its push, unless there is nobody to tell.
+func (n notifier) notify(ctx context.Context, tx pgx.Tx, userID *int64, text string) error {
 	if userID == nil {
 		return nil
 	}
 	_, err := tx.Exec(ctx, `INSERT INTO notifications (user_id, text, correlation_id) VALUES ($1, $2, $3)`, *userID, text, envelope.CorrelationID(ctx))
-	return err
+	if err != nil {
+		return err
+	}
+	return n.box.Add(ctx, tx, event.New(pushRequested{UserID: *userID, Text: text}))
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/outbox"
+	"github.com/kazmaps/eventkit/topics"
 )
 
 // Service is what a service registers its routes and handlers with.
@@ -34,15 +35,16 @@ type Service struct {
 }
 
 // Main runs a service on ADDR, DATABASE_URL and KAFKA_BROKERS until it is
-// interrupted. Its tables live in the Postgres schema <name>_service.
-func Main(name, tables string, register func(*Service)) {
-	if err := run(name, tables, register); err != nil {
+// interrupted. Its tables live in the Postgres schema <name>_service. own lists
+// its topics beyond the built-in catalog's.
+func Main(name, tables string, register func(*Service), own ...topics.Topic) {
+	if err := run(name, tables, register, own); err != nil {
 		slog.Error("stopped", "service", name, "error", err)
 		os.Exit(1)
 	}
 }
 
-func run(name, tables string, register func(*Service)) error {
+func run(name, tables string, register func(*Service), own []topics.Topic) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	address := os.Getenv("ADDR")
@@ -67,7 +69,7 @@ func run(name, tables string, register func(*Service)) error {
 	if s.Consumer, err = inbox.New(pool, inbox.Config{Service: name}); err != nil {
 		return err
 	}
-	if err := errors.Join(s.Outbox.Migrate(ctx), broker.EnsureTopics(ctx, event.KazMaps.Topics()...)); err != nil {
+	if err := errors.Join(s.Outbox.Migrate(ctx), broker.EnsureTopics(ctx, append(event.KazMaps.Topics(), own...)...)); err != nil {
 		return err
 	}
 	register(s)
