@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,11 +15,11 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 )
 
-func withMembers(t *testing.T, ctx context.Context, pairs ...string) context.Context {
+func withMembers(ctx context.Context, t *testing.T, pairs ...string) context.Context {
 	t.Helper()
 	all := baggage.FromContext(ctx)
-	for i := 0; i < len(pairs); i += 2 {
-		member, err := baggage.NewMemberRaw(pairs[i], pairs[i+1])
+	for pair := range slices.Chunk(pairs, 2) {
+		member, err := baggage.NewMemberRaw(pair[0], pair[1])
 		if err == nil {
 			all, err = all.SetMember(member)
 		}
@@ -30,7 +31,7 @@ func withMembers(t *testing.T, ctx context.Context, pairs ...string) context.Con
 }
 
 // handling returns the context of the handler of an event that was added in ctx.
-func handling(t *testing.T, ctx, run context.Context) context.Context {
+func handling(ctx, run context.Context, t *testing.T) context.Context {
 	t.Helper()
 	e, err := envelope.Read(envelope.Record{Headers: envelope.Envelope{ID: "e"}.Inherit(ctx).Headers()})
 	if err != nil {
@@ -42,25 +43,25 @@ func handling(t *testing.T, ctx, run context.Context) context.Context {
 func TestBaggageReachesTheHandlerAndTheEventsThatItAdds(t *testing.T) {
 	t.Parallel()
 	const tenant = "қала, 1;=%+"
-	run := withMembers(t, t.Context(), "tenant", "another", "process", "own")
-	first := handling(t, withMembers(t, t.Context(), "tenant", tenant), run)
-	for _, ctx := range []context.Context{first, handling(t, first, run)} {
+	run := withMembers(t.Context(), t, "tenant", "another", "process", "own")
+	first := handling(withMembers(t.Context(), t, "tenant", tenant), run, t)
+	for _, ctx := range []context.Context{first, handling(first, run, t)} {
 		if got := baggage.FromContext(ctx); got.Len() != 1 || got.Member("tenant").Value() != tenant {
 			t.Errorf("the handler's baggage is %q", got)
 		}
 	}
-	if got := baggage.FromContext(handling(t, t.Context(), run)); got.Len() != 0 {
+	if got := baggage.FromContext(handling(t.Context(), run, t)); got.Len() != 0 {
 		t.Errorf("an event with no baggage is handled with %q", got)
 	}
 }
 
 func TestBaggageIsBoundedAndKeepsItsSmallMembers(t *testing.T) {
 	t.Parallel()
-	many := withMembers(t, t.Context(), "tenant", "7")
+	many := withMembers(t.Context(), t, "tenant", "7")
 	for i := range 100 {
-		many = withMembers(t, many, fmt.Sprint("member", i), "value")
+		many = withMembers(many, t, fmt.Sprint("member", i), "value")
 	}
-	large := withMembers(t, t.Context(), "a", strings.Repeat("x", 9000), "b", strings.Repeat("x", 5000), "c", strings.Repeat("x", 5000), "tenant", "7")
+	large := withMembers(t.Context(), t, "a", strings.Repeat("x", 9000), "b", strings.Repeat("x", 5000), "c", strings.Repeat("x", 5000), "tenant", "7")
 	for members, ctx := range map[int]context.Context{64: many, 2: large} {
 		header := envelope.Envelope{}.Inherit(ctx).Baggage
 		if len(header) > 8192 || strings.Count(header, ",")+1 != members || !strings.HasPrefix(header, "tenant=7,") {
@@ -82,7 +83,7 @@ func TestARequestsBaggageIsTakenOnlyWhenAskedFor(t *testing.T) {
 		"tenant=7,user=known":           envelope.BaggageMiddleware(add, "tenant", "user"),
 		"tenant=7,role=boss,user=known": envelope.BaggageMiddleware(add),
 	} {
-		request := httptest.NewRequestWithContext(withMembers(t, t.Context(), "user", "known"), http.MethodPost, "/", nil)
+		request := httptest.NewRequestWithContext(withMembers(t.Context(), t, "user", "known"), http.MethodPost, "/", nil)
 		request.Header["Baggage"] = []string{"tenant=7,user=claimed", "role=boss"}
 		if handler.ServeHTTP(httptest.NewRecorder(), request); got != want {
 			t.Errorf("the event has %q, want %q", got, want)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -29,8 +30,8 @@ type parcel struct {
 
 func record(value string, headers ...string) envelope.Record {
 	r := envelope.Record{Topic: "t", Offset: 3, Value: []byte(value), Headers: map[string]string{}}
-	for i := 0; i < len(headers); i += 2 {
-		r.Headers[headers[i]] = headers[i+1]
+	for pair := range slices.Chunk(headers, 2) {
+		r.Headers[pair[0]] = pair[1]
 	}
 	return r
 }
