@@ -195,11 +195,14 @@ func TestARebalanceThatCancelsAHandlerDeadLettersNothing(t *testing.T) {
 	t.Parallel()
 	type revocation struct{}
 	s := onKafka[revocation](t)
+	addresses := s.addresses
 	s.addresses, s.config.HandlerTimeout = nil, testenv.Patience
 	h, awaitFirst := s.interrupted()
 	s.send(legacy("a1", ""), legacy("a2", ""))
 	s.route(h)
 	awaitFirst()
+	// Only a member that knows no cooperative rebalancing makes ours give up its partition.
+	s.addresses = addresses
 	s.route(h)
 	s.settles("a1 a2", 0)
 }
