@@ -68,6 +68,9 @@ func TxFromContext(ctx context.Context) (pgx.Tx, bool) {
 // returns its error as it is, which then has the effect it would have in a Consumer:
 // an unreadable record is a dead letter at once, and another type on T's topic, or
 // the copy in another version of an event that also comes as T, is skipped.
+//
+// Call it before the handler does anything else. That is how Middleware learns T's
+// Spec.IDHeader, for which it rolls the first call back and makes it again.
 func Decode[T event.Payload](msg *message.Message) (event.Event[T], error) {
 	spec, err := event.SpecOf[T]()
 	if err != nil {
@@ -78,7 +81,10 @@ func Decode[T event.Payload](msg *message.Message) (event.Event[T], error) {
 	if err != nil && forAnother(spec, e.Envelope, r) {
 		return e, fmt.Errorf("%w: %w", consume.ErrNotMine, err)
 	}
-	return e, retry.Permanent(err)
+	if err != nil {
+		return e, retry.Permanent(err)
+	}
+	return e, consume.UseIDHeader(msg.Context(), spec.IDHeader)
 }
 
 // forAnother reports whether a handler of spec loses nothing by skipping the record.

@@ -46,6 +46,7 @@ type shop struct {
 	t           *testing.T
 	broker      *kafka.Broker
 	client      *kafkaclient.Client
+	once        message.HandlerMiddleware
 	group, seed string
 }
 
@@ -61,6 +62,7 @@ func newShop(t *testing.T) *shop {
 	t.Cleanup(s.client.Close)
 	s.Must(s.broker.EnsureTopics(t.Context(), topics.Topic{Name: parcelTopic, Partitions: 1}))
 	s.Exec(`CREATE TABLE deliveries (n serial, effect text)`)
+	s.once = inbox.Middleware(s.consumer())
 	return s
 }
 
@@ -164,6 +166,7 @@ func TestAnotherStacksRecordsTakeEffectOnceAndInOrderAcrossAnUpgrade(t *testing.
 	s.catchUp(runReleased)
 	s.Want(effects, want...)
 
+	s.Exec(`UPDATE handlers SET id_header = 'Former-Header'`) // as an earlier deployment may leave it
 	s.send(inConnect(`{"parcel_id":4,"note":"again"}`), "Message-Id", "5")
 	s.send(`{"parcel_id":8}`, "ce_type", "lost", "ce_source", "/courier", "ce_id", "9")
 	s.catchUp(s.runCurrent)
@@ -171,6 +174,15 @@ func TestAnotherStacksRecordsTakeEffectOnceAndInOrderAcrossAnUpgrade(t *testing.
 	s.Want(`SELECT state || ' ' || event_type FROM parked`, "dead lost")
 	if report := s.eventctl("reconcile"); !strings.Contains(report, "9 events in 10 records") {
 		t.Errorf("reconcile said:\n%s", report)
+	}
+
+	// A Router finds the released version's claims, before and after it has learnt the IDHeader.
+	s.send(`{"parcel_id":9,"note":"router"}`, "Message-Id", "10")
+	want = append(want, "new parcel:9 router")
+	for range 2 {
+		s.rewind()
+		s.catchUp(s.runRouter)
+		s.Want(effects, want...)
 	}
 
 	// A repair finds the aggregate through the team's catalog.
@@ -185,11 +197,11 @@ func TestAnotherStacksRecordsTakeEffectOnceAndInOrderAcrossAnUpgrade(t *testing.
 		s := newShop(t)
 		s.catchUp(s.runRouter)
 		s.Want(`SELECT effect FROM deliveries ORDER BY n`, "new parcel:1 header", "new parcel:2 quoted", "new parcel:3 first", "new parcel:3 second",
-			"new parcel:4 connect", "new parcel:5 framed", "new parcel:6 cloud", "new parcel:7 spring")
+			"new parcel:4 connect", "new parcel:5 framed", "new parcel:6 cloud", "new parcel:7 spring", "new parcel:9 router")
 		// The claims are the Consumer's.
 		s.rewind()
 		s.catchUp(s.runCurrent)
-		s.Want(`SELECT count(*)::text FROM deliveries`, "8")
+		s.Want(`SELECT count(*)::text FROM deliveries`, "9")
 	})
 }
 
@@ -200,7 +212,7 @@ func (s *shop) runRouter(ctx context.Context) error {
 	s.Must(err)
 	deadLetters, err := dlq.Middleware(s.broker, dlq.MiddlewareConfig{Group: s.group, Logger: testenv.Logger(s.t)})
 	s.Must(err)
-	router.AddMiddleware(deadLetters, inbox.Middleware(s.consumer()))
+	router.AddMiddleware(deadLetters, s.once)
 	router.AddConsumerHandler("deliveries", parcelTopic, subscriber, func(msg *message.Message) error {
 		e, err := inbox.Decode[parcelDelivered](msg)
 		if err != nil {

@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/wire/deadletter"
+	"github.com/kazmaps/eventkit/internal/wire/dialect"
 )
 
 // ErrNotMine is wrapped by the error of a guarded function for a record that it
@@ -30,6 +32,33 @@ type Guard struct {
 	pruning   *retry.Outage
 	// Owners maps a topic to the name of the one Router handler that may read it.
 	Owners sync.Map
+	// idHeaders maps a kind to the Spec.IDHeader that its handler was seen to decode it with.
+	idHeaders sync.Map
+}
+
+// kind is the records of a topic that name one type, or none.
+type kind struct{ topic, eventType string }
+
+// errIDHeader undoes a call that was made under the wrong id. It is no failure.
+var errIDHeader = fmt.Errorf("%w until it is known by its Spec.IDHeader", ErrNotMine)
+
+// guest is a guarded call. Its handler registers no Spec, so only its decoding tells where the id is.
+type guest struct {
+	idHeader string // by which the record was read
+	wanted   atomic.Pointer[string]
+}
+
+type guestKey struct{}
+
+// UseIDHeader tells the Guard that the record in hand has its id in header. If the call was
+// made without knowing that, the handler is to return the error, and is called again.
+func UseIDHeader(ctx context.Context, header string) error {
+	call, guarded := ctx.Value(guestKey{}).(*guest)
+	if !guarded || header == "" || call.idHeader != "" {
+		return nil
+	}
+	call.wanted.Store(&header)
+	return errIDHeader
 }
 
 // Guard returns the engine's one Guard.
@@ -45,14 +74,33 @@ func (e *Engine) Guard() *Guard {
 // Once calls run in the transaction that claims the record, unless the group has
 // that event already. An error that is not run's own fault is retry.Blameless.
 func (g *Guard) Once(ctx context.Context, r envelope.Record, run func(context.Context, pgx.Tx) error) error {
-	e := g.engine
-	if group := r.Header(deadletter.HeaderRedriveGroup); group != "" && group != e.config.Group {
+	if deadletter.RedrivenForAnother(r, g.engine.config.Group) {
 		return nil
 	}
-	env, err := envelope.Read(r)
+	read, err := dialect.Read(r, "")
+	call, its := &guest{}, kind{r.Topic, read.Type}
+	if header, known := g.idHeaders.Load(its); known {
+		call.idHeader, _ = header.(string)
+		read, err = dialect.Read(r, call.idHeader)
+	}
 	if err != nil {
 		return retry.Permanent(err)
 	}
+	err = g.claim(context.WithValue(ctx, guestKey{}, call), r, read, func(ctx context.Context, tx pgx.Tx) error {
+		if err := run(ctx, tx); call.wanted.Load() == nil {
+			return err
+		}
+		return errIDHeader
+	})
+	if header := call.wanted.Load(); header != nil && err == nil {
+		g.idHeaders.LoadOrStore(its, *header)
+		return g.Once(ctx, r, run)
+	}
+	return err
+}
+
+func (g *Guard) claim(ctx context.Context, r envelope.Record, read dialect.Reading, run func(context.Context, pgx.Tx) error) error {
+	e := g.engine
 	h := &Handler{
 		Handler: route.Handler{Key: route.Raw(r.Topic)}, Unordered: true, Limits: Limits{Timeout: e.config.HandlerTimeout},
 		Run: func(ctx context.Context, tx pgx.Tx, _ []Delivery) error { return run(ctx, tx) },
@@ -74,8 +122,9 @@ func (g *Guard) Once(ctx context.Context, r envelope.Record, run func(context.Co
 	}
 
 	it := &item{handler: h}
-	it.Route = route.Route{Envelope: env, Handler: h.Key}
-	it.Route.Major, _ = envelope.Major(env.SchemaVersion) // 0 if it has none
+	it.Route = route.Route{Envelope: read.Envelope, Handler: h.Key}
+	it.Route.Major, _ = envelope.Major(read.SchemaVersion) // 0 if it has none
+	it.Alias = read.FormerID
 	it.Event.Event = park.File(e.config.Group, r, it.Route, "")
 	failed, err := e.complete(ctx, it, func() (*turn, func(), error) {
 		giveBack, err := e.scheduler.borrow(ctx, e.scheduler.guests)

@@ -40,7 +40,8 @@ func (e *Engine) fresh(ctx context.Context) (*route.Set, error) {
 // reload reads the group's handlers. Ours are registered if they are not among
 // them, so a running replica undoes an unregistration or a restore.
 func (e *Engine) reload(ctx context.Context) (*route.Set, error) {
-	for {
+	// A changed IDHeader is registered only on starting, or two versions would take turns for ever.
+	for starting := e.set.Load() == nil; ; starting = false {
 		registered, generation, err := e.store.Registered(ctx)
 		if err != nil {
 			return nil, err
@@ -51,7 +52,10 @@ func (e *Engine) reload(ctx context.Context) (*route.Set, error) {
 		}
 		var missing []park.Registration
 		for _, h := range e.Handlers() {
-			if !slices.ContainsFunc(handlers, func(r route.Handler) bool { return r.Key == h.Key && (r.External || !h.External) }) {
+			if !slices.ContainsFunc(handlers, func(r route.Handler) bool {
+				idKnown := h.IDHeader == "" || r.IDHeader == h.IDHeader || r.IDHeader != "" && !starting
+				return r.Key == h.Key && (r.External || !h.External) && idKnown
+			}) {
 				missing = append(missing, park.Registration{Handler: h.Handler})
 			}
 		}
