@@ -129,3 +129,32 @@ func TestACallersTracePassesThroughServicesWithNoSDK(t *testing.T) {
 		t.Errorf("the handler's traces are %s and %s, want %s", first, retry, traceID)
 	}
 }
+
+// onlyMessage samples the one root span that starts with this message id.
+type onlyMessage string
+
+func (onlyMessage) Description() string { return "one message" }
+func (id onlyMessage) ShouldSample(p sdktrace.SamplingParameters) sdktrace.SamplingResult {
+	if slices.Contains(p.Attributes, attribute.String("messaging.message.id", string(id))) {
+		return sdktrace.SamplingResult{Decision: sdktrace.RecordAndSample}
+	}
+	return sdktrace.SamplingResult{Decision: sdktrace.Drop}
+}
+
+func TestTheSamplerChoosesAmongRecordsWithNoTraceByTheirAttributes(t *testing.T) {
+	t.Parallel()
+	type own struct{}
+	recorder := tracetest.NewSpanRecorder()
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder), sdktrace.WithSampler(sdktrace.ParentBased(onlyMessage("e3"))))
+	s := newSystem(t, kindsOf[own](), setting{producer: sharedDatabase(t), tracers: provider})
+	stop := s.start()
+	for n := 1; n <= 5; n++ {
+		s.publishRaw(s.odd, fmt.Sprintf(`{"account":"a","n":%d,"secret":""}`, n),
+			map[string]string{envelope.HeaderEventID: fmt.Sprint("e", n), envelope.HeaderAggregateID: "a"})
+	}
+	s.await("a", 5)
+	stop()
+	if spans := recorder.Ended(); len(spans) != 1 || spans[0].Name() != "process "+s.odd || spans[0].Parent().IsValid() {
+		t.Errorf("the spans are %+v, want one root", tracetest.SpanStubsFromReadOnlySpans(spans))
+	}
+}
