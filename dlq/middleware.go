@@ -119,7 +119,8 @@ func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*messag
 			pause = retry.Server.Delay(setbacks)
 		default:
 			attempts++
-			e, _ := envelope.Read(record) // an unreadable record has an identity too
+			record = transport.Record(record.Topic, msg) // the inbox may have given it an id
+			e, _ := envelope.Read(record)                // an unreadable record has an identity too
 			// Only the cause is logged, since an error's particulars may quote the payload.
 			logger := r.logger.With("event_id", e.ID, "correlation_id", e.CorrelationID, "event_type", e.Type,
 				"attempts", attempts, "error", retry.Cause(err.Error(), record.Value))

@@ -46,7 +46,11 @@ func Middleware(c *Consumer) message.HandlerMiddleware {
 				return nil, retry.Blameless(fmt.Errorf("inbox: handlers %q and %q both read %s in group %s, and one would miss its events: give each a Group",
 					owner, name, topic, c.engine().Config().Group))
 			}
-			return nil, wrap(guard.Once(msg.Context(), transport.Record(topic, msg), func(ctx context.Context, tx pgx.Tx) error {
+			record, err := guard.Record(topic, msg)
+			if err != nil {
+				return nil, wrap(err)
+			}
+			return nil, wrap(guard.Once(msg.Context(), record, func(ctx context.Context, tx pgx.Tx) error {
 				produced, err := transport.Attempt(context.WithValue(ctx, txKey{}, tx), h, msg)
 				if err == nil && len(produced) > 0 {
 					return errProduced

@@ -30,7 +30,11 @@ type stage struct {
 func newStage(t *testing.T) *stage {
 	t.Helper()
 	t.Parallel()
-	brokers := testenv.Kafka(t)
+	return stageOn(t, testenv.Kafka(t))
+}
+
+func stageOn(t *testing.T, brokers []string) *stage {
+	t.Helper()
 	s := &stage{Database: admintest.NewDatabase(t), t: t, made: testenv.Name(t, "made"), sold: testenv.Name(t, "sold"), group: testenv.Name(t, "g")}
 	s.sh = newShell(t, s.Database).with("KAFKA_BROKERS", strings.Join(brokers, ","))
 	var err error
@@ -59,11 +63,15 @@ func (s *stage) publish(records ...envelope.Record) {
 func (s *stage) consume(g *admintest.Group) {
 	s.t.Helper()
 	defer g.Run(s.broker)()
-	names := s.Texts(`SELECT topic FROM handlers WHERE group_name = $1`, g.Name)
+	s.awaitDrained(g.Name, s.Texts(`SELECT topic FROM handlers WHERE group_name = $1`, g.Name)...)
+}
+
+func (s *stage) awaitDrained(group string, names ...string) {
+	s.t.Helper()
 	testenv.Eventually(s.t, "the group to commit everything", func() bool {
 		ends, err := s.broker.EndOffsets(s.t.Context(), names)
 		s.Must(err)
-		drained, err := s.broker.Drained(s.t.Context(), g.Name, ends)
+		drained, err := s.broker.Drained(s.t.Context(), group, ends)
 		return drained && err == nil
 	})
 }
@@ -207,9 +215,14 @@ func TestRedriveSendsEachDeathOfTheGroupOnce(t *testing.T) {
 
 func TestReconcileFollowsAPattern(t *testing.T) {
 	s := newStage(t)
-	g := s.Group(s.group, route.Raw(s.made), route.Raw(s.sold))
-	s.publish(admintest.Record(s.made, "kept", "a"), admintest.Record(s.sold, "lost", "b"), admintest.Record(topics.DLQ(s.sold), "letter", "c"))
-	s.consume(g)
-	s.Exec(`UPDATE handlers SET topic = topic || '*'; DELETE FROM inbox WHERE event_id = 'lost'`)
-	s.sh.run(exitFailed, "reconcile --json --group", s.group).values("event_id", "lost").values("events handled missing", "2 1 1")
+	// The service's old code read one event, and left no claim.
+	s.publish(admintest.Record(s.made, "old", "a"), admintest.Record(s.made, "kept", "a"), admintest.Record(s.sold, "lost", "b"),
+		admintest.Record(topics.DLQ(s.sold), "letter", "c"))
+	s.Must(s.client.CommitOffsets(t.Context(), s.group, transport.Offsets{s.made: {0: 1}}))
+	g := s.Group(s.group, route.Raw(s.made+"*"), route.Raw(s.sold+"*"))
+	stop := g.Run(s.broker)
+	g.AwaitEffects(2)
+	stop()
+	s.Exec(`DELETE FROM inbox WHERE event_id = 'lost'`)
+	s.sh.run(exitFailed, "reconcile --json --group", s.group).values("event_id", "lost").values("events handled before_adoption missing", "3 1 1 1")
 }

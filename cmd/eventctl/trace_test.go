@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -64,17 +65,21 @@ func TestTraceShowsARequestsCausesAndEachGroupsOutcome(t *testing.T) {
 	box, err := outbox.New(s.Pool, outbox.Config{Service: "review", Schema: s.Schema})
 	s.Must(err)
 	unsent := event.New(event.ReviewCreated{ReviewID: 1, PlaceID: 2, UserID: 3, Rating: 5})
+	later := event.New(unsent.Payload)
 	s.Must(pgx.BeginFunc(t.Context(), s.Pool, func(tx pgx.Tx) error {
-		return box.Add(envelope.WithCause(t.Context(), envelope.Envelope{ID: "refund", CorrelationID: request}), tx, unsent)
+		caused := func(id string) context.Context {
+			return envelope.WithCause(t.Context(), envelope.Envelope{ID: id, CorrelationID: request})
+		}
+		return errors.Join(box.Add(caused("refund"), tx, unsent), box.Schedule(caused("receipt"), tx, "k", time.Now().Add(time.Hour), later))
 	}))
 
 	trace := "trace --topic " + s.made + "," + s.sold + "* "
 	both := []string{databaseFlag("shop", s.Database), databaseFlag("mail", other)}
 	for _, id := range []string{request, "order", "refund", unsent.ID} {
 		s.sh.run(exitFine, trace+"--json "+id, both...).outline(
-			"0 order shop:handled mail:handled", "1 paid shop:handled", "2 receipt shop:handled mail:dead", "1 refund shop:pending", "2 "+unsent.ID)
+			"0 order shop:handled mail:handled", "1 paid shop:handled", "2 receipt shop:handled mail:dead", "3 "+later.ID, "1 refund shop:pending", "2 "+unsent.ID)
 	}
-	s.sh.run(exitFine, trace+request, both...).has("5 events", "from shop", "in mail: dead after", "(no mailbox)", "in the outbox: pending").lacks("unrelated")
+	s.sh.run(exitFine, trace+request, both...).has("6 events", "in the outbox: scheduled for", "from shop", "in mail: dead after", "(no mailbox)", "in the outbox: pending").lacks("unrelated")
 
 	// What is older than --since is known only by the databases.
 	s.sh.run(exitFine, trace+"--since 2999-01-01 --json paid", both...).outline("0 paid shop:handled")

@@ -11,7 +11,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 )
 
-// Stored is an event that a database holds whole: in its outbox, or parked.
+// Stored is an event that a database holds whole: in its outbox, scheduled, or parked.
 type Stored struct {
 	envelope.Envelope
 	Topic string
@@ -21,11 +21,13 @@ const (
 	storedSQL = `(SELECT event_id, event_type, correlation_id, topic, added_at, headers, '{}'::bytea[]
 			FROM {{schema}}.outbox WHERE $1::text IN (event_id, correlation_id) ORDER BY id LIMIT $2::integer)
 		UNION ALL (SELECT event_id, event_type, correlation_id, topic, coalesce(record_time, parked_at), '', record_headers
-			FROM {{schema}}.parked WHERE $1::text IN (event_id, correlation_id) ORDER BY seq LIMIT $2::integer)`
+			FROM {{schema}}.parked WHERE $1::text IN (event_id, correlation_id) ORDER BY seq LIMIT $2::integer)
+		UNION ALL (SELECT event_id, event_type, correlation_id, topics[1], due_at, header_sets[1], '{}'
+			FROM {{schema}}.outbox_scheduled WHERE $1::text IN (event_id, correlation_id) ORDER BY id LIMIT $2::integer)`
 	claimsOfSQL = `SELECT group_name, event_id, outcome, finished_at FROM {{schema}}.inbox WHERE event_id = ANY ($1::text[])`
 )
 
-// StoredEvents returns the pending and the parked events, up to limit of each, that have
+// StoredEvents returns the pending, parked and scheduled events, up to limit of each, that have
 // id as their event id or correlation id.
 func (s *Store) StoredEvents(ctx context.Context, id string, limit int) ([]Stored, error) {
 	return query(ctx, s, scanStored, storedSQL, sendable(id), limit)

@@ -24,6 +24,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/position"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
@@ -50,6 +51,7 @@ type Engine struct {
 	config    Config
 	replica   string
 	store     *park.Store
+	positions *position.Store
 	scheduler *scheduler
 	telemetry *telemetry
 	leases    leases
@@ -76,6 +78,7 @@ func New(pool *pgxpool.Pool, config Config) (*Engine, error) {
 	}
 	e := &Engine{
 		pool: pool, config: config, replica: envelope.NewID(), store: park.New(pool, config.Schema, config.Group),
+		positions: position.New(pool, config.Schema, config.Group),
 		scheduler: newScheduler(sharedBy(pool), config.Concurrency), telemetry: t,
 		leases: leases{jobs: map[string]*job{}, probes: map[string]bool{}, changed: retry.NewSignal()},
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/kazmaps/eventkit/internal/consume/position"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
@@ -45,6 +46,8 @@ func (s *session) subscribe(ctx, drainCtx context.Context) {
 		return
 	}
 	subscribeCtx, unsubscribe := context.WithCancel(transport.WithPipelining(context.WithoutCancel(ctx)))
+	subscribeCtx, stopWatching := s.watchPositions(ctx, subscribeCtx)
+	defer stopWatching()
 	var wg sync.WaitGroup
 	defer func() {
 		<-drainCtx.Done()
@@ -116,19 +119,33 @@ func (s *session) forward(ctx context.Context, topic string, from <-chan *messag
 
 // intake turns a topic's messages into items, in their order, until the channel closes.
 func (s *session) intake(ctx context.Context, topic string, messages <-chan *message.Message) {
-	var items []*item
+	var (
+		batch    []*message.Message
+		arrivals []position.Arrival
+		items    []*item
+	)
+	identify := func() error { return s.positions.Identify(ctx, arrivals...) }
 	for msg := range messages {
-		set := s.set.Load()
 		if ctx.Err() != nil {
 			continue
 		}
-		for more := len(messages); ; more-- {
-			it := s.newItem(set, transport.Record(topic, msg))
-			it.msg, items = msg, append(items, it)
-			if more == 0 {
-				break
-			}
-			msg = <-messages
+		batch = append(batch[:0], msg)
+		for range len(messages) {
+			batch = append(batch, <-messages)
+		}
+		arrivals = arrivals[:0]
+		for _, msg := range batch {
+			arrivals = append(arrivals, arrival(topic, msg))
+		}
+		// Most batches need no query, and so say nothing of whether Postgres is back.
+		if identify() != nil && !s.persist(ctx, s.reading, identify) {
+			continue
+		}
+		set := s.set.Load()
+		for i, a := range arrivals {
+			it := s.newItem(set, a.Record)
+			it.msg = batch[i]
+			items = append(items, it)
 		}
 		if s.confirmSkips(ctx, items) {
 			s.scheduler.push(slices.DeleteFunc(items, func(it *item) bool {
@@ -138,6 +155,8 @@ func (s *session) intake(ctx context.Context, topic string, messages <-chan *mes
 				return it.Route.Skip
 			})...)
 		}
+		clear(batch)
+		clear(arrivals)
 		clear(items)
 		items = items[:0]
 	}

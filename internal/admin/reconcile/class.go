@@ -1,11 +1,13 @@
 package reconcile
 
 import (
+	"slices"
 	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/position"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
@@ -30,9 +32,8 @@ const (
 
 // classifier classes records without I/O.
 type classifier struct {
-	handlers []admin.Handler
-	// resume is the offset that the group reads next in each partition.
-	resume map[transport.Partition]int64
+	handlers  []admin.Handler
+	standings map[transport.Partition]position.Standing
 }
 
 func partitionOf(r envelope.Record) transport.Partition {
@@ -44,7 +45,7 @@ func (c classifier) unclaimed(r admin.Routed) class {
 	switch {
 	case r.Route.Skip:
 		return skipped
-	case r.Offset >= c.resume[partitionOf(r.Record)]:
+	case r.Offset >= c.standings[partitionOf(r.Record)].Resume:
 		return notReached
 	case c.precedes(r):
 		return beforeAdoption
@@ -58,17 +59,28 @@ func (c classifier) unclaimed(r admin.Routed) class {
 // precedes reports whether the record came before the group began with its handler.
 // One that no handler fits is the group's from the first handler of its topic on.
 func (c classifier) precedes(r admin.Routed) bool {
-	for _, h := range c.handlers {
-		if key := r.Route.Handler; !route.Matches(h.Topic, r.Topic) || key != (route.Key{}) && key != h.Key {
-			continue
-		}
-		byOffset, byTime := r.Offset >= h.Began[r.Partition], !r.Time.Before(h.RegisteredAt)
-		// The offsets at which the handler began may be those of a log that is no more.
-		if h.Began != nil && byOffset || (h.Began == nil || r.Rewritten) && byTime {
-			return false
-		}
+	key := r.Route.Handler
+	return !slices.ContainsFunc(c.handlers, func(h admin.Handler) bool {
+		return route.Matches(h.Topic, r.Topic) && (key == route.Key{} || key == h.Key) && c.hadBegun(h, r)
+	})
+}
+
+// hadBegun reports whether the group had the handler when it came to the record.
+func (c classifier) hadBegun(h admin.Handler, r admin.Routed) bool {
+	byTime := !r.Time.Before(h.RegisteredAt)
+	switch {
+	case h.Began == nil:
+		return byTime
+	case route.IsPattern(h.Topic):
+		// A pattern has no offsets of its own. The group's first do, unless an older handler
+		// read the topic, and skipped what it had no use for.
+		return byTime || r.Offset >= c.standings[partitionOf(r.Record)].Began && !slices.ContainsFunc(c.handlers, func(o admin.Handler) bool {
+			return route.Matches(o.Topic, r.Topic) && o.RegisteredAt.Before(h.RegisteredAt)
+		})
+	default:
+		// The offsets may be those of a log that is no more.
+		return r.Offset >= h.Began[r.Partition] || r.Rewritten && byTime
 	}
-	return true
 }
 
 // withStatus turns a record's class without a claim into its class, given what the group knows.

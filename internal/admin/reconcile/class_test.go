@@ -9,6 +9,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/catalog"
 	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/position"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/topics"
@@ -32,7 +33,7 @@ func routed(r envelope.Record, handlers ...admin.Handler) admin.Routed {
 func TestOffsetsOfAnOlderLogDoNotExcuseANewRecord(t *testing.T) {
 	t.Parallel()
 	h := handler("t", "first", map[int32]int64{0: 10})
-	j := classifier{[]admin.Handler{h}, map[transport.Partition]int64{{Topic: "t"}: 5}}
+	j := classifier{[]admin.Handler{h}, map[transport.Partition]position.Standing{{Topic: "t"}: {Resume: 5}}}
 	for age, want := range map[time.Duration]class{time.Hour: beforeAdoption, -time.Hour: missing} {
 		r := routed(envelope.Record{Topic: "t", Time: adopted.Add(-age)}, h)
 		if r.Rewritten = true; j.unclaimed(r) != want {
@@ -46,7 +47,7 @@ func TestARecordWithoutAClaimIsClassedByWhereItLies(t *testing.T) {
 	j := classifier{handlers: []admin.Handler{
 		handler("t", "first", map[int32]int64{0: 10}), handler("t", "added", map[int32]int64{0: 50}), handler("t", "untold", nil),
 	}}
-	j.resume = map[transport.Partition]int64{{Topic: "t", ID: 0}: 100, {Topic: "t", ID: 1}: 100}
+	j.standings = map[transport.Partition]position.Standing{{Topic: "t", ID: 0}: {Resume: 100}, {Topic: "t", ID: 1}: {Resume: 100}}
 	for _, c := range []struct {
 		eventType string
 		partition int32

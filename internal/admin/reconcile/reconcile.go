@@ -10,6 +10,7 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/catalog"
+	"github.com/kazmaps/eventkit/internal/consume/position"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -118,9 +119,9 @@ func (r *run) begin(ctx context.Context, log transport.Log) (_ admin.Spans, err 
 		return nil, err
 	}
 	r.report.Losses = r.reader.Losses
-	r.classifier = classifier{r.reader.Handlers, map[transport.Partition]int64{}}
+	r.classifier = classifier{r.reader.Handlers, map[transport.Partition]position.Standing{}}
 	for _, p := range r.reader.Partitions {
-		r.resume[p.Partition] = p.Resume
+		r.standings[p.Partition] = p
 	}
 	return r.reader.Since(ctx, r.Since)
 }

@@ -24,6 +24,10 @@ type group struct {
 // readOutcomes adds what a database knows of the events found. It reads in the order
 // that events move, and each later finding replaces an earlier one.
 func (s *search) readOutcomes(ctx context.Context, db Database) error {
+	scheduled, err := db.Store.Outbox().ListScheduled(ctx, outboxops.ScheduledFilter{Match: s.correlationID, Limit: maxEvents})
+	if err != nil {
+		return err
+	}
 	rows, err := db.Store.Outbox().List(ctx, outboxops.Filter{Match: s.correlationID, Limit: maxEvents})
 	if err != nil {
 		return err
@@ -48,6 +52,11 @@ func (s *search) readOutcomes(ctx context.Context, db Database) error {
 		o.Service = groups[o.Group].service
 		if e := s.events[id]; e != nil {
 			e.setOutcome(o)
+		}
+	}
+	for _, row := range scheduled {
+		if e := s.events[row.EventID]; e != nil {
+			e.Outbox = "scheduled for " + display.Time(row.DueAt)
 		}
 	}
 	for _, row := range rows {

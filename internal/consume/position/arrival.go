@@ -34,10 +34,13 @@ func (a Arrival) source() source {
 // only for a partition's first record, and when one has no id: the partition's last owner
 // may have seen a cut that this replica knows nothing of.
 func (s *Store) Identify(ctx context.Context, arrivals ...Arrival) error {
-	for _, a := range arrivals {
-		if err := s.note(ctx, a); err != nil {
+	for _, from := range s.unnoted(arrivals) {
+		if err := s.exec(ctx, noteOriginSQL, from.Topic, from.ID, from.topicID, from.cut()); err != nil {
 			return err
 		}
+		s.mu.Lock()
+		s.noted[from] = true
+		s.mu.Unlock()
 	}
 	if !slices.ContainsFunc(arrivals, func(a Arrival) bool { return Anonymous(a.Record) }) {
 		return nil
@@ -52,20 +55,19 @@ func (s *Store) Identify(ctx context.Context, arrivals ...Arrival) error {
 	return nil
 }
 
-// note stores which log an arrival comes from, unless this replica has.
-func (s *Store) note(ctx context.Context, a Arrival) error {
-	from := a.source()
-	s.mu.Lock()
-	noted := s.noted[from]
-	s.mu.Unlock()
-	if noted || a.Offset < 0 || from.origin == (origin{"", neverCut}) {
-		return nil
-	}
-	if err := s.exec(ctx, noteOriginSQL, a.Topic, a.Partition, a.TopicID, from.cut()); err != nil {
-		return err
-	}
+// unnoted lists the logs that arrivals come from, and that this replica has not yet stored.
+func (s *Store) unnoted(arrivals []Arrival) (sources []source) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.noted[from] = true
-	return nil
+	var last source
+	for _, a := range arrivals {
+		from := a.source()
+		if from == last || a.Offset < 0 || from.origin == (origin{"", neverCut}) {
+			continue
+		}
+		if last = from; !s.noted[from] && !slices.Contains(sources, from) {
+			sources = append(sources, from)
+		}
+	}
+	return sources
 }

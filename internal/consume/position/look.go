@@ -35,10 +35,11 @@ type Sight struct {
 	Losses []Loss
 }
 
-// Standing is a partition, and the offset that the group reads next in it.
+// Standing is a partition, and where the group is in it.
 type Standing struct {
 	transport.PartitionState
-	Resume int64
+	// Resume is the offset that it reads next, and Began its commit at the first look.
+	Resume, Began int64
 }
 
 // change is what a look found in one partition.
@@ -89,7 +90,7 @@ func (s *Store) look(ctx context.Context, log transport.History, topics []string
 			return Sight{}, fmt.Errorf("topic %s partition %d: %w", now.Topic, now.ID, err)
 		}
 		past, expired := c.expire(now.First)
-		sight.Partitions = append(sight.Partitions, Standing{now, c.resume(now)})
+		sight.Partitions = append(sight.Partitions, Standing{now, c.resume(now), c.began})
 		sight.Losses = append(append(sight.Losses, c.losses...), expired...)
 		if mode >= Stopped || mode == Starting && now.Commit == transport.NoCommit {
 			c.position = past

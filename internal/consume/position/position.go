@@ -21,6 +21,7 @@ type position struct {
 	// after a rewind with Kafka's own tools, and were handled before it, are no loss.
 	next        int64
 	end, commit transport.Point
+	began       int64
 	version     int64
 }
 
@@ -34,7 +35,9 @@ func firstSight(now transport.PartitionState) position {
 	if now.Commit == transport.NoCommit {
 		return begin(now.Partition, now.TopicID, now.First)
 	}
-	return begin(now.Partition, now.TopicID, 0)
+	p := begin(now.Partition, now.TopicID, 0)
+	p.began = now.Commit.Offset
+	return p
 }
 
 // replacedBy reports whether the topic with this id is another than the position's.

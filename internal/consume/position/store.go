@@ -30,7 +30,7 @@ func New(pool *pgxpool.Pool, name schema.Name, group string) *Store {
 }
 
 const (
-	positionsSQL = `SELECT topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, version
+	positionsSQL = `SELECT topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version
 		FROM {{schema}}.positions WHERE group_name = $1`
 	// LossColumns are the columns of losses that ScanLoss reads.
 	LossColumns = `topic, kafka_partition, topic_id, cause, from_offset, to_offset, to_offset - from_offset, found_at`
@@ -39,15 +39,15 @@ const (
 	// A loss is written only with the position that has moved past it, so it is counted once.
 	saveSQL = `WITH found AS (
 			SELECT * FROM jsonb_to_recordset($2::text::jsonb) AS f (topic text, partition integer, topic_id text, next bigint,
-				"end" jsonb, commit jsonb, version bigint, losses jsonb, rewritten_from bigint, new_origin boolean)
+				"end" jsonb, commit jsonb, began bigint, version bigint, losses jsonb, rewritten_from bigint, new_origin boolean)
 		), moved AS (
 			INSERT INTO {{schema}}.positions AS p
 			SELECT $1::text, topic, partition, topic_id, next, ("end"->'Offset')::bigint, ("end"->'Epoch')::integer,
-				(commit->'Offset')::bigint, (commit->'Epoch')::integer, version + 1
+				(commit->'Offset')::bigint, (commit->'Epoch')::integer, began, version + 1
 			FROM found ORDER BY topic, partition
 			ON CONFLICT (group_name, topic, kafka_partition) DO UPDATE
-			SET (topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, version) = (excluded.topic_id,
-				excluded.next_offset, excluded.end_offset, excluded.end_epoch, excluded.commit_offset, excluded.commit_epoch, excluded.version)
+			SET (topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) = (excluded.topic_id, excluded.next_offset,
+				excluded.end_offset, excluded.end_epoch, excluded.commit_offset, excluded.commit_epoch, excluded.began, excluded.version)
 			WHERE p.version = excluded.version - 1
 			RETURNING topic COLLATE "default" AS topic, kafka_partition AS partition
 		), lost AS (
@@ -82,7 +82,7 @@ func (s *Store) exec(ctx context.Context, sql string, args ...any) error {
 
 func (s *Store) positions(ctx context.Context) (map[transport.Partition]position, error) {
 	all, err := rows(ctx, s, func(row pgx.CollectableRow) (p position, err error) {
-		err = row.Scan(&p.Topic, &p.ID, &p.topicID, &p.next, &p.end.Offset, &p.end.Epoch, &p.commit.Offset, &p.commit.Epoch, &p.version)
+		err = row.Scan(&p.Topic, &p.ID, &p.topicID, &p.next, &p.end.Offset, &p.end.Epoch, &p.commit.Offset, &p.commit.Epoch, &p.began, &p.version)
 		return p, err
 	}, positionsSQL)
 	known := make(map[transport.Partition]position, len(all))
@@ -116,6 +116,7 @@ func (s *Store) save(ctx context.Context, changes []change) error {
 		Next          int64           `json:"next"`
 		End           transport.Point `json:"end"`
 		Commit        transport.Point `json:"commit"`
+		Began         int64           `json:"began"`
 		Version       int64           `json:"version"`
 		Losses        []Loss          `json:"losses,omitempty"`
 		NewOrigin     bool            `json:"new_origin"`
@@ -123,7 +124,7 @@ func (s *Store) save(ctx context.Context, changes []change) error {
 	}
 	all := make([]found, len(changes))
 	for i, c := range changes {
-		all[i] = found{c.Topic, c.ID, c.topicID, c.next, c.end, c.commit, c.version, c.losses, c.origin != nil, c.origin.cut()}
+		all[i] = found{c.Topic, c.ID, c.topicID, c.next, c.end, c.commit, c.began, c.version, c.losses, c.origin != nil, c.origin.cut()}
 	}
 	encoded, err := json.Marshal(all)
 	if err != nil {

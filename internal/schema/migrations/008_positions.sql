@@ -12,6 +12,7 @@ CREATE TABLE {{schema}}.positions (
     end_epoch       integer NOT NULL, -- the leader's at that time; -1 if unknown
     commit_offset   bigint NOT NULL,  -- -1 for none
     commit_epoch    integer NOT NULL,
+    began           bigint NOT NULL,  -- the commit when this topic was first seen; 0 for none
     -- Grows with each change, so that an older sight of the log cannot replace a newer.
     version         bigint NOT NULL,
     PRIMARY KEY (group_name, topic, kafka_partition)

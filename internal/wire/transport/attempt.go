@@ -4,18 +4,38 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/kazmaps/eventkit/envelope"
 )
 
 var errNacked = errors.New("the handler nacked its message")
+
+type givenIDKey struct{}
+
+// SetEventID gives an id to a message that has none and, unlike any other change, also to
+// the message that it is an Attempt's copy of: its dead letter must have the same.
+func SetEventID(msg *message.Message, id string) {
+	msg.Metadata.Set(envelope.HeaderEventID, id)
+	if given, ok := msg.Context().Value(givenIDKey{}).(*atomic.Pointer[string]); ok {
+		given.Store(&id)
+	}
+}
 
 // Attempt gives a Router's handler a copy of msg in ctx. So it cannot acknowledge the
 // record before its work is safe, nor change what a retry or a dead letter sees.
 func Attempt(ctx context.Context, h message.HandlerFunc, msg *message.Message) ([]*message.Message, error) {
 	own := msg.Copy()
 	own.Payload = bytes.Clone(msg.Payload)
-	own.SetContext(ctx)
+	given := new(atomic.Pointer[string])
+	own.SetContext(context.WithValue(ctx, givenIDKey{}, given))
+	defer func() {
+		if id := given.Load(); id != nil {
+			SetEventID(msg, *id)
+		}
+	}()
 	produced, err := h(own)
 	select {
 	case <-own.Nacked():
