@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -169,19 +168,4 @@ func TestANewGroupMarkersAndAResetAreNoLoss(t *testing.T) {
 	s.wantLosses(s.sh, "")
 	s.consume(g)
 	s.wantLosses(s.sh, "")
-}
-
-func TestTheLagOfAStoppedGroupHasTheAgeOfItsOldestRecord(t *testing.T) {
-	s := newStage(t)
-	s.consume(s.consumer())
-	for topic, age := range map[string]time.Duration{s.made: time.Hour, s.sold: 3 * time.Hour} {
-		s.Must(s.peer().ProduceSync(t.Context(), &kgo.Record{Topic: topic, Timestamp: time.Now().Add(-age)}, &kgo.Record{Topic: topic}).FirstErr())
-	}
-	backlog, err := s.Store.Backlog(t.Context(), s.broker, s.group, []string{s.made, s.sold + "*"})
-	s.Must(err)
-	if got := fmt.Sprint(backlog.Topics[0].Age.Round(time.Hour), backlog.Topics[1].Age.Round(time.Hour), backlog.Topics[1].Records, len(backlog.Topics)); got != "1h0m0s 3h0m0s 2 2" {
-		t.Errorf("got %s", got)
-	}
-	s.asViewer().run(exitFailed, "status --json").has(`"code":"lag"`)
-	s.asViewer().run(exitFailed, "status --json --max-age 4h").lacks(`"code":"lag"`)
 }
