@@ -209,9 +209,10 @@ func (g *Group) RunDue() {
 // Run starts the consumer, and returns once it has announced itself. The broker may be nil.
 func (g *Group) Run(broker inbox.Broker) (stop func()) {
 	g.t.Helper()
+	others := g.Texts(`SELECT replica_id FROM runs`)
 	stop = testenv.Go(g.t, func(ctx context.Context) error { return g.Consumer.Run(ctx, broker) })
-	testenv.Eventually(g.t, "a live replica", func() bool {
-		return len(g.Texts(`SELECT host FROM replicas WHERE group_name = $1`, g.Name)) > 0
+	testenv.Eventually(g.t, "a new replica", func() bool {
+		return slices.ContainsFunc(g.Texts(`SELECT replica_id FROM runs WHERE group_name = $1`, g.Name), func(id string) bool { return !slices.Contains(others, id) })
 	})
 	return stop
 }
