@@ -2,9 +2,12 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -112,44 +115,70 @@ func TestCPUTimeIncludesEndedChildren(t *testing.T) {
 	}
 }
 
-func TestEveryTargetNamesContendersThatRun(t *testing.T) {
+func TestRowsHaveNamesOfTheirOwnAndPagesHaveEachSuitesMarkers(t *testing.T) {
 	t.Parallel()
-	for _, s := range []suite{benchSuite(), growthSuite()} {
-		entries, err := s.choose("", "")
-		if err != nil {
-			t.Fatal(err)
+	docs := t.TempDir()
+	testenv.Check(t, os.CopyFS(docs, os.DirFS("../../docs")))
+	for name, s := range suites {
+		seen := map[string]bool{}
+		for _, r := range s().layout() {
+			if seen[r.Name] {
+				t.Errorf("suite %s has two rows called %s", name, r.Name)
+			}
+			seen[r.Name] = true
 		}
-		var results report.Results
-		for _, e := range entries {
-			results.Rows = append(results.Rows, report.Row{Ref: e.ref})
-		}
-		if judged := len(results.Judge(s.targets)); judged != len(s.targets) {
-			t.Errorf("%d of %d targets are judged", judged, len(s.targets))
-		}
+		testenv.Check(t, report.Results{}.Publish(docs, name, s().layout()))
 	}
 }
 
-func TestChoosingByPattern(t *testing.T) {
+func TestRoundsAlternateAndAFailureEndsOnlyItsRows(t *testing.T) {
 	t.Parallel()
-	entries, err := benchSuite().choose("idle,add", "eventkit-r*,plain-insert")
-	if err != nil || len(entries) != 2 || entries[0].ref.String() != "idle/eventkit-relay" || entries[1].ref.String() != "add/plain-insert" {
-		t.Errorf("chose %v, %v", entries, err)
+	named := func(name string) contender { return contender{name, idle(roleRelay)} }
+	h := rehearsed(row{name: "ab", ours: named("a"), theirs: named("b")}, row{name: "cb", ours: named("c"), theirs: named("b")})
+	var order string
+	results, err := h.measure(t.Context(), 3, report.Origin{}, func(_ context.Context, c contender, round int) (report.Sample, error) {
+		if order += c.name; c.name == "c" && round == 1 {
+			return nil, errors.New("lost")
+		}
+		return report.Sample{report.Rate: float64(round)}, nil
+	})
+	testenv.Check(t, err)
+	if want := "cba" + "abc" + "ba" + "ab"; order != want {
+		t.Errorf("the runs were %s, want %s", order, want)
 	}
-	if _, err := benchSuite().choose("idle,drian", ""); !strings.Contains(fmt.Sprint(err), `"drian"`) {
-		t.Errorf("a misspelt scenario gives %v", err)
+	if ab := results["ab"]; ab.Failure != "" || len(ab.Theirs.Rounds) != 3 || ab.Ours.Rounds[0][report.Rate] != 1 || results["cb"].Failure != "c: lost" {
+		t.Errorf("the results are %+v", results)
 	}
 }
 
-func TestOnlyAWholeRunIsPublishable(t *testing.T) {
+func TestChoosingRowsRunsOnlyTheirContenders(t *testing.T) {
 	t.Parallel()
-	if reasons := (options{scale: 1, rounds: 3}).partial(); reasons != nil {
-		t.Errorf("the default run is partial: %v", reasons)
+	chosen, err := benchSuite().choose("coal*,memory-relay")
+	testenv.Check(t, err)
+	var names []string
+	for _, h := range chosen {
+		for _, c := range h.lineUp(1, nil) {
+			names = append(names, c.name)
+		}
+	}
+	if want := []string{"coalesce", "hand-written", "relay-large"}; !slices.Equal(names, want) {
+		t.Errorf("%v would run, want %v", names, want)
+	}
+	if _, err := benchSuite().choose("add,hnadle"); !strings.Contains(fmt.Sprint(err), `"hnadle"`) {
+		t.Errorf("a misspelt row gives %v", err)
+	}
+}
+
+func TestOnlyARunAtTheUsualSizesWithEnoughRoundsIsPublished(t *testing.T) {
+	t.Parallel()
+	if reason := (options{docs: "d", scale: 1, rounds: 5, rows: "add"}).unpublished(); reason != "" {
+		t.Errorf("a row is not published: %s", reason)
 	}
 	for _, o := range []options{
-		{scale: 0.5, rounds: 3}, {scale: 1, rounds: 2}, {scale: 1, rounds: 3, scenarios: "add"},
-		{scale: 1, rounds: 3, contenders: "limit"}, {scale: 1, rounds: 3, profiles: "p"},
+		{scale: 1, rounds: 5}, {docs: "d", scale: 0.5, rounds: 5}, {docs: "d", scale: 1, rounds: 4},
+		{docs: "d", scale: 1, rounds: 5, whole: true}, {docs: "d", scale: 1, rounds: 5, profiles: "p"},
 	} {
-		if o.partial() == nil {
+		if o.unpublished() == "" {
 			t.Errorf("%+v would be published", o)
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -26,7 +25,9 @@ type child struct {
 
 // start runs the job in a new process, and returns once that has its connections.
 func (l *lab) start(ctx context.Context, db database, j job) (*child, error) {
-	j.DatabaseURL = db.url
+	if j.DatabaseURL == "" {
+		j.DatabaseURL = db.url
+	}
 	if j.Broker == "" {
 		j.Broker = l.Broker
 	}
@@ -36,14 +37,17 @@ func (l *lab) start(ctx context.Context, db database, j job) (*child, error) {
 	if j.Group == "" {
 		j.Group = l.unique()
 	}
-	if l.options.profiles != "" && !j.Unprofiled && strings.HasPrefix(l.current.Contender, "eventkit") {
-		j.Profile = filepath.Join(l.options.profiles, l.current.Scenario+"."+l.current.Contender+".prof")
+	if l.options.profiles != "" && !j.Unprofiled && !l.released && !j.Role.isPeer() {
+		j.Profile = filepath.Join(l.options.profiles, l.current+".prof")
 	}
 	encoded, err := json.Marshal(j)
 	if err != nil {
 		return nil, err
 	}
-	self, err := os.Executable()
+	program, err := os.Executable()
+	if l.released {
+		program, err = l.releasedProgram(ctx, "internal/bench")
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +56,7 @@ func (l *lab) start(ctx context.Context, db database, j job) (*child, error) {
 		return nil, err
 	}
 	defer write.Close()
-	cmd := exec.Command(self) //nolint:gosec // this program
+	cmd := exec.Command(program) //nolint:gosec // this program, or its released version
 	cmd.Env = append(os.Environ(), jobVariable+"="+string(encoded), topicVariable+"="+j.Topic)
 	cmd.Stdout, cmd.Stderr = write, os.Stderr
 	process, err := launch.Start(cmd, "")
@@ -62,7 +66,7 @@ func (l *lab) start(ctx context.Context, db database, j job) (*child, error) {
 	}
 	l.afterRun.add(process.Kill)
 
-	c := &child{Process: process, ctx: whileAlive(ctx, process, string(j.Role)), outcomes: make(chan outcome, 2)}
+	c := &child{Process: process, ctx: whileAlive(ctx, process, string(j.Role)), outcomes: make(chan outcome, 3)}
 	go func() {
 		defer read.Close()
 		for lines := json.NewDecoder(read); ; {
@@ -98,11 +102,26 @@ func (c *child) outcome() (outcome, error) {
 // stop ends the child cleanly.
 func (c *child) stop() error { return c.Stop(syscall.SIGTERM, time.Minute) }
 
+// warmUp is how many of a run's events come before the clock starts. They cover joining the
+// group, preparing statements and filling each connection's caches.
+func warmUp(events int, cold bool) int {
+	if cold {
+		return 0
+	}
+	return events / 10
+}
+
 // timed runs a job that times itself.
 func (l *lab) timed(ctx context.Context, db database, j job) (report.Sample, error) {
 	c, err := l.start(ctx, db, j)
 	if err != nil {
 		return nil, err
+	}
+	if j.Warm > 0 {
+		if _, err := c.outcome(); err != nil {
+			return nil, err
+		}
+		c.started = l.usage(c.PID())
 	}
 	o, err := c.outcome()
 	if err != nil {

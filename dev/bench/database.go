@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -34,6 +33,8 @@ func (db database) count(ctx context.Context, sql string, args ...any) (n int, e
 	return n, err
 }
 
+const createTables = createEffects + ";" + createReviews + ";" + createPlainOutbox + ";" + createPlainInbox + ";" + createDebeziumOutbox
+
 // blank has every contender's tables, all empty.
 var blank = fixture{key: "the tables", fill: func(ctx context.Context, db database) error {
 	name, err := schema.Parse("")
@@ -43,11 +44,14 @@ var blank = fixture{key: "the tables", fill: func(ctx context.Context, db databa
 	if err := schema.Migrate(ctx, db.Pool, name); err != nil {
 		return err
 	}
-	return db.run(ctx, strings.Join([]string{createEffects, createReviews, createPlainOutbox, createPlainInbox, createDebeziumOutbox}, ";"))
+	return db.run(ctx, createTables)
 }}
 
 // fresh returns a copy of the fixture that lasts for this run.
 func (l *lab) fresh(ctx context.Context, f fixture) (database, error) {
+	if l.released {
+		f = l.asReleased(f)
+	}
 	template, err := l.template(ctx, f)
 	if err != nil {
 		return database{}, err

@@ -20,43 +20,42 @@ const jobVariable = "EVENTKIT_BENCH_JOB"
 type role string
 
 const (
-	roleRelay         role = "relay"
-	roleForwarder     role = "forwarder"
-	roleSelectDelete  role = "select-delete"
-	roleAdd           role = "add"
-	roleInsert        role = "insert"
-	roleWriter        role = "writer"
-	roleHandle        role = "handle"
-	roleHandleBatch   role = "handle-batch"
-	roleHandWritten   role = "hand-written"
-	roleUpserts       role = "upserts"
-	roleUpsertBatches role = "upsert-batches"
+	roleRelay       role = "relay"
+	roleForwarder   role = "forwarder"
+	roleAdd         role = "add"
+	roleInsert      role = "insert"
+	roleWriter      role = "writer"
+	roleHandle      role = "handle"
+	roleHandleBatch role = "handle-batch"
+	roleHandWritten role = "hand-written"
+	roleJob         role = "job"
 )
 
+func (r role) isPeer() bool { return r == roleForwarder || r == roleInsert || r == roleHandWritten }
+
 var roles = map[role]func(*worker, context.Context) error{
-	roleRelay:         (*worker).relay,
-	roleForwarder:     (*worker).forward,
-	roleSelectDelete:  (*worker).selectAndDelete,
-	roleAdd:           (*worker).add,
-	roleInsert:        (*worker).insert,
-	roleWriter:        (*worker).writeSteadily,
-	roleHandle:        (*worker).consume,
-	roleHandleBatch:   (*worker).consume,
-	roleHandWritten:   (*worker).consumeByHand,
-	roleUpserts:       (*worker).upserts,
-	roleUpsertBatches: (*worker).upserts,
+	roleRelay:       (*worker).relay,
+	roleForwarder:   (*worker).forward,
+	roleAdd:         (*worker).add,
+	roleInsert:      (*worker).insert,
+	roleWriter:      (*worker).writeSteadily,
+	roleHandle:      (*worker).consume,
+	roleHandleBatch: (*worker).consume,
+	roleHandWritten: (*worker).consumeByHand,
+	roleJob:         (*worker).consume,
 }
 
-// job is a child's orders.
+// job is a child's orders. The released commit's benchmark reads it too, so its fields keep their names.
 type job struct {
 	Role                              role
 	DatabaseURL, Broker, Topic, Group string
 	Workload                          workload
 
-	Tuned      bool          // the forwarder's settings
-	Table      role          // whose table a writer writes to
-	WithRelay  bool          // a writer also runs the relay
-	Until      int           // a consumer reports once it has applied this many events
+	Table      role // whose table a writer writes to
+	WithRelay  bool // a writer also runs the relay
+	Until      int  // a consumer reports once it has applied this many events
+	Warm       int  // the events that come before the clock starts
+	Coalesce   int
 	Wait       time.Duration // in each call of the handler
 	WorstOrder bool
 	FailFirst  bool          // each aggregate's first event becomes a dead letter
@@ -69,6 +68,7 @@ type job struct {
 }
 
 // outcome is a line from a child. The first is empty, and says that it is ready.
+// So is the next if the job has a warm-up, and says that this is over.
 type outcome struct {
 	Events     int
 	Elapsed    time.Duration

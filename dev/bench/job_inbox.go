@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,47 +24,67 @@ const (
 	upsertEffect  = `INSERT INTO effects AS e VALUES ($1, $2, 1, $2 <> 0) ON CONFLICT (review_id)
 		DO UPDATE SET step = excluded.step, applied = e.applied + 1, wrong = e.wrong OR excluded.step <> e.step + 1`
 	countEffects = `SELECT coalesce(sum(applied), 0), count(*) FILTER (WHERE wrong) FROM effects`
-
-	batchSize = 250 // HandleBatch's default
+	countApplied = `SELECT coalesce(sum(applied), 0) FROM effects`
+	// A job that does nothing leaves only its claim.
+	countHandled = `SELECT count(*) FROM eventkit.inbox WHERE outcome = 'handled'`
 )
 
-// stopwatch times a consumer from its first event, which leaves out joining the group.
+// stopwatch times a consumer from the end of its warm-up, or else from its first event.
+// Either leaves out joining the group.
 type stopwatch struct {
+	*worker
+	calls   atomic.Int64
+	reached chan struct{}
+
 	once    sync.Once
 	start   time.Time
-	calls   atomic.Int64
-	want    int64
-	reached chan struct{}
+	untimed int
 }
 
-func (s *stopwatch) begin() { s.once.Do(func() { s.start = time.Now() }) }
+func (s *stopwatch) begin(untimed int) {
+	s.once.Do(func() {
+		s.start, s.untimed = time.Now(), untimed
+		if s.Warm > 0 {
+			s.tell(outcome{})
+		}
+	})
+}
 
+// count takes the events of one call of the handler.
 func (s *stopwatch) count(events int) {
-	s.begin()
-	if total := s.calls.Add(int64(events)); total >= s.want && total-int64(events) < s.want {
+	total := int(s.calls.Add(int64(events)))
+	before := total - events
+	if total > s.Warm {
+		s.begin(min(before, s.Warm))
+	}
+	if before < s.Until && total >= s.Until {
 		close(s.reached)
 	}
 }
 
-// startStopwatch tells the parent once the effects of w.Until events have committed.
+// startStopwatch tells the parent once w.Until events have committed.
 func (w *worker) startStopwatch(ctx context.Context) *stopwatch {
-	s := &stopwatch{want: int64(w.Until), reached: make(chan struct{})}
+	s := &stopwatch{worker: w, reached: make(chan struct{})}
+	committed := countApplied
+	if w.Role == roleJob {
+		committed = countHandled
+	}
 	go func() {
 		select {
 		case <-s.reached:
 		case <-ctx.Done():
 			return
 		}
-		var applied, wrong int
+		var done int
 		err := await(ctx, 2*time.Millisecond, func() (bool, error) {
-			err := w.pool.QueryRow(ctx, countEffects).Scan(&applied, &wrong)
-			return applied >= w.Until, err
+			err := w.pool.QueryRow(ctx, committed).Scan(&done)
+			return done >= w.Until, err
 		})
 		if err != nil {
 			w.logger.Error("counting the effects failed", "error", err)
 			return
 		}
-		w.tell(outcome{Events: applied, Elapsed: time.Since(s.start)})
+		w.tell(outcome{Events: done - s.untimed, Elapsed: time.Since(s.start)})
 	}()
 	return s
 }
@@ -88,7 +110,19 @@ func (w *worker) consume(ctx context.Context) error {
 		return err
 	}
 	watch := w.startStopwatch(ctx)
-	if w.Role == roleHandleBatch {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	switch w.Role {
+	case roleJob:
+		steps := make([]atomic.Int64, w.Workload.Aggregates)
+		inbox.HandleJob(consumer, func(_ context.Context, e event.Event[created]) error {
+			watch.count(1)
+			if n := e.Payload.N; steps[e.Payload.ReviewID].Add(1)-1 != int64(w.Workload.step(n)) {
+				fail(fmt.Errorf("the job of event %d ran twice or out of order", n))
+			}
+			return nil
+		})
+	case roleHandleBatch:
 		inbox.HandleBatch(consumer, func(ctx context.Context, tx pgx.Tx, events []event.Event[created]) error {
 			if w.FailFirst {
 				return errFirst
@@ -100,7 +134,7 @@ func (w *worker) consume(ctx context.Context) error {
 			}
 			return tx.SendBatch(ctx, &batch).Close()
 		})
-	} else {
+	default:
 		handle[created](w, consumer, watch)
 	}
 	if w.Workload.Types > 1 {
@@ -109,9 +143,9 @@ func (w *worker) consume(ctx context.Context) error {
 	}
 	source := &regrouped{Broker: broker, group: w.Group}
 	if w.WorstOrder {
-		source.gate = newGate(w.Topic, w.Workload, watch.begin)
+		source.gate = newGate(w.Topic, w.Workload, func() { watch.begin(0) })
 	}
-	return consumer.Run(ctx, source)
+	return cmp.Or(consumer.Run(ctx, source), context.Cause(ctx))
 }
 
 var errFirst = dlq.Permanent(errors.New("the benchmark fails each aggregate's first event"))
@@ -124,22 +158,11 @@ type reviewEvent interface {
 func (r review) content() review { return r }
 
 func handle[T reviewEvent](w *worker, consumer *inbox.Consumer, watch *stopwatch) {
+	var option inbox.Option
+	if w.Coalesce > 0 {
+		option = inbox.Coalesce(w.Coalesce)
+	}
 	inbox.Handle(consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[T]) error {
 		return w.apply(ctx, tx, watch, e.Payload.content())
-	})
-}
-
-// upserts is the consumer's limit: the handler's SQL with no broker and no claim.
-func (w *worker) upserts(ctx context.Context) error {
-	size := 1
-	if w.Role == roleUpsertBatches {
-		size = batchSize
-	}
-	return w.inLanes(size, func(events []int) error {
-		var batch pgx.Batch
-		for _, n := range events {
-			batch.Queue(upsertEffect, n%w.Workload.Aggregates, w.Workload.step(n))
-		}
-		return w.pool.SendBatch(ctx, &batch).Close()
-	})
+	}, option)
 }

@@ -21,9 +21,6 @@ const (
 	createPlainOutbox = `CREATE TABLE plain_outbox (id bigserial PRIMARY KEY, added_at timestamptz NOT NULL DEFAULT now(),
 		event_id text NOT NULL, topic text NOT NULL, key text NOT NULL, headers bytea NOT NULL, value bytea NOT NULL)`
 	insertPlain = `INSERT INTO plain_outbox (event_id, topic, key, headers, value) VALUES ($1, $2, $3, $4, $5)`
-
-	selectPending = `SELECT id, position, aggregate_id, topic, after, headers, value FROM eventkit.outbox WHERE id > $1 ORDER BY id LIMIT 1000`
-	deletePending = `DELETE FROM eventkit.outbox WHERE id = ANY ($1)`
 )
 
 func (w *worker) outbox() (*outbox.Outbox, error) {
@@ -45,42 +42,6 @@ func (w *worker) relayFrom(ctx context.Context, box *outbox.Outbox) error {
 	}
 	defer broker.Close()
 	return box.Relay(ctx, broker)
-}
-
-// selectAndDelete is the relay's limit: it reads one batch while it deletes the last, and sends nothing.
-func (w *worker) selectAndDelete(ctx context.Context) error {
-	var (
-		deleting              errgroup.Group
-		id, position          int64
-		aggregate, topic, aft string
-		headers, value        []byte
-	)
-	deleting.SetLimit(1)
-	start, events := time.Now(), 0
-	for {
-		ids := make([]int64, 0, 1000)
-		rows, _ := w.pool.Query(ctx, selectPending, id)
-		_, err := pgx.ForEachRow(rows, []any{&id, &position, &aggregate, &topic, &aft, &headers, &value}, func() error {
-			ids = append(ids, id)
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-		if len(ids) == 0 {
-			break
-		}
-		events += len(ids)
-		deleting.Go(func() error {
-			_, err := w.pool.Exec(ctx, deletePending, ids)
-			return err
-		})
-	}
-	if err := deleting.Wait(); err != nil {
-		return err
-	}
-	w.tell(outcome{Events: events, Elapsed: time.Since(start)})
-	return nil
 }
 
 func (w *worker) add(ctx context.Context) error {
@@ -105,44 +66,44 @@ func (w *worker) insert(ctx context.Context) error {
 	})
 }
 
-// transact commits a business row and an event for each of the workload's events.
+// transact times a transaction, with a business row and an event, for each of the workload's events.
 func (w *worker) transact(ctx context.Context, publish func(tx pgx.Tx, n int) error) error {
-	return w.inLanes(1, func(events []int) error {
-		r := w.Workload.review(events[0])
+	commit := func(n int) error {
+		r := w.Workload.review(n)
 		return pgx.BeginFunc(ctx, w.pool, func(tx pgx.Tx) error {
 			if _, err := tx.Exec(ctx, insertReview, r.N, r.PlaceID, r.UserID, r.Rating, r.Text); err != nil {
 				return err
 			}
-			return publish(tx, r.N)
-		})
-	})
-}
-
-// inLanes times do over all events, at most batch a call, with a lane for each
-// connection. An aggregate stays in one lane.
-func (w *worker) inLanes(batch int, do func(events []int) error) error {
-	var lanes errgroup.Group
-	start := time.Now()
-	for lane := range poolSize {
-		lanes.Go(func() error {
-			var events []int
-			for n := range w.Workload.Events {
-				if n%w.Workload.Aggregates%poolSize == lane {
-					events = append(events, n)
-				}
-				if len(events) == batch || len(events) > 0 && n == w.Workload.Events-1 {
-					if err := do(events); err != nil {
-						return err
-					}
-					events = events[:0]
-				}
-			}
-			return nil
+			return publish(tx, n)
 		})
 	}
-	if err := lanes.Wait(); err != nil {
+	if w.Warm > 0 {
+		if err := w.onEachConnection(0, w.Warm, commit); err != nil {
+			return err
+		}
+		w.tell(outcome{})
+	}
+	start := time.Now()
+	if err := w.onEachConnection(w.Warm, w.Workload.Events, commit); err != nil {
 		return err
 	}
-	w.tell(outcome{Events: w.Workload.Events, Elapsed: time.Since(start)})
+	w.tell(outcome{Events: w.Workload.Events - w.Warm, Elapsed: time.Since(start)})
 	return nil
+}
+
+// onEachConnection shares the events in [from, to) among as many writers as the pool has
+// connections. An aggregate stays with one writer.
+func (w *worker) onEachConnection(from, to int, do func(n int) error) error {
+	var writers errgroup.Group
+	for writer := range poolSize {
+		writers.Go(func() (err error) {
+			for n := from; n < to && err == nil; n++ {
+				if n%w.Workload.Aggregates%poolSize == writer {
+					err = do(n)
+				}
+			}
+			return err
+		})
+	}
+	return writers.Wait()
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -16,6 +17,12 @@ import (
 	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/internal/testenv/launch"
 	"github.com/kazmaps/eventkit/kafka"
+)
+
+const (
+	module = "github.com/kazmaps/eventkit/"
+	// runLimit ends a run that is stuck. It includes making the run's backlog.
+	runLimit = 3 * time.Minute
 )
 
 // lab is the parent's hold on the servers, and on what it has prepared there.
@@ -36,10 +43,12 @@ type lab struct {
 	relayTopic string
 	templates  map[string]string
 	streams    map[workload]*stream
+	parked     map[workload]*stream // which get more events than their workload has
+	programs   map[string]string
 	connect    *connect
-	eventctl   string
 
-	current  report.Ref
+	current  string // names the run
+	released bool   // the run is of the released commit
 	afterRun cleanups
 	atClose  cleanups
 }
@@ -47,7 +56,8 @@ type lab struct {
 func openLab(ctx context.Context, o options) (_ *lab, err error) {
 	l := &lab{
 		options: o, prefix: "bench" + strings.ToLower(rand.Text()[:6]),
-		templates: map[string]string{}, streams: map[workload]*stream{},
+		templates: map[string]string{}, programs: map[string]string{},
+		streams: map[workload]*stream{}, parked: map[workload]*stream{},
 	}
 	defer func() {
 		if err != nil {
@@ -121,7 +131,7 @@ func (l *lab) close(ctx context.Context) {
 }
 
 // try runs one trial, and removes what only that run needed.
-func (l *lab) try(ctx context.Context, e entry) (report.Sample, error) {
+func (l *lab) try(ctx context.Context, c contender, round int) (report.Sample, error) {
 	limit := time.Duration(float64(runLimit) * max(l.options.scale, 1))
 	if l.options.whole {
 		limit *= 10
@@ -129,8 +139,21 @@ func (l *lab) try(ctx context.Context, e entry) (report.Sample, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("not finished after %s", limit))
 	defer cancel()
 	defer l.afterRun.run()
-	l.current = e.ref
-	return e.run(ctx, l)
+	l.current = fmt.Sprintf("%s.%d", c.name, round)
+	return c.run(ctx, l)
+}
+
+// program returns the path of a program, which it builds on first use.
+func (l *lab) program(name string, build func(path string) error) (string, error) {
+	if l.programs[name] == "" {
+		progress("building %s", name)
+		path := filepath.Join(l.dir, l.unique())
+		if err := build(path); err != nil {
+			return "", err
+		}
+		l.programs[name] = path
+	}
+	return l.programs[name], nil
 }
 
 // unique returns a name that suits a database, a topic, a group or a replication slot.

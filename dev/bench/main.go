@@ -1,5 +1,6 @@
-// Command bench measures eventkit beside its peers (-suite bench) and at ten times the
-// usual size (-suite growth). docs/performance.md has the method and the flags.
+// Command bench measures eventkit beside its peers (-suite bench), beside the released commit
+// (-suite released) and at ten times the usual size (-suite growth). docs/performance.md has
+// the method and the flags.
 //
 // The parent process starts the servers, prepares backlogs and checks the outcome. Each
 // contender runs in a child, which is this program again with a job in its environment.
@@ -12,22 +13,21 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
-	"strings"
 	"syscall"
 
 	"github.com/kazmaps/eventkit/dev/bench/report"
 )
 
-const minRounds = 3
+// minRounds is the least that a published figure rests on.
+const minRounds = 5
 
 type options struct {
-	suite, scenarios, contenders string
-	scale                        float64
-	rounds                       int
-	whole, list                  bool
-	serve, reuse                 string
-	profiles, out, docs, render  string
+	suite, rows    string
+	scale          float64
+	rounds         int
+	whole, list    bool
+	serve, reuse   string
+	profiles, docs string
 }
 
 func main() {
@@ -47,19 +47,16 @@ func main() {
 
 func parseFlags() options {
 	var o options
-	flag.StringVar(&o.suite, "suite", "bench", "bench or growth")
-	flag.StringVar(&o.scenarios, "scenarios", "", "run only these: names or patterns such as 'park*', separated by commas")
-	flag.StringVar(&o.contenders, "contenders", "", "run only these: names or patterns such as 'eventkit*', separated by commas")
-	flag.BoolVar(&o.list, "list", false, "list the scenarios and contenders, and run nothing")
+	flag.StringVar(&o.suite, "suite", "bench", "bench, released or growth")
+	flag.StringVar(&o.rows, "rows", "", "run only these: names or patterns such as 'memory*', separated by commas")
+	flag.BoolVar(&o.list, "list", false, "list the rows, and run nothing")
 	flag.Float64Var(&o.scale, "scale", 1, "multiply every size by this")
 	flag.IntVar(&o.rounds, "rounds", minRounds, "how often each contender runs")
 	flag.BoolVar(&o.whole, "whole", false, "give slow contenders as many events as the others, and work every backlog to its end (takes hours)")
 	flag.StringVar(&o.serve, "serve", "", "only start the servers, describe them in this `file`, and wait for an interrupt")
 	flag.StringVar(&o.reuse, "reuse", "", "use the servers of a running -serve `file`")
-	flag.StringVar(&o.profiles, "cpuprofile", "", "write a CPU profile of each eventkit contender's last round into this `directory`")
-	flag.StringVar(&o.out, "out", "", "save the results in this `file` (default bin/SUITE.json)")
-	flag.StringVar(&o.docs, "docs", "../docs", "the `directory` of performance.md")
-	flag.StringVar(&o.render, "render", "", "only publish the results in this `file`")
+	flag.StringVar(&o.profiles, "cpuprofile", "", "write a CPU profile of each run of eventkit into this `directory`")
+	flag.StringVar(&o.docs, "docs", "../docs", "the `directory` of performance.md, or '' to publish nothing")
 	flag.Parse()
 	return o
 }
@@ -74,81 +71,50 @@ func run(ctx context.Context, o options) error {
 		return fmt.Errorf("-rounds is %d, want 1 or more", o.rounds)
 	case o.serve != "":
 		return serve(ctx, o.serve, o.scale)
-	case o.render != "":
-		return render(o.render, o.docs)
+	case suites[o.suite] == nil:
+		return fmt.Errorf("-suite is %q, want bench, released or growth", o.suite)
 	}
-	s, err := suiteNamed(o.suite)
+	s := suites[o.suite]()
+	chosen, err := s.choose(o.rows)
 	if err != nil {
 		return err
 	}
-	entries, err := s.choose(o.scenarios, o.contenders)
-	if err != nil {
-		return err
-	}
+	layout := chosen.layout()
 	if o.list {
-		for _, e := range entries {
-			fmt.Println(e.ref)
+		for _, r := range layout {
+			fmt.Printf("%-26s %s\n", r.Name, r.Work)
 		}
 		return nil
 	}
 
-	results, err := measure(ctx, o, entries)
-	if err != nil {
-		return err
+	keep := func(r report.Results) error { return r.Publish(o.docs, o.suite, s.layout()) }
+	if reason := o.unpublished(); reason != "" {
+		progress("this run is not published: %s", reason)
+		keep = func(report.Results) error { return nil }
 	}
-	fmt.Print("\n", results.Markdown(s.layout()), "\n")
-	if o.out == "" {
-		o.out = filepath.Join("bin", o.suite+".json")
+	results, err := measure(ctx, o, chosen, keep)
+	if len(results) > 0 {
+		fmt.Print(results.Figures(o.suite, layout), "\n", results.Contenders(layout))
 	}
-	if err := results.Save(o.out); err != nil {
-		return err
-	}
-	var failures []error
-	for _, row := range results.Rows {
-		if row.Failure != "" {
-			failures = append(failures, fmt.Errorf("%s: %s", row.Ref, row.Failure))
+	for _, r := range layout {
+		if failure := results[r.Name].Failure; failure != "" {
+			err = errors.Join(err, fmt.Errorf("row %s: %s", r.Name, failure))
 		}
 	}
+	return err
+}
+
+// unpublished says what keeps a run out of the docs, if anything does.
+func (o options) unpublished() string {
 	switch {
-	case len(failures) > 0:
-		return fmt.Errorf("saved in %s, and not published:\n%w", o.out, errors.Join(failures...))
-	case len(results.Partial) > 0:
-		progress("saved in %s, and not published: %s", o.out, strings.Join(results.Partial, "; "))
-		return nil
+	case o.docs == "":
+		return "-docs is empty"
+	case o.scale != 1 || o.whole:
+		return "the sizes are not the usual ones"
+	case o.rounds < minRounds:
+		return fmt.Sprintf("it has fewer than %d rounds", minRounds)
+	case o.profiles != "":
+		return "the profiler is on"
 	}
-	return render(o.out, o.docs)
-}
-
-// partial lists what keeps a run from being the published one.
-func (o options) partial() []string {
-	var reasons []string
-	if o.scenarios != "" || o.contenders != "" {
-		reasons = append(reasons, "not everything was run")
-	}
-	if o.scale != 1 || o.whole {
-		reasons = append(reasons, "the sizes are not the usual ones")
-	}
-	if o.rounds < minRounds {
-		reasons = append(reasons, fmt.Sprintf("fewer than %d rounds", minRounds))
-	}
-	if o.profiles != "" {
-		reasons = append(reasons, "the profiler was on")
-	}
-	return reasons
-}
-
-func render(file, docs string) error {
-	results, err := report.Load(file)
-	if err != nil {
-		return err
-	}
-	s, err := suiteNamed(results.Suite)
-	if err != nil {
-		return fmt.Errorf("%s: %w", file, err)
-	}
-	if err := results.Publish(docs, s.layout()); err != nil {
-		return err
-	}
-	progress("published in %s", filepath.Join(docs, "performance.md"))
-	return nil
+	return ""
 }

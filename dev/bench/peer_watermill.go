@@ -28,28 +28,23 @@ const (
 	claimPlain       = `INSERT INTO plain_inbox (event_id) VALUES ($1) ON CONFLICT DO NOTHING`
 )
 
-func forwarderSchema(tuned bool) wsql.DefaultPostgreSQLSchema {
-	if !tuned {
-		return wsql.DefaultPostgreSQLSchema{}
-	}
-	return wsql.DefaultPostgreSQLSchema{SubscribeBatchSize: 5000, GeneratePayloadType: func(string) string { return "BYTEA" }}
-}
+var forwarderSchema = wsql.DefaultPostgreSQLSchema{SubscribeBatchSize: 5000, GeneratePayloadType: func(string) string { return "BYTEA" }}
 
 // forwarderFixture is the forwarder's table with the workload pending.
-func (l *lab) forwarderFixture(w workload, tuned bool) fixture {
-	key := fmt.Sprintf("%d events over %d aggregates for the forwarder (tuned: %t)", w.Events, w.Aggregates, tuned)
+func (l *lab) forwarderFixture(w workload) fixture {
+	key := fmt.Sprintf("%d events over %d aggregates for the forwarder", w.Events, w.Aggregates)
 	return fixture{key, &blank, func(ctx context.Context, db database) error {
-		for _, q := range forwarderSchema(tuned).SchemaInitializingQueries(forwarderTopic) {
+		for _, q := range forwarderSchema.SchemaInitializingQueries(forwarderTopic) {
 			if err := db.run(ctx, q.Query); err != nil {
 				return err
 			}
 		}
-		return inChunks(w.Events, func(from, to int) error { return writeForwarder(ctx, db.Pool, l.relayTopic, w, tuned, from, to) })
+		return inChunks(w.Events, func(from, to int) error { return writeForwarder(ctx, db.Pool, l.relayTopic, w, from, to) })
 	}}
 }
 
 // writeForwarder commits the events in [from, to) through Watermill's own publishers.
-func writeForwarder(ctx context.Context, pool *pgxpool.Pool, topic string, w workload, tuned bool, from, to int) error {
+func writeForwarder(ctx context.Context, pool *pgxpool.Pool, topic string, w workload, from, to int) error {
 	var messages []*message.Message
 	for n := from; n < to; n++ {
 		r, err := w.record(ctx, n)
@@ -60,26 +55,23 @@ func writeForwarder(ctx context.Context, pool *pgxpool.Pool, topic string, w wor
 	}
 	db := stdlib.OpenDBFromPool(pool)
 	defer db.Close()
-	publisher, err := wsql.NewPublisher(db, wsql.PublisherConfig{SchemaAdapter: forwarderSchema(tuned)}, nil)
+	publisher, err := wsql.NewPublisher(db, wsql.PublisherConfig{SchemaAdapter: forwarderSchema}, nil)
 	if err != nil {
 		return err
 	}
 	return forwarder.NewPublisher(publisher, forwarder.PublisherConfig{ForwarderTopic: forwarderTopic}).Publish(topic, messages...)
 }
 
-// forward runs Watermill's forwarder. Even the default one gets keys and acks from all
-// replicas, so that it does the same job.
+// forward runs Watermill's forwarder, tuned. It gets keys and acks from all replicas, so that it does the same job.
 func (w *worker) forward(ctx context.Context) error {
 	config := wsql.SubscriberConfig{
-		SchemaAdapter: forwarderSchema(w.Tuned), OffsetsAdapter: wsql.DefaultPostgreSQLOffsetsAdapter{}, InitializeSchema: true,
+		SchemaAdapter: forwarderSchema, OffsetsAdapter: wsql.DefaultPostgreSQLOffsetsAdapter{}, InitializeSchema: true,
+		PollInterval: 5 * time.Millisecond,
 	}
 	producer := wkafka.DefaultSaramaSyncPublisherConfig()
 	producer.Producer.RequiredAcks = sarama.WaitForAll
-	if w.Tuned {
-		config.PollInterval = 5 * time.Millisecond
-		producer.Version = sarama.V2_8_0_0
-		withoutSaramaMetrics()
-	}
+	producer.Version = sarama.V2_8_0_0
+	withoutSaramaMetrics()
 	logger := watermill.NopLogger{}
 	subscriber, err := wsql.NewSubscriber(stdlib.OpenDBFromPool(w.pool), config, logger)
 	if err != nil {

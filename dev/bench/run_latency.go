@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	latencyEvents = 1000
+	latencyEvents = 700
 	// latencyLead events come first and do not count: they cover the relay's start.
 	latencyLead = 150
 	// writeInterval makes 200 events a second.
@@ -33,10 +33,8 @@ func latencyEventkit(ctx context.Context, l *lab) (report.Sample, error) {
 	return l.latencyOfChild(ctx, blank, job{Role: roleRelay})
 }
 
-func latencyForwarder(tuned bool) trial {
-	return func(ctx context.Context, l *lab) (report.Sample, error) {
-		return l.latencyOfChild(ctx, l.forwarderFixture(workload{}, tuned), job{Role: roleForwarder, Tuned: tuned})
-	}
+func latencyForwarder(ctx context.Context, l *lab) (report.Sample, error) {
+	return l.latencyOfChild(ctx, l.forwarderFixture(workload{}), job{Role: roleForwarder})
 }
 
 func latencyDebezium(ctx context.Context, l *lab) (report.Sample, error) {
@@ -51,7 +49,7 @@ func latencyDebezium(ctx context.Context, l *lab) (report.Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.latency(ctx, db, job{Table: roleDebezium}, c.PID())
+	return l.latency(ctx, db, job{Table: roleDebezium, Unprofiled: true}, c.PID())
 }
 
 func (l *lab) latencyOfChild(ctx context.Context, f fixture, j job) (report.Sample, error) {
@@ -63,7 +61,7 @@ func (l *lab) latencyOfChild(ctx context.Context, f fixture, j job) (report.Samp
 	if err != nil {
 		return nil, err
 	}
-	sample, err := l.latency(c.ctx, db, job{Table: j.Role, Tuned: j.Tuned, Unprofiled: true}, c.PID())
+	sample, err := l.latency(c.ctx, db, job{Table: j.Role, Unprofiled: true}, c.PID())
 	return sample, errors.Join(err, c.stop())
 }
 
@@ -156,7 +154,7 @@ func (w *worker) writeSteadily(ctx context.Context) error {
 			case w.Table == roleRelay:
 				err = writeOutbox(ctx, w.pool, box, w.Workload, n, n+1)
 			case w.Table == roleForwarder:
-				err = writeForwarder(ctx, w.pool, w.Topic, w.Workload, w.Tuned, n, n+1)
+				err = writeForwarder(ctx, w.pool, w.Topic, w.Workload, n, n+1)
 			default:
 				err = writeDebezium(ctx, w.pool, w.Topic, w.Workload, n, n+1)
 			}

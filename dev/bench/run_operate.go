@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"time"
 
@@ -20,15 +19,18 @@ import (
 )
 
 // operate returns the slowest of a tool's answers on each of the large fixtures.
-func operate(slowest func(context.Context, *lab, database) (time.Duration, error)) trial {
+func operate(slowest func(context.Context, eventctl, database) (time.Duration, error)) trial {
 	return func(ctx context.Context, l *lab) (report.Sample, error) {
-		if err := l.buildEventctl(ctx); err != nil {
+		program, err := l.program("eventctl", func(path string) error {
+			return launch.Run(ctx, exec.Command("go", "build", "-o", path, module+"cmd/eventctl")) //nolint:gosec // our own directory
+		})
+		if err != nil {
 			return nil, err
 		}
 		var longest time.Duration
 		for _, f := range []fixture{
-			l.outboxFixture(workload{Events: l.size(manyRows), Aggregates: aggregates}),
-			claimsFixture(l.size(manyRows)),
+			l.outboxFixture(workload{Events: l.size(million), Aggregates: aggregates}),
+			claimsFixture(l.size(million)),
 			parkedRun{parked: manyParked}.fixture(l),
 			parkedRun{parked: manyParked, chain: true}.fixture(l),
 		} {
@@ -41,7 +43,7 @@ func operate(slowest func(context.Context, *lab, database) (time.Duration, error
 			if err != nil {
 				return nil, err
 			}
-			took, err := slowest(ctx, l, db)
+			took, err := slowest(ctx, eventctl{program, l.Broker}, db)
 			db.Close()
 			if err != nil {
 				return nil, fmt.Errorf("with %s: %w", f.key, err)
@@ -53,25 +55,15 @@ func operate(slowest func(context.Context, *lab, database) (time.Duration, error
 	}
 }
 
-func (l *lab) buildEventctl(ctx context.Context) error {
-	if l.eventctl != "" {
-		return nil
-	}
-	path := filepath.Join(l.dir, "eventctl")
-	if err := launch.Run(ctx, exec.Command("go", "build", "-o", path, "github.com/kazmaps/eventkit/cmd/eventctl")); err != nil { //nolint:gosec // our own directory
-		return err
-	}
-	l.eventctl = path
-	return nil
+type eventctl struct{ program, broker string }
+
+func (e eventctl) command(db database, args ...string) *exec.Cmd {
+	return exec.Command(e.program, append(args, "--database-url", db.url, "--brokers", e.broker)...) //nolint:gosec // built above
 }
 
-func (l *lab) eventctlCommand(db database, args ...string) *exec.Cmd {
-	return exec.Command(l.eventctl, append(args, "--database-url", db.url, "--brokers", l.Broker)...) //nolint:gosec // built above
-}
-
-func timeStatus(ctx context.Context, l *lab, db database) (time.Duration, error) {
+func timeStatus(ctx context.Context, e eventctl, db database) (time.Duration, error) {
 	var out bytes.Buffer
-	cmd := l.eventctlCommand(db, "status", "--json")
+	cmd := e.command(db, "status", "--json")
 	cmd.Stdout = &out
 	start := time.Now()
 	err := launch.Run(ctx, cmd)
@@ -84,13 +76,13 @@ func timeStatus(ctx context.Context, l *lab, db database) (time.Duration, error)
 }
 
 // timeConsole opens each view once, and returns the time of the slowest.
-func timeConsole(ctx context.Context, l *lab, db database) (time.Duration, error) {
+func timeConsole(ctx context.Context, e eventctl, db database) (time.Duration, error) {
 	port, err := launch.FreePort()
 	if err != nil {
 		return 0, err
 	}
 	address := "127.0.0.1:" + strconv.Itoa(port)
-	cmd := l.eventctlCommand(db, "console", "--listen", address)
+	cmd := e.command(db, "console", "--listen", address)
 	cmd.Stderr = os.Stderr
 	console, err := launch.Start(cmd, "")
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// parkedEvents is how many events a run parks or drains.
+	// parkedEvents is how many events a run parks beside the others.
 	parkedEvents = 2000
 	// spreadOut is the parked events of each aggregate, a dead letter included, if they are no chain.
 	spreadOut = 10
@@ -27,6 +27,7 @@ const (
 // parkedRun is a group with events parked behind dead letters: all behind one, or spread out.
 type parkedRun struct {
 	parked int
+	until  int // the events to time as they drain, if not all
 	chain  bool
 }
 
@@ -40,10 +41,11 @@ func (r parkedRun) workload(l *lab) workload {
 
 // stream is the backlog to park, and after it the events that a run parks beside those.
 func (r parkedRun) stream(ctx context.Context, l *lab) (*stream, error) {
-	s, err := l.stream(ctx, r.workload(l))
-	if err != nil || s.middle != nil {
-		return s, err
+	s, err := l.newStream(ctx, r.workload(l))
+	if err != nil {
+		return nil, err
 	}
+	l.parked[s.workload] = s
 	if s.middle, err = l.ends(ctx, s.topic); err != nil {
 		return nil, err
 	}
@@ -87,7 +89,7 @@ func (r parkedRun) park(ctx context.Context, l *lab) (report.Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, more := l.streams[r.workload(l)], l.size(parkedEvents)
+	s, more := l.parked[r.workload(l)], l.size(parkedEvents)
 	group, err := l.groupAt(ctx, s.topic, s.middle)
 	if err != nil {
 		return nil, err
@@ -135,13 +137,13 @@ func (r parkedRun) drain(ctx context.Context, l *lab) (report.Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := l.streams[r.workload(l)]
+	s := l.parked[r.workload(l)]
 	group, err := l.groupAt(ctx, s.topic, s.end)
 	if err != nil {
 		return nil, err
 	}
-	until := l.shortened(r.parked, parkedEvents)
-	sample, err := l.timed(ctx, db, job{Role: roleHandle, Topic: s.topic, Group: group, Workload: s.workload, Until: until})
+	until := l.shortened(r.parked, r.until)
+	sample, err := l.timed(ctx, db, job{Role: roleHandle, Topic: s.topic, Group: group, Workload: s.workload, Until: until, Warm: warmUp(until, false)})
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +151,7 @@ func (r parkedRun) drain(ctx context.Context, l *lab) (report.Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	return sample, db.checkEffects(ctx, s.Events-left, s.Events-left)
+	return sample, db.checkEffects(ctx, max(until, s.Events-left), s.Events-left)
 }
 
 func replayAll(ctx context.Context, db database) error {

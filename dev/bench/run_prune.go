@@ -48,7 +48,7 @@ func (r pruneRun) run(ctx context.Context, l *lab) (report.Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	rows, until := l.size(manyRows), l.shortened(manyRows, r.until)
+	rows, until := l.size(million), l.shortened(million, r.until)
 	db, err := l.fresh(ctx, r.fixture(rows))
 	if err != nil {
 		return nil, err

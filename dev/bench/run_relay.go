@@ -62,30 +62,13 @@ func (r relayRun) eventkit(ctx context.Context, l *lab) (report.Sample, error) {
 	return d.byChild(ctx, l, db, r.job(l, roleRelay))
 }
 
-func (r relayRun) forwarder(tuned bool) trial {
-	return func(ctx context.Context, l *lab) (report.Sample, error) {
-		w := r.workload(l)
-		db, err := l.fresh(ctx, l.forwarderFixture(w, tuned))
-		if err != nil {
-			return nil, err
-		}
-		j := r.job(l, roleForwarder)
-		j.Tuned = tuned
-		return drain{arrivals: newArrivals(w, false), count: w.Events}.byChild(ctx, l, db, j)
-	}
-}
-
-func (r relayRun) limit(ctx context.Context, l *lab) (report.Sample, error) {
+func (r relayRun) forwarder(ctx context.Context, l *lab) (report.Sample, error) {
 	w := r.workload(l)
-	db, err := l.fresh(ctx, l.outboxFixture(w))
+	db, err := l.fresh(ctx, l.forwarderFixture(w))
 	if err != nil {
 		return nil, err
 	}
-	sample, err := l.timed(ctx, db, job{Role: roleSelectDelete})
-	if err == nil && sample[report.Events] != float64(w.Events) {
-		err = fmt.Errorf("it read %v of %d events", sample[report.Events], w.Events)
-	}
-	return sample, err
+	return drain{arrivals: newArrivals(w, false), count: w.Events}.byChild(ctx, l, db, r.job(l, roleForwarder))
 }
 
 func (r relayRun) debezium(ctx context.Context, l *lab) (report.Sample, error) {
@@ -215,8 +198,11 @@ func (l *lab) awaitRecords(ctx context.Context, from offsets, want int) (sent in
 // seedEvents is how many of a backlog's rows Add writes. It is a multiple of aggregates.
 const seedEvents = 20_000
 
+// outboxColumns are those that Add fills, in every version.
+const outboxColumns = "position, service, aggregate_id, topic, event_id, event_type, correlation_id, after, headers, value"
+
 // repeatSeed copies the seed's rows, in order, with the next numbers in their payloads.
-const repeatSeed = `INSERT INTO eventkit.outbox (position, service, aggregate_id, topic, event_id, event_type, correlation_id, after, headers, value)
+const repeatSeed = `INSERT INTO eventkit.outbox (` + outboxColumns + `)
 	SELECT position + $2::bigint * 1000000, service, aggregate_id, $1, event_id, event_type, correlation_id, after, headers,
 		convert_to('{"n":' || $2::bigint + n, 'UTF8') || substring(value FROM position(','::bytea IN value))
 	FROM seed WHERE $2::bigint + n < $3 ORDER BY n`

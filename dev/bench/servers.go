@@ -14,7 +14,8 @@ import (
 	"github.com/kazmaps/eventkit/internal/testservers"
 )
 
-const brokerDelay = time.Millisecond
+// distance is how long a proxy holds back the replies of a server that is far away.
+const distance = time.Millisecond
 
 // servers describes the benchmark's Postgres and Kafka.
 type servers struct {
@@ -40,7 +41,9 @@ func startServers(ctx context.Context, undo *cleanups) (servers, error) {
 	var s servers
 	postgres, err := launch.StartPostgres(ctx, launch.PostgresConfig{Download: testservers.DownloadPostgres, Settings: map[string]string{
 		"fsync": "on", "synchronous_commit": "on", "wal_level": "logical",
-		"shared_buffers": "512MB", "max_wal_size": "4GB", "checkpoint_timeout": "30min",
+		"shared_buffers": "512MB",
+		// Copying a run's database makes a checkpoint, and its fixture is vacuumed. Neither is to strike during the run.
+		"autovacuum": "off", "checkpoint_timeout": "1h", "max_wal_size": "8GB", "min_wal_size": "2GB",
 	}})
 	if err != nil {
 		return s, err
@@ -61,7 +64,7 @@ func startServers(ctx context.Context, undo *cleanups) (servers, error) {
 		return s, err
 	}
 	undo.add(proxy.Close)
-	proxy.Delay(brokerDelay)
+	proxy.Delay(distance)
 
 	// A client goes to the address that its listener advertises, so the proxy needs a
 	// listener of its own. Advertise is called before the properties are read.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,6 +66,14 @@ func (l *lab) stream(ctx context.Context, w workload) (*stream, error) {
 	if s, ok := l.streams[w]; ok {
 		return s, nil
 	}
+	s, err := l.newStream(ctx, w)
+	if err == nil {
+		l.streams[w] = s
+	}
+	return s, err
+}
+
+func (l *lab) newStream(ctx context.Context, w workload) (*stream, error) {
 	progress("publishing %d events", w.Events)
 	s := &stream{workload: w, topic: l.unique(), latest: make([][]order.Entry, w.Aggregates)}
 	for kind := range w.Types {
@@ -72,11 +81,7 @@ func (l *lab) stream(ctx context.Context, w workload) (*stream, error) {
 			return nil, err
 		}
 	}
-	if err := l.publish(ctx, s, w.Events); err != nil {
-		return nil, err
-	}
-	l.streams[w] = s
-	return s, nil
+	return s, l.publish(ctx, s, w.Events)
 }
 
 // publish appends more events to the stream. It makes one batch while the last is on its way.
@@ -92,7 +97,7 @@ func (l *lab) publish(ctx context.Context, s *stream, more int) error {
 				return errors.Join(err, sending.Wait())
 			}
 		}
-		sending.Go(func() error { return firstError(l.broker.PublishBatch(ctx, topics, messages)) })
+		sending.Go(func() error { return cmp.Or(l.broker.PublishBatch(ctx, topics, messages)...) })
 	}
 	return sending.Wait()
 }
@@ -115,15 +120,6 @@ func (s *stream) next(ctx context.Context) (topic string, _ *message.Message, _ 
 	return self.Topic, transport.Message(r), nil
 }
 
-func firstError(errs []error) error {
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // groupAt returns a new consumer group that will read the topic from the given offsets.
 func (l *lab) groupAt(ctx context.Context, topic string, from offsets) (string, error) {
 	group := l.unique()
@@ -138,7 +134,7 @@ func (l *lab) warmBroker(ctx context.Context) error {
 	if err := l.publish(ctx, s, l.size(50_000)); err != nil {
 		return err
 	}
-	for range l.size(25_000) {
+	for range l.size(12_000) {
 		if err := l.publish(ctx, s, 1); err != nil {
 			return err
 		}

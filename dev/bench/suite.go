@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -12,127 +14,160 @@ import (
 	"github.com/kazmaps/eventkit/dev/bench/report"
 )
 
-// runLimit ends a run that is stuck. It includes making the run's backlog.
-const runLimit = 4 * time.Minute
-
 // trial runs one contender once, and fails unless its work was right.
 type trial func(context.Context, *lab) (report.Sample, error)
 
 type contender struct {
-	name string
+	name string // unique in its heat
 	run  trial
 }
 
-type scenario struct {
-	name, title string
-	headline    report.Metric
-	contenders  []contender
+// row compares a metric of our contender with that of theirs or, if there is none, gives it as it is.
+type row struct {
+	name, work   string
+	metric       report.Metric
+	ours, theirs contender
+	target       report.Target
 }
 
-type suite struct {
-	scenarios []scenario
-	targets   []report.Target
+// heat is the rows that share their rounds, and so the runs of a contender that they have in common.
+type heat struct {
+	rows []row
+	// rehearse adds a first round that does not count, for work on which a JVM goes on getting faster.
+	rehearse bool
 }
 
-type entry struct {
-	ref report.Ref
-	run trial
-}
+type suite []heat
 
-func suiteNamed(name string) (suite, error) {
-	switch name {
-	case "bench":
-		return benchSuite(), nil
-	case "growth":
-		return growthSuite(), nil
-	}
-	return suite{}, fmt.Errorf("the suite is %q, want bench or growth", name)
-}
+var suites = map[string]func() suite{"bench": benchSuite, "released": releasedSuite, "growth": growthSuite}
 
-func (s suite) layout() report.Layout {
-	layout := report.Layout{Targets: s.targets}
-	for _, sc := range s.scenarios {
-		layout.Scenarios = append(layout.Scenarios, report.Scenario{Name: sc.name, Title: sc.title, Headline: sc.headline})
+func rows(rows ...row) heat { return heat{rows: rows} }
+
+func rehearsed(rows ...row) heat { return heat{rows: rows, rehearse: true} }
+
+func atLeast(limit float64) report.Target { return report.Target{Bound: report.AtLeast, Limit: limit} }
+func atMost(limit float64) report.Target  { return report.Target{Bound: report.AtMost, Limit: limit} }
+func below(limit float64) report.Target   { return report.Target{Bound: report.Below, Limit: limit} }
+
+// nobody is the other side of a row that compares nothing.
+var nobody contender
+
+func (s suite) layout() []report.Row {
+	var layout []report.Row
+	for _, h := range s {
+		for _, r := range h.rows {
+			layout = append(layout, report.Row{Name: r.name, Work: r.work, Metric: r.metric, Target: r.target})
+		}
 	}
 	return layout
 }
 
-// target makes a Target from references of the form "scenario/contender".
-func target(work string, m report.Metric, of, against string, bound report.Bound, limit float64) report.Target {
-	t := report.Target{Work: work, Metric: m, Bound: bound, Limit: limit}
-	t.Of.Scenario, t.Of.Contender, _ = strings.Cut(of, "/")
-	t.Against.Scenario, t.Against.Contender, _ = strings.Cut(against, "/")
-	return t
-}
-
-// choose applies the two lists of patterns. An empty list chooses all.
-func (s suite) choose(scenarios, contenders string) ([]entry, error) {
-	var entries []entry
-	for _, sc := range s.scenarios {
-		for _, c := range sc.contenders {
-			entries = append(entries, entry{report.Ref{Scenario: sc.name, Contender: c.name}, c.run})
-		}
-	}
-	entries, err := filter(entries, scenarios, func(e entry) string { return e.ref.Scenario })
-	if err != nil {
-		return nil, err
-	}
-	return filter(entries, contenders, func(e entry) string { return e.ref.Contender })
-}
-
-func filter(entries []entry, list string, name func(entry) string) ([]entry, error) {
+// choose keeps the rows that match any of the patterns in list, or all for an empty one.
+func (s suite) choose(list string) (suite, error) {
 	if list == "" {
-		return entries, nil
+		return s, nil
 	}
-	chosen := map[report.Ref]bool{}
+	wanted := map[string]bool{}
 	for pattern := range strings.SplitSeq(list, ",") {
 		used := false
-		for _, e := range entries {
-			if ok, _ := path.Match(pattern, name(e)); ok {
-				chosen[e.ref], used = true, true
+		for _, r := range s.layout() {
+			if ok, _ := path.Match(pattern, r.Name); ok {
+				wanted[r.Name], used = true, true
 			}
 		}
 		if !used {
-			return nil, fmt.Errorf("%q matches nothing: see -list", pattern)
+			return nil, fmt.Errorf("%q matches no row: see -list", pattern)
 		}
 	}
-	return slices.DeleteFunc(entries, func(e entry) bool { return !chosen[e.ref] }), nil
+	var chosen suite
+	for _, h := range s {
+		if h.rows = slices.DeleteFunc(slices.Clone(h.rows), func(r row) bool { return !wanted[r.name] }); len(h.rows) > 0 {
+			chosen = append(chosen, h)
+		}
+	}
+	return chosen, nil
 }
 
-// measure runs every entry once a round, so that a slow spell of the machine falls on
-// one round of many contenders instead of all rounds of one.
-func measure(ctx context.Context, o options, entries []entry) (report.Results, error) {
-	results := report.Results{
-		Suite: o.suite, Date: time.Now().UTC().Format(time.DateOnly), Commit: commit(ctx),
-		Rounds: o.rounds, Partial: o.partial(), Rows: make([]report.Row, len(entries)),
+// runner is lab.try. Round 0 is a rehearsal.
+type runner func(ctx context.Context, c contender, round int) (report.Sample, error)
+
+// measure runs each contender once a round, and reverses their order from one round to the
+// next, so that a drift of the machine favours none. A failure ends only its contender's rows.
+func (h heat) measure(ctx context.Context, rounds int, origin report.Origin, try runner) (report.Results, error) {
+	samples, failures := map[string][]report.Sample{}, map[string]string{}
+	first := 1
+	if h.rehearse {
+		first = 0
 	}
-	l, err := openLab(ctx, o)
-	if err != nil {
-		return results, err
-	}
-	defer l.close(ctx)
-	results.Machine = machine(l.PostgresVersion)
-	for round := range o.rounds {
-		for i, e := range entries {
-			row := &results.Rows[i]
-			row.Ref = e.ref
-			if row.Failure != "" {
-				continue
-			}
-			sample, err := l.try(ctx, e)
+	for round := first; round <= rounds; round++ {
+		for _, c := range h.lineUp(round, failures) {
+			sample, err := try(ctx, c, round)
 			switch {
 			case ctx.Err() != nil:
-				return results, context.Cause(ctx)
+				return nil, context.Cause(ctx)
 			case err != nil:
-				row.Failure = err.Error()
-				progress("%d %-38s FAILED: %v", round+1, e.ref, err)
-			default:
-				row.Rounds = append(row.Rounds, sample)
-				progress("%d %-38s %s", round+1, e.ref, sample)
+				failures[c.name] = fmt.Sprintf("%s: %v", c.name, err)
+				progress("%d FAILED %s", round, failures[c.name])
+				continue
+			case round > 0:
+				samples[c.name] = append(samples[c.name], sample)
 			}
+			progress("%d %-22s %s", round, c.name, sample)
+		}
+	}
+	results := report.Results{}
+	for _, r := range h.rows {
+		results[r.name] = report.Result{
+			Origin: origin, Failure: r.failure(failures),
+			Ours:   report.Side{Contender: r.ours.name, Rounds: samples[r.ours.name]},
+			Theirs: report.Side{Contender: r.theirs.name, Rounds: samples[r.theirs.name]},
 		}
 	}
 	return results, nil
+}
+
+func (r row) failure(failures map[string]string) string {
+	return cmp.Or(failures[r.ours.name], failures[r.theirs.name])
+}
+
+// lineUp lists the contenders of the rows that have not failed, in a round's order.
+func (h heat) lineUp(round int, failures map[string]string) []contender {
+	var line []contender
+	for _, r := range h.rows {
+		for _, c := range []contender{r.ours, r.theirs} {
+			if c.run != nil && r.failure(failures) == "" && !slices.ContainsFunc(line, func(in contender) bool { return in.name == c.name }) {
+				line = append(line, c)
+			}
+		}
+	}
+	if round%2 == 0 {
+		slices.Reverse(line)
+	}
+	return line
+}
+
+// measure runs the chosen heats, and hands over the results of each as soon as it has them.
+func measure(ctx context.Context, o options, chosen suite, keep func(report.Results) error) (report.Results, error) {
+	origin := report.Origin{Date: time.Now().UTC().Format(time.DateOnly), Commit: commit(ctx)}
+	l, err := openLab(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	defer l.close(ctx)
+	origin.Machine = machine(l.PostgresVersion)
+	all := report.Results{}
+	for _, h := range chosen {
+		results, err := h.measure(ctx, o.rounds, origin, l.try)
+		if err != nil {
+			return all, err
+		}
+		maps.Copy(all, results)
+		fmt.Fprint(os.Stderr, "\n", results.Figures(o.suite, suite{h}.layout()), "\n")
+		if err := keep(results); err != nil {
+			return all, err
+		}
+	}
+	return all, nil
 }
 
 var began = time.Now()

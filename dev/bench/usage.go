@@ -95,7 +95,17 @@ func machine(postgresVersion string) string {
 		hardware, postgres, launch.KafkaVersion, runtime.Version(), runtime.GOOS)
 }
 
+// commit names the code that is measured. The docs do not count, since a run rewrites them.
 func commit(ctx context.Context) string {
-	out, _ := exec.CommandContext(ctx, "git", "describe", "--always", "--dirty").Output()
-	return cmp.Or(strings.TrimSpace(string(out)), "unknown")
+	name := cmp.Or(git(ctx, "rev-parse", "--short", "HEAD"), "unknown")
+	if git(ctx, "status", "--porcelain", "--", ":/", ":(top,exclude)docs", ":(top,exclude)*.md") != "" {
+		name += "-dirty"
+	}
+	return name
+}
+
+// git returns a command's output, which is empty outside a repository.
+func git(ctx context.Context, args ...string) string {
+	out, _ := exec.CommandContext(ctx, "git", args...).Output() //nolint:gosec // our own arguments
+	return strings.TrimSpace(string(out))
 }

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
@@ -9,18 +10,6 @@ import (
 	"strconv"
 	"strings"
 )
-
-// Scenario is how one scenario is presented. Headline is the metric that the chart draws.
-type Scenario struct {
-	Name, Title string
-	Headline    Metric
-}
-
-// Layout is what a suite's report shows, in order.
-type Layout struct {
-	Scenarios []Scenario
-	Targets   []Target
-}
 
 type column struct {
 	metric        Metric
@@ -40,76 +29,120 @@ var columns = []column{
 	{PeakMemory, "Peak MB", "MB"},
 }
 
-func columnOf(m Metric) column {
-	return columns[slices.IndexFunc(columns, func(c column) bool { return c.metric == m })]
+func unitOf(m Metric) string {
+	return " " + columns[slices.IndexFunc(columns, func(c column) bool { return c.metric == m })].unit
 }
 
-// Markdown renders the verdicts, and then a table for each scenario.
-func (r Results) Markdown(layout Layout) string {
+// Figures renders a line for each row, under a caption that says where they were measured.
+func (r Results) Figures(suite string, rows []Row) string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "`make %s` on %s at commit %s, medians of %d rounds. %s.\n", r.Suite, r.Date, r.Commit, r.Rounds, r.Machine)
-	if verdicts := r.Judge(layout.Targets); len(verdicts) > 0 {
-		b.WriteString("\n| Work | eventkit | Compared with | Result | Target | |\n|---|--:|--:|--:|--:|---|\n")
-		for _, v := range verdicts {
-			tableLine(&b, v.cells())
-		}
-	}
-	for _, s := range layout.Scenarios {
-		if rows := r.rowsOf(s.Name); len(rows) > 0 {
-			fmt.Fprintf(&b, "\n**%s** (`%s`)\n\n", s.Title, s.Name)
-			table(&b, rows, s.Headline)
-		}
+	b.WriteString(r.caption(suite, rows))
+	b.WriteString("\n| Row | Work | eventkit | Compared with | Median (range) | Target | |\n|---|---|--:|--:|--:|--:|---|\n")
+	for _, row := range rows {
+		tableLine(&b, append([]string{"`" + row.Name + "`", row.Work}, r[row.Name].verdict(row)...))
 	}
 	return b.String()
 }
 
-func (v Verdict) cells() []string {
-	unit := " " + columnOf(v.Metric).unit
-	ours, theirs, scale := number(v.Ours)+unit, "", unit
-	if v.Against != (Ref{}) {
-		theirs, scale = number(v.Theirs)+unit, "×"
+// caption names the rows of each origin, unless they all have the same.
+func (r Results) caption(suite string, rows []Row) string {
+	var origins []string
+	names := map[string][]string{}
+	for _, row := range rows {
+		result, ran := r[row.Name]
+		if !ran || result.Failure != "" {
+			continue
+		}
+		origin := fmt.Sprintf("%d rounds on %s at commit %s. %s.\n", len(result.Ours.Rounds), result.Date, result.Commit, result.Machine)
+		if names[origin] == nil {
+			origins = append(origins, origin)
+		}
+		names[origin] = append(names[origin], "`"+row.Name+"`")
 	}
-	target := fmt.Sprintf("%s %s%s", v.Bound, number(v.Limit), scale)
+	if len(origins) == 1 {
+		return fmt.Sprintf("Suite `%s`, %s", suite, origins[0])
+	}
+	caption := fmt.Sprintf("Suite `%s`.\n", suite)
+	for _, origin := range origins {
+		caption += "- " + strings.Join(names[origin], ", ") + ": " + origin
+	}
+	return caption
+}
+
+func (r Result) verdict(row Row) []string {
+	figures := r.figures(row.Metric)
 	switch {
-	case !v.Measured:
-		return []string{v.Work, "", "", "", target, "**not measured**"}
-	case v.Met:
-		return []string{v.Work, ours, theirs, number(v.Value) + scale, target, "met"}
+	case r.Failure != "":
+		return []string{"", "", "", "", "**failed**"}
+	case len(figures) == 0:
+		return []string{"", "", "", "", "not measured"}
 	}
-	return []string{v.Work, ours, theirs, number(v.Value) + scale, target, "**short**"}
+	unit := unitOf(row.Metric)
+	ours, theirs, scale := "", "", unit
+	if r.Theirs.Contender != "" {
+		ours, theirs = number(r.Ours.series(row.Metric).median())+unit, number(r.Theirs.series(row.Metric).median())+unit
+		scale = "×"
+	}
+	target, verdict := "", ""
+	if row.Target != (Target{}) {
+		target, verdict = fmt.Sprintf("%s %s%s", row.Target.Bound, number(row.Target.Limit), scale), "**short**"
+		if row.Target.met(figures.median()) {
+			verdict = "met"
+		}
+	}
+	return []string{ours, theirs, figures.withRange(scale), target, verdict}
 }
 
-func (r Results) rowsOf(scenario string) []Row {
-	return slices.DeleteFunc(slices.Clone(r.Rows), func(row Row) bool { return row.Scenario != scenario })
+func (s series) withRange(unit string) string {
+	text := number(s.median()) + unit
+	if len(s) > 1 {
+		text += fmt.Sprintf(" (%s to %s)", number(slices.Min(s)), number(slices.Max(s)))
+	}
+	return text
 }
 
-func table(b *strings.Builder, rows []Row, headline Metric) {
+// Contenders renders the medians of all that each side of the rows measured. A side that
+// several rows share stands once.
+func (r Results) Contenders(rows []Row) string {
+	var (
+		sides []Side
+		names [][]string
+	)
+	for _, row := range rows {
+		result := r[row.Name]
+		for _, side := range []Side{result.Ours, result.Theirs} {
+			if result.Failure != "" || len(side.Rounds) == 0 {
+				continue
+			}
+			i := slices.IndexFunc(sides, func(s Side) bool { return slices.EqualFunc(s.Rounds, side.Rounds, maps.Equal) })
+			if i < 0 {
+				i, sides, names = len(sides), append(sides, side), append(names, nil)
+			}
+			names[i] = append(names[i], "`"+row.Name+"`")
+		}
+	}
 	shown := slices.DeleteFunc(slices.Clone(columns), func(c column) bool {
-		return !slices.ContainsFunc(rows, func(row Row) bool { return len(row.values(c.metric)) > 0 })
+		return !slices.ContainsFunc(sides, func(s Side) bool { return len(s.series(c.metric)) > 0 })
 	})
-	headings := []string{"Contender"}
+	var b strings.Builder
+	headings := []string{"Rows", "Contender"}
 	for _, c := range shown {
 		headings = append(headings, c.heading)
 	}
-	tableLine(b, headings)
-	b.WriteString("|---|" + strings.Repeat("--:|", len(shown)) + "\n")
-	for _, row := range rows {
-		cells := []string{row.Contender}
-		if row.Failure != "" {
-			cells[0] += " (**failed**)"
-		}
+	tableLine(&b, headings)
+	b.WriteString("|---|---|" + strings.Repeat("--:|", len(shown)) + "\n")
+	for i, side := range sides {
+		cells := []string{strings.Join(names[i], ", "), side.Contender}
 		for _, c := range shown {
 			cell := ""
-			if median, ok := row.Median(c.metric); ok {
-				cell = number(median)
-			}
-			if values := row.values(c.metric); c.metric == headline && len(values) > 1 {
-				cell += fmt.Sprintf(" (%s to %s)", number(values[0]), number(values[len(values)-1]))
+			if values := side.series(c.metric); len(values) > 0 {
+				cell = number(values.median())
 			}
 			cells = append(cells, cell)
 		}
-		tableLine(b, cells)
+		tableLine(&b, cells)
 	}
+	return b.String()
 }
 
 func tableLine(b *strings.Builder, cells []string) {
@@ -139,30 +172,39 @@ func number(v float64) string {
 	return digits
 }
 
-// Publish replaces the suite's part of performance.md in the directory docs, and its
-// results and chart in docs/performance. It refuses a partial run.
-func (r Results) Publish(docs string, layout Layout) error {
-	if len(r.Partial) > 0 {
-		return fmt.Errorf("a partial run is not published: %s", strings.Join(r.Partial, "; "))
+// Publish adds the results to those that the directory docs has of the suite, and rewrites
+// the suite's part of performance.md and performance/contenders.md there.
+func (r Results) Publish(docs, suite string, rows []Row) error {
+	file := filepath.Join(docs, "performance", suite+".json")
+	all, err := load(file)
+	if err != nil {
+		return err
 	}
-	path := filepath.Join(docs, "performance.md")
+	maps.Copy(all, r)
+	maps.DeleteFunc(all, func(name string, _ Result) bool {
+		return !slices.ContainsFunc(rows, func(row Row) bool { return row.Name == name })
+	})
+	if err := all.save(file); err != nil {
+		return err
+	}
+	if err := replace(filepath.Join(docs, "performance.md"), suite, all.Figures(suite, rows)); err != nil {
+		return err
+	}
+	link := fmt.Sprintf("\nEvery round is in [%s.json](%[1]s.json).\n", suite)
+	return replace(filepath.Join(docs, "performance", "contenders.md"), suite, all.Contenders(rows)+link)
+}
+
+// replace puts text between the suite's markers in a page.
+func replace(path, suite, text string) error {
 	page, err := os.ReadFile(filepath.Clean(path))
 	if err != nil {
 		return err
 	}
-	begin, end := "<!-- "+r.Suite+":begin -->\n", "<!-- "+r.Suite+":end -->"
+	begin, end := "<!-- "+suite+":begin -->\n", "<!-- "+suite+":end -->"
 	before, rest, _ := strings.Cut(string(page), begin)
 	_, after, found := strings.Cut(rest, end)
 	if !found {
 		return fmt.Errorf("%s lacks the markers %q and %q", path, begin, end)
 	}
-	base := filepath.Join(docs, "performance", r.Suite)
-	if err := r.Save(base + ".json"); err != nil {
-		return err
-	}
-	if err := write(base+".svg", []byte(r.Chart(layout))); err != nil {
-		return err
-	}
-	links := fmt.Sprintf("\n![A chart of the tables above](performance/%s.svg)\n\nEvery round is in [%[1]s.json](performance/%[1]s.json).\n", r.Suite)
-	return write(path, []byte(before+begin+r.Markdown(layout)+links+end+after))
+	return write(path, before+begin+text+end+after)
 }

@@ -1,35 +1,28 @@
 package report
 
 import (
-	"encoding/xml"
 	"os"
 	"path/filepath"
-	"reflect"
 	"strings"
 	"testing"
 )
 
-var (
-	ours, peer = Ref{"drain", "eventkit"}, Ref{"drain", "peer <b>"}
-	broken     = Ref{"drain", "broken"}
-	layout     = Layout{
-		Scenarios: []Scenario{{"drain", "Draining", Rate}, {"absent", "Not run", Rate}},
-		Targets: []Target{
-			{"Ten times", Rate, ours, peer, AtLeast, 10},
-			{"More than ten times", Rate, ours, peer, Above, 10},
-			{"Memory", PeakMemory, ours, Ref{}, Below, 100},
-			{"Against a failure", Rate, ours, broken, AtLeast, 1},
-			{"Against one not run", Rate, ours, Ref{"absent", "peer"}, AtLeast, 1},
-		},
-	}
-)
+var rows = []Row{
+	{"twice", "Twice", Rate, Target{AtLeast, 2}},
+	{"memory", "Memory", PeakMemory, Target{Below, 100}},
+	{"broken", "Broken", Rate, Target{AtLeast, 1}},
+	{"absent", "Absent", Rate, Target{}},
+}
 
+// results has medians whose ratio, 2, is not the median of the rounds' ratios, 1.5.
 func results() Results {
-	return Results{Suite: "bench", Date: "2026-01-02", Commit: "abc", Machine: "2 cores", Rounds: 3, Rows: []Row{
-		{Ref: ours, Rounds: []Sample{{Rate: 90_000, PeakMemory: 41.26}, {Rate: 1000, PeakMemory: 40}, {Rate: 50_000, PeakMemory: 500}}},
-		{Ref: peer, Rounds: []Sample{{Rate: 4000}, {Rate: 6000}}},
-		{Ref: broken, Rounds: []Sample{{Rate: 1}}, Failure: "an event is missing"},
-	}}
+	origin := Origin{"2026-01-02", "abc", "2 cores"}
+	ours := Side{"ours", []Sample{{Rate: 1500, PeakMemory: 41.26}, {Rate: 4000, PeakMemory: 40}, {Rate: 9000, PeakMemory: 500}}}
+	return Results{
+		"twice":  {origin, ours, Side{"peer", []Sample{{Rate: 1000}, {Rate: 4000}, {Rate: 2000}}}, ""},
+		"memory": {origin, ours, Side{}, ""},
+		"broken": {origin, ours, Side{"other", []Sample{{Rate: 1}}}, "an event is missing"},
+	}
 }
 
 func TestPercentileIsTheNearestRank(t *testing.T) {
@@ -44,74 +37,55 @@ func TestPercentileIsTheNearestRank(t *testing.T) {
 	}
 }
 
-func TestMarkdownShowsMediansAndVerdicts(t *testing.T) {
-	want := "`make bench` on 2026-01-02 at commit abc, medians of 3 rounds. 2 cores." + `
+func TestAFigureIsTheMedianOfTheRoundsRatios(t *testing.T) {
+	const want = `Suite 'bench', 3 rounds on 2026-01-02 at commit abc. 2 cores.
 
-| Work | eventkit | Compared with | Result | Target | |
-|---|--:|--:|--:|--:|---|
-| Ten times | 50,000 events/s | 5,000 events/s | 10× | ≥ 10× | met |
-| More than ten times | 50,000 events/s | 5,000 events/s | 10× | > 10× | **short** |
-| Memory | 41.3 MB |  | 41.3 MB | < 100 MB | met |
-| Against a failure |  |  |  | ≥ 1× | **not measured** |
-
-**Draining** (` + "`drain`" + `)
-
-| Contender | Events/s | Peak MB |
-|---|--:|--:|
-| eventkit | 50,000 (1,000 to 90,000) | 41.3 |
-| peer <b> | 5,000 (4,000 to 6,000) |  |
-| broken (**failed**) |  |  |
+| Row | Work | eventkit | Compared with | Median (range) | Target | |
+|---|---|--:|--:|--:|--:|---|
+| 'twice' | Twice | 4,000 events/s | 2,000 events/s | 1.5× (1 to 4.5) | ≥ 2× | **short** |
+| 'memory' | Memory |  |  | 41.3 MB (40 to 500) | < 100 MB | met |
+| 'broken' | Broken |  |  |  |  | **failed** |
+| 'absent' | Absent |  |  |  |  | not measured |
+| Rows | Contender | Events/s | Peak MB |
+|---|---|--:|--:|
+| 'twice', 'memory' | ours | 4,000 | 41.3 |
+| 'twice' | peer | 2,000 |  |
 `
-	if got := results().Markdown(layout); got != want {
+	if got := strings.ReplaceAll(results().Figures("bench", rows)+results().Contenders(rows), "`", "'"); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
 }
 
-func TestChartDrawsBarsInProportion(t *testing.T) {
-	var chart struct {
-		Bars []struct {
-			Width string `xml:"width,attr"`
-		} `xml:"rect"`
-	}
-	if err := xml.Unmarshal([]byte(results().Chart(layout)), &chart); err != nil {
-		t.Fatal(err)
-	}
-	var widths []string
-	for _, bar := range chart.Bars[1:] {
-		widths = append(widths, bar.Width)
-	}
-	if got, want := strings.Join(widths, " "), "480.0 48.0 0.0"; got != want {
-		t.Errorf("the bars' widths are %s, want %s", got, want)
-	}
-}
-
-func TestPublishReplacesOnlyItsOwnPartAndOnlyWithAWholeRun(t *testing.T) {
+func TestPublishingOneRowKeepsTheOthersAndTheRestOfThePage(t *testing.T) {
 	const before, after = "intro\n<!-- bench:begin -->\n", "<!-- bench:end -->\n<!-- growth:begin -->\nkept\n<!-- growth:end -->\n"
 	docs := t.TempDir()
-	path := filepath.Join(docs, "performance.md")
-	if err := os.WriteFile(path, []byte(before+"old\n"+after), 0o600); err != nil {
+	if err := os.Mkdir(filepath.Join(docs, "performance"), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	page := func() string {
-		text, _ := os.ReadFile(path)
-		return string(text)
-	}
-
-	partial, unmarked := results(), results()
-	partial.Partial, unmarked.Suite = []string{"one round"}, "other"
-	for _, r := range []Results{partial, unmarked} {
-		if err := r.Publish(docs, layout); err == nil || page() != before+"old\n"+after {
-			t.Fatalf("Publish returned %v and left\n%s", err, page())
+	rerun := Result{Origin: Origin{"2026-01-03", "def", "2 cores"}, Ours: Side{"ours", []Sample{{Rate: 7}}}}
+	all := results()
+	all["broken"] = rerun
+	pages := map[string]string{"performance.md": all.Figures("bench", rows), "performance/contenders.md": all.Contenders(rows)}
+	for name := range pages {
+		if err := os.WriteFile(filepath.Join(docs, name), []byte(before+"old\n"+after), 0o600); err != nil {
+			t.Fatal(err)
 		}
 	}
-
-	if err := results().Publish(docs, layout); err != nil {
-		t.Fatal(err)
+	for _, r := range []Results{results(), {"broken": rerun}} {
+		if err := r.Publish(docs, "bench", rows); err != nil {
+			t.Fatal(err)
+		}
 	}
-	if got := page(); !strings.HasPrefix(got, before+results().Markdown(layout)) || !strings.HasSuffix(got, after) || strings.Contains(got, "old\n") {
-		t.Errorf("the page is\n%s", got)
+	if err := results().Publish(docs, "other", rows); err == nil {
+		t.Error("a suite without markers was published")
 	}
-	if saved, err := Load(filepath.Join(docs, "performance", "bench.json")); err != nil || !reflect.DeepEqual(saved, results()) {
-		t.Errorf("loaded %+v, %v", saved, err)
+	for name, want := range pages {
+		page, _ := os.ReadFile(filepath.Join(docs, name))
+		if got := string(page); !strings.HasPrefix(got, before+want) || !strings.HasSuffix(got, after) || strings.Contains(got, "old\n") {
+			t.Errorf("%s is\n%s", name, got)
+		}
+	}
+	if caption := all.caption("bench", rows); !strings.Contains(caption, "- `broken`: 1 rounds on 2026-01-03 at commit def") {
+		t.Errorf("the caption does not tell the rerun apart:\n%s", caption)
 	}
 }

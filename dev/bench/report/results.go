@@ -1,10 +1,12 @@
 // Package report holds the benchmark's results, judges them against their targets,
-// and renders them as Markdown and SVG.
+// and renders them as Markdown.
 package report
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
@@ -31,52 +33,98 @@ const (
 // Sample is what one run of one contender measured.
 type Sample map[Metric]float64
 
-// Ref names a contender in a scenario.
-type Ref struct {
-	Scenario  string `json:"scenario"`
-	Contender string `json:"contender"`
+// Side is a contender's samples, one for each round.
+type Side struct {
+	Contender string   `json:"contender"`
+	Rounds    []Sample `json:"rounds"`
 }
 
-func (r Ref) String() string { return r.Scenario + "/" + r.Contender }
-
-// Row is a contender's rounds in a scenario. One with a Failure has no figures.
-type Row struct {
-	Ref
-	Rounds  []Sample `json:"rounds"`
-	Failure string   `json:"failure,omitempty"`
-}
-
-// Results is one run of a suite.
-type Results struct {
-	Suite   string `json:"suite"`
+// Origin says where a result comes from.
+type Origin struct {
 	Date    string `json:"date"`
 	Commit  string `json:"commit"`
 	Machine string `json:"machine"`
-	Rounds  int    `json:"rounds"`
-	// Partial says why the run is not one that may be published.
-	Partial []string `json:"partial,omitempty"`
-	Rows    []Row    `json:"rows"`
 }
 
-// Median returns the median over the rounds, and whether there is one.
-func (r Row) Median(m Metric) (float64, bool) {
-	values := r.values(m)
-	if len(values) == 0 {
-		return 0, false
+// Result is what a row measured. One with a Failure has no figures.
+type Result struct {
+	Origin
+	Ours    Side   `json:"ours"`
+	Theirs  Side   `json:"theirs,omitzero"`
+	Failure string `json:"failure,omitempty"`
+}
+
+// Results maps the names of rows to their results, which may come from several runs.
+type Results map[string]Result
+
+// Bound says on which side of its limit a figure must lie.
+type Bound string
+
+// The bounds, as they are printed.
+const (
+	AtLeast Bound = "≥"
+	AtMost  Bound = "≤"
+	Below   Bound = "<"
+)
+
+// Target is a limit on a row's figure. The zero Target is none.
+type Target struct {
+	Bound Bound
+	Limit float64
+}
+
+func (t Target) met(value float64) bool {
+	switch t.Bound {
+	case AtLeast:
+		return value >= t.Limit
+	case AtMost:
+		return value <= t.Limit
+	default:
+		return value < t.Limit
 	}
-	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2, true
 }
 
-// values returns the rounds' values in ascending order.
-func (r Row) values(m Metric) []float64 {
-	var values []float64
-	for _, sample := range r.Rounds {
-		if v, ok := sample[m]; ok && r.Failure == "" {
+// Row is a line of a suite's table.
+type Row struct {
+	Name, Work string
+	Metric     Metric
+	Target     Target
+}
+
+// series is a figure of each round.
+type series []float64
+
+func (s series) median() float64 {
+	sorted := slices.Sorted(slices.Values(s))
+	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
+}
+
+func (s Side) series(m Metric) series {
+	var values series
+	for _, sample := range s.Rounds {
+		if v, ok := sample[m]; ok {
 			values = append(values, v)
 		}
 	}
-	slices.Sort(values)
 	return values
+}
+
+// figures returns each round's ratio of our side to theirs or, if there is only ours, its value.
+// Ratios are taken within a round, so that what slows both sides cancels out.
+func (r Result) figures(m Metric) series {
+	ours, theirs := r.Ours.series(m), r.Theirs.series(m)
+	switch {
+	case r.Failure != "":
+		return nil
+	case r.Theirs.Contender == "":
+		return ours
+	case len(ours) != len(theirs) || slices.Contains(theirs, 0):
+		return nil
+	}
+	for i := range ours {
+		ours[i] /= theirs[i]
+	}
+	return ours
 }
 
 // Percentile returns the smallest of values that at least p percent of them do not exceed.
@@ -85,39 +133,34 @@ func Percentile(values []float64, p float64) float64 {
 	return slices.Sorted(slices.Values(values))[max(rank, 1)-1]
 }
 
-func (r Results) row(ref Ref) (Row, bool) {
-	i := slices.IndexFunc(r.Rows, func(row Row) bool { return row.Ref == ref })
-	if i < 0 {
-		return Row{}, false
-	}
-	return r.Rows[i], true
-}
-
-// Save writes the results as JSON.
-func (r Results) Save(path string) error {
+func (r Results) save(path string) error {
 	data, err := json.MarshalIndent(r, "", " ")
 	if err != nil {
 		return err
 	}
-	return write(path, append(data, '\n'))
+	return write(path, string(data)+"\n")
 }
 
-// Load reads what Save wrote.
-func Load(path string) (Results, error) {
-	var r Results
+// load reads what save wrote. A missing file holds no results.
+func load(path string) (Results, error) {
+	r := Results{}
 	data, err := os.ReadFile(filepath.Clean(path))
-	if err != nil {
-		return r, err
+	if errors.Is(err, fs.ErrNotExist) {
+		return r, nil
 	}
-	if err := json.Unmarshal(data, &r); err != nil {
-		return r, fmt.Errorf("%s: %w", path, err)
+	if err == nil {
+		err = json.Unmarshal(data, &r)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return r, nil
 }
 
-func write(path string, data []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+// write replaces a file in one step, so that a run that is cut leaves it whole.
+func write(path, text string) error {
+	if err := os.WriteFile(path+".new", []byte(text), 0o644); err != nil { //nolint:gosec // documentation, at a path that the user chose
 		return err
 	}
-	return os.WriteFile(path, data, 0o644) //nolint:gosec // documentation, at a path that the user chose
+	return os.Rename(path+".new", path)
 }

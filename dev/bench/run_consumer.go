@@ -1,0 +1,154 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"time"
+
+	"github.com/kazmaps/eventkit/dev/bench/report"
+	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
+)
+
+// consumerRun is a backlog in Kafka for a consumer.
+type consumerRun struct {
+	role     role
+	backlog  int
+	fewer    int // a slow contender's backlog instead
+	until    int // the events to time, if not all
+	claims   int // of earlier events, already in the inbox
+	coalesce int
+
+	cold       bool // no warm-up
+	slow       bool // the handler waits, and the topic has one partition
+	distant    bool // Postgres's replies are delayed
+	single     bool // one aggregate
+	worstOrder bool
+}
+
+// prepare returns the run's database, and its job.
+func (r consumerRun) prepare(ctx context.Context, l *lab) (database, job, error) {
+	w := workload{Events: l.shortened(r.backlog, r.fewer), Aggregates: aggregates, Types: 1, Partitions: partitions}
+	j := job{Role: r.role, WorstOrder: r.worstOrder, Coalesce: r.coalesce, Until: min(w.Events, l.shortened(r.backlog, r.until))}
+	switch {
+	case r.slow:
+		w.Partitions, j.Wait = 1, 10*time.Millisecond
+	case r.single:
+		w.Aggregates = 1
+	case r.worstOrder:
+		// However small the scale, each aggregate has an event on each topic.
+		w.Types = len(eventTypes)
+		w.Aggregates = min(aggregates, w.Events/w.Types)
+	}
+	s, err := l.stream(ctx, w)
+	if err != nil {
+		return database{}, j, err
+	}
+	j.Topic, j.Workload = s.topic, w
+	f := blank
+	if r.claims > 0 {
+		f = claimsFixture(l.size(r.claims))
+	}
+	db, err := l.fresh(ctx, f)
+	if err == nil && r.distant {
+		j.DatabaseURL, err = l.distant(db)
+	}
+	return db, j, err
+}
+
+// distant returns a URL, good for this run, that reaches db through a proxy which delays its replies.
+func (l *lab) distant(db database) (string, error) {
+	address, err := url.Parse(db.url)
+	if err != nil {
+		return "", err
+	}
+	proxy, err := faultproxy.Start(address.Host)
+	if err != nil {
+		return "", err
+	}
+	l.afterRun.add(proxy.Close)
+	proxy.Delay(distance)
+	address.Host = proxy.Addr()
+	return address.String(), nil
+}
+
+func (r consumerRun) run(ctx context.Context, l *lab) (report.Sample, error) {
+	db, j, err := r.prepare(ctx, l)
+	if err != nil {
+		return nil, err
+	}
+	j.Warm = warmUp(j.Until, r.cold)
+	sample, err := l.timed(ctx, db, j)
+	if err != nil {
+		return nil, err
+	}
+	if r.role != roleJob {
+		return sample, db.checkEffects(ctx, j.Until, j.Workload.Events)
+	}
+	// The child has checked the jobs' order.
+	left, err := db.count(ctx, "SELECT count(*) FROM eventkit.parked")
+	if err == nil && left > 0 {
+		err = fmt.Errorf("%d jobs are still parked", left)
+	}
+	return sample, err
+}
+
+const (
+	// pauseSpan is how long a consumer reads with its handler paused. With -whole it reads to the end.
+	pauseSpan = 3 * time.Second
+
+	pauseHandler = `INSERT INTO eventkit.holds (group_name, kind, handler, reason) VALUES ($1, 'pause', $2, 'to measure memory')`
+)
+
+// paused gives the peak memory of a consumer that reads its backlog with the handler paused,
+// and is then resumed. The sample's events are those that it parked meanwhile.
+func (r consumerRun) paused(ctx context.Context, l *lab) (report.Sample, error) {
+	db, j, err := r.prepare(ctx, l)
+	if err != nil {
+		return nil, err
+	}
+	if err := db.run(ctx, pauseHandler, service, eventTypes[0]); err != nil {
+		return nil, err
+	}
+	c, err := l.start(ctx, db, j)
+	if err != nil {
+		return nil, err
+	}
+	parked, end := 0, time.Now().Add(pauseSpan)
+	err = await(c.ctx, 100*time.Millisecond, func() (_ bool, err error) {
+		parked, err = db.count(ctx, lastParked)
+		return parked >= j.Workload.Events || parked > 0 && !l.options.whole && time.Now().After(end), err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("waiting for the paused handler's events to be parked: %w", err)
+	}
+	if err := db.checkEffects(ctx, 0, 0); err != nil {
+		return nil, fmt.Errorf("during the pause: %w", err)
+	}
+	if err := db.run(ctx, "DELETE FROM eventkit.holds"); err != nil {
+		return nil, err
+	}
+	if _, err := c.outcome(); err != nil {
+		return nil, err
+	}
+	sample := l.cost(c.PID(), nil, 0)
+	sample[report.Events] = float64(parked)
+	if err := c.stop(); err != nil {
+		return nil, err
+	}
+	return sample, db.checkEffects(ctx, j.Until, j.Workload.Events)
+}
+
+// checkEffects fails unless each aggregate's events took effect once, in order and with no gap.
+func (db database) checkEffects(ctx context.Context, least, most int) error {
+	var applied, wrong int
+	switch err := db.QueryRow(ctx, countEffects).Scan(&applied, &wrong); {
+	case err != nil:
+		return err
+	case wrong > 0:
+		return fmt.Errorf("%d aggregates had an event lost, repeated or out of order", wrong)
+	case applied < least || applied > most:
+		return fmt.Errorf("%d events took effect, want %d to %d", applied, least, most)
+	}
+	return nil
+}
