@@ -54,6 +54,9 @@ func nothing[T any](context.Context, pgx.Tx, T) error { return nil }
 func TestRunReportsWhatWaitingCannotMend(t *testing.T) {
 	t.Parallel()
 	pool, schema := testenv.Schema(t)
+	with := func(option inbox.Option) func(*inbox.Consumer) {
+		return func(c *inbox.Consumer) { inbox.Handle(c, nothing[event.Event[opened]], option) }
+	}
 	for want, register := range map[string]func(*inbox.Consumer){
 		"no handler":   func(*inbox.Consumer) {},
 		"call Migrate": func(c *inbox.Consumer) { inbox.Handle(c, nothing[event.Event[opened]]) },
@@ -65,10 +68,25 @@ func TestRunReportsWhatWaitingCannotMend(t *testing.T) {
 		},
 		"1 is internal to service media":          func(c *inbox.Consumer) { inbox.Handle(c, nothing[event.Event[event.MediaProcessing]]) },
 		"processing is internal to service media": func(c *inbox.Consumer) { inbox.HandleRaw(c, []string{"media.processing"}, nothing[inbox.Raw]) },
-		"no topic":         func(c *inbox.Consumer) { inbox.HandleRaw(c, nil, nothing[inbox.Raw]) },
-		"a b":              func(c *inbox.Consumer) { inbox.HandleRaw(c, []string{"a b"}, nothing[inbox.Raw]) },
-		"HandleBatch only": func(c *inbox.Consumer) { inbox.Handle(c, nothing[event.Event[opened]], inbox.BatchSize(2)) },
-		"BatchSize is 0":   func(c *inbox.Consumer) { inbox.HandleBatch(c, nothing[[]event.Event[opened]], inbox.BatchSize(0)) },
+		"no topic":               func(c *inbox.Consumer) { inbox.HandleRaw(c, nil, nothing[inbox.Raw]) },
+		"a b":                    func(c *inbox.Consumer) { inbox.HandleRaw(c, []string{"a b"}, nothing[inbox.Raw]) },
+		"HandleBatch only":       func(c *inbox.Consumer) { inbox.Handle(c, nothing[event.Event[opened]], inbox.BatchSize(2)) },
+		"Timeout is 0s":          with(inbox.Timeout(0)),
+		"Timeout is 1000h":       with(inbox.Timeout(1000 * time.Hour)),
+		"Retry.Attempts":         with(inbox.Retry(dlq.Retry{Attempts: -1})),
+		"Concurrency is 0":       with(inbox.Concurrency(0)),
+		"RateLimit is 0 per 1s":  with(inbox.RateLimit(0, time.Second)),
+		"RateLimit is 5 per 1ns": with(inbox.RateLimit(5, 1)),
+		"Coalesce is -1":         with(inbox.Coalesce(-1)),
+		"not an option of jobs": func(c *inbox.Consumer) {
+			inbox.HandleJob(c, func(context.Context, event.Event[opened]) error { return nil }, inbox.Coalesce(2))
+		},
+		"jobs or batches":    func(c *inbox.Consumer) { inbox.HandleBatch(c, nothing[[]event.Event[opened]], inbox.Coalesce(2)) },
+		`pattern "*"`:        func(c *inbox.Consumer) { inbox.HandleRaw(c, []string{"*"}, nothing[inbox.Raw]) },
+		`pattern "door.*.x"`: func(c *inbox.Consumer) { inbox.HandleRaw(c, []string{"door.*.x"}, nothing[inbox.Raw]) },
+		"given to Use":       func(c *inbox.Consumer) { c.Use(nil) },
+		"given to OnFailure": func(c *inbox.Consumer) { c.OnFailure(nil) },
+		"BatchSize is 0":     func(c *inbox.Consumer) { inbox.HandleBatch(c, nothing[[]event.Event[opened]], inbox.BatchSize(0)) },
 	} {
 		c, err := inbox.New(pool, inbox.Config{Service: "lights", Schema: schema, Logger: testenv.Logger(t)})
 		testenv.Check(t, err)

@@ -21,11 +21,31 @@ func (r *rig) replay(id string) {
 	testenv.Check(r.t, r.deadLetters().Replay(r.t.Context(), byOperator, id))
 }
 
-func (r *rig) unregister(eventType string, major int) {
+func (r *rig) admin() *admin.Store {
 	r.t.Helper()
 	name, err := schema.Parse(r.schema)
 	testenv.Check(r.t, err)
-	_, err = admin.New(r.pool, name).Unregister(r.t.Context(), admin.Action(byOperator), admin.Selection{Type: eventType, Major: &major}, false)
+	return admin.New(r.pool, name)
+}
+
+// pause pauses a type, or the group for "".
+func (r *rig) pause(eventType string) (resume func()) {
+	r.t.Helper()
+	_, err := r.admin().Pause(r.t.Context(), admin.Action(byOperator), eventType, 0)
+	testenv.Check(r.t, err)
+	// A replica reads the holds before each heartbeat, so the second from now has seen this one.
+	for range 2 {
+		r.await(`SELECT count(*)::text FROM runs WHERE seen_at < '`+r.query(`SELECT now()::text`)+`'`, "0")
+	}
+	return func() {
+		_, err := r.admin().Resume(r.t.Context(), admin.Action(byOperator), eventType)
+		testenv.Check(r.t, err)
+	}
+}
+
+func (r *rig) unregister(eventType string, major int) {
+	r.t.Helper()
+	_, err := r.admin().Unregister(r.t.Context(), admin.Action(byOperator), admin.Selection{Type: eventType, Major: &major}, false)
 	testenv.Check(r.t, err)
 }
 

@@ -24,13 +24,19 @@ import (
 	"github.com/kazmaps/eventkit/topics"
 )
 
-// step is the payload of all the tests' events. Step "a1" is of aggregate "a".
+// step is the payload of all the tests' events. Step "a1" is of aggregate "a", and "a7/1" of "a7".
 type step struct {
 	Name string `json:"name"`
 }
 
-func (s step) AggregateID() string { return s.Name[:1] }
-func (s step) label() string       { return s.Name }
+func (s step) AggregateID() string {
+	if aggregate, _, long := strings.Cut(s.Name, "/"); long {
+		return aggregate
+	}
+	return s.Name[:1]
+}
+
+func (s step) label() string { return s.Name }
 
 type (
 	opened struct{ step }

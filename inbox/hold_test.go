@@ -1,0 +1,179 @@
+package inbox_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/kazmaps/eventkit/dlq"
+	"github.com/kazmaps/eventkit/inbox"
+	"github.com/kazmaps/eventkit/internal/testenv"
+)
+
+var errDown = errors.New("the provider is down")
+
+func TestThroughAProvidersOutageNothingDiesAndOneProbeGoesAtATime(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		const events = 200
+		r := newRig(t, closedTopic)
+		r.createTopics(4, openedTopic)
+		var (
+			all, probes   provider
+			up, wasHeld   atomic.Bool
+			probed        sync.Map
+			probedInTwice atomic.Bool
+		)
+		send := func(ctx context.Context, label string) error {
+			switch {
+			case up.Load():
+				return nil
+			case !wasHeld.Load():
+				return dlq.Unavailable(errDown, 0)
+			}
+			if _, twice := probed.LoadOrStore(label, true); twice {
+				probedInTwice.Store(true)
+			}
+			return probes.serve(func(context.Context, string) error {
+				time.Sleep(50 * time.Millisecond)
+				return dlq.Unavailable(errDown, 100*time.Millisecond)
+			})(ctx, label)
+		}
+		for range 2 {
+			c := r.consumer(patient)
+			handle[opened](c, k, all.serve(send))
+			handle[closed](c, inTransaction, nil)
+			r.run(c)
+		}
+		r.add(spread(events, "a", opening)...)
+		// What began before the hold has ended once all is stored, and a probe has failed.
+		r.consumed(openedTopic)
+		r.await(`SELECT handler || ': ' || reason FROM holds WHERE failures > 0`, openedTopic+": "+errDown.Error())
+		wasHeld.Store(true)
+		r.add(spread(20, "b", closing)...)
+		r.awaitEffects("b", 20)
+		testenv.Eventually(t, "ten probes", func() bool { return probes.begun() >= 10 })
+		if _, _, most := probes.count(); most != 1 || all.begun() > events/2+probes.begun() {
+			t.Errorf("the provider saw %d calls, and %d probes at once", all.begun(), most)
+		}
+		if probedInTwice.Load() && probes.begun() < events/4 {
+			t.Error("an event was a probe twice, though others waited")
+		}
+		r.expect(`SELECT count(*) || ' with ' || sum(attempts) FROM parked`, "200 with 0")
+
+		up.Store(true)
+		r.awaitEffects("a", events)
+		r.expect(`SELECT kind FROM holds`, "")
+	})
+}
+
+func TestAnEventThatAloneIsUnavailableDoesNotHoldTheRest(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		r := newRig(t, openedTopic)
+		c := r.consumer(inbox.Config{})
+		handle[opened](c, k, func(_ context.Context, label string) error {
+			if label == "x/1" {
+				return dlq.Unavailable(errDown, 50*time.Millisecond)
+			}
+			return nil
+		})
+		r.run(c)
+		r.add(opening("x/1"))
+		// With nothing else to try, it cannot be told from an outage.
+		r.await(`SELECT (failures > 3)::text FROM holds`, "true")
+		r.expect(parkedSQL, "retrying/0")
+		r.add(spread(20, "a", opening)...)
+		r.awaitEffects("a", 20)
+		r.await(parkedSQL, "dead/3")
+		r.expect(`SELECT kind FROM holds`, "")
+	})
+}
+
+func TestASnoozeSpendsNoAttemptAndHoldsBackItsAggregate(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		const naps, nap = 4, 100 * time.Millisecond
+		r := newRig(t, openedTopic)
+		var p provider
+		c := r.consumer(patient)
+		c.OnFailure(func(_ context.Context, f inbox.Failure) { t.Errorf("OnFailure heard of %v", f.Err) })
+		handle[opened](c, k, func(ctx context.Context, label string) error {
+			switch label {
+			case "b1":
+				return dlq.Snooze(time.Hour)
+			case "a1":
+				if _ = p.serve(nil)(ctx, label); p.begun() <= naps && inbox.Attempt(ctx) == 1 {
+					return dlq.Snooze(nap)
+				}
+			}
+			return nil
+		})
+		r.run(c)
+		r.add(opening("a1"), opening("a2"), opening("b1"), opening("b2"), opening("c1"))
+		r.await(effectsSQL, "a1 a2 c1")
+		r.await(parkedSQL, "retrying/0 waiting/0")
+		if p.expectCalls(t, naps+1); p.began[len(p.began)-1].Sub(p.began[0]) < naps*nap {
+			t.Errorf("the calls came at %v", p.began)
+		}
+	})
+}
+
+func TestAPauseHoldsOnAllReplicasAndAcrossRestartsAndKeepsOrder(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		r := newRig(t)
+		r.createTopics(4, openedTopic, closedTopic)
+		var p provider
+		start := func() (stop func()) {
+			c := r.consumer(inbox.Config{Retry: oneAttempt})
+			handle[opened](c, k, p.serve(nil))
+			handle[closed](c, inTransaction, nil)
+			return r.run(c)
+		}
+		stop := start()
+		start()
+		resume := r.pause(openedTopic)
+		r.add(spread(20, "a", opening)...)
+		r.add(closing("b/1"), opening("b/2"), closing("b/3"), opening("b/4"))
+		r.consumed(openedTopic, closedTopic)
+		r.awaitEffects("b", 1)
+		stop()
+		start()
+		r.add(spread(20, "c", opening)...)
+		r.consumed(openedTopic)
+
+		resumeGroup := r.pause("")
+		r.add(closing("d/1"))
+		r.consumed(closedTopic)
+		r.expect(effectsSQL, "b/1")
+		resumeGroup()
+		r.awaitEffects("d", 1)
+		p.expectCalls(t, 0)
+		resume()
+		r.awaitEffects("", 45)
+	})
+}
+
+func TestASuccessDoesNotLiftAPause(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	var p provider
+	wait, open := gate(t)
+	c := r.consumer(patient)
+	handle[opened](c, asJob, p.serve(func(ctx context.Context, label string) error {
+		if p.begun() == 1 {
+			return dlq.Unavailable(errDown, time.Millisecond)
+		}
+		return wait(ctx, label)
+	}))
+	r.run(c)
+	r.add(opening("a1"))
+	testenv.Eventually(t, "a probe", func() bool { return p.begun() == 2 })
+	r.pause(openedTopic)
+	open()
+	r.await(`SELECT kind FROM holds`, "pause")
+	r.add(opening("b1"))
+	r.consumed(openedTopic)
+	r.await(effectsSQL, "a1")
+	p.expectCalls(t, 2)
+}

@@ -1,0 +1,139 @@
+package inbox_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/dlq"
+	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/inbox"
+)
+
+// window is more records than a partition may have unacknowledged.
+const window = 1200
+
+// knocked shares its topic with opened.
+type knocked struct{ step }
+
+func (knocked) Spec() event.Spec {
+	return event.Spec{Type: "door.knocked", Topic: openedTopic, Version: "1", Publisher: "doors"}
+}
+
+func knocking(name string) event.Event[knocked] { return event.New(knocked{step{name}}) }
+
+func TestAHangingHandlerStarvesNoOther(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		r := newRig(t, openedTopic, closedTopic)
+		wait, open := gate(t)
+		var p provider
+		c := r.consumerOn(r.poolOf(4), patient)
+		handle[opened](c, k, p.serve(wait))
+		handle[closed](c, inTransaction, nil)
+		handle[knocked](c, inTransaction, nil)
+		r.run(c)
+		r.add(spread(window, "a", opening)...)
+		r.add(spread(20, "b", closing)...)
+		r.add(spread(20, "c", knocking)...)
+		r.awaitEffects("b", 20)
+		r.awaitEffects("c", 20)
+		open()
+		r.awaitEffects("a", window)
+		p.expectCalls(t, window)
+	})
+}
+
+func TestAHotAggregateDoesNotBlockItsPartition(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		r := newRig(t, openedTopic)
+		hurry := make(chan struct{})
+		c := r.consumer(patient)
+		handle[opened](c, k, func(_ context.Context, label string) error {
+			if label[0] == 'h' {
+				select {
+				case <-hurry:
+				case <-time.After(time.Second):
+				}
+			}
+			return nil
+		})
+		r.run(c)
+		r.add(chain(window, "hot", opening)...)
+		r.add(spread(20, "b", opening)...)
+		r.awaitEffects("b", 20)
+		close(hurry)
+		r.awaitEffects("hot", window)
+	})
+}
+
+func TestAHandlersOptionsAreItsOwn(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		r := newRig(t, openedTopic, closedTopic)
+		var p provider
+		c := r.consumer(inbox.Config{})
+		handle[opened](c, k, p.serve(hang),
+			inbox.Timeout(300*time.Millisecond), inbox.Retry(dlq.Retry{Attempts: 2, Initial: time.Millisecond}), inbox.Concurrency(2))
+		handle[closed](c, k, func(context.Context, string) error { return errors.New("no luck") })
+		r.run(c)
+		r.add(opening("a"), opening("b"), opening("c"), opening("d"), closing("e"))
+		r.await(parkedSQL, "dead/2 dead/2 dead/2 dead/2 dead/3")
+		r.expectError("a", "timed out after 300ms")
+		if _, _, most := p.count(); most > 2 {
+			t.Errorf("%d calls ran at once", most)
+		}
+	})
+}
+
+func TestARateIsTheWholeGroups(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		const events, n, per = 24, 6, time.Second
+		r := newRig(t)
+		r.createTopics(4, openedTopic)
+		var p provider
+		for range 2 {
+			c := r.consumer(patient)
+			handle[opened](c, k, nil, inbox.RateLimit(n, per))
+			c.Use(p.wrapper)
+			r.run(c)
+		}
+		r.add(spread(events, "a", opening)...)
+		r.awaitEffects("a", events)
+		p.expectCalls(t, events)
+		for i := range p.began[n:] {
+			if span := p.began[i+n].Sub(p.began[i]); span < per {
+				t.Errorf("calls %d to %d began within %s", i, i+n, span)
+			}
+		}
+	})
+}
+
+func TestWaitingForARateHoldsNothingAndOutlastsARestart(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		r := newRig(t, openedTopic)
+		start := func() (stop func()) {
+			config := patient
+			config.Concurrency, config.StopTimeout = 1, time.Minute
+			c := r.consumerOn(r.poolOf(2), config)
+			handle[opened](c, k, nil, inbox.RateLimit(3, time.Hour))
+			inbox.Handle(c, func(ctx context.Context, tx pgx.Tx, e event.Event[knocked]) error {
+				return effect(ctx, tx, "lights", e.Payload.Name)
+			})
+			return r.run(c)
+		}
+		stop := start()
+		r.add(spread(50, "a", opening)...)
+		r.add(knocking("b/1"))
+		r.awaitEffects("b", 1)
+		r.consumed(openedTopic)
+		r.awaitEffects("a", 3)
+		stop()
+		start()
+		r.add(opening("a99/1"), knocking("b/2"))
+		r.consumed(openedTopic)
+		r.awaitEffects("b", 2)
+		r.expect(`SELECT count(*) || ' with ' || sum(attempts) FROM parked`, "48 with 0")
+	})
+}
