@@ -56,7 +56,7 @@ func TestTheHandlersTransactionIsLentNotGiven(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic)
 	c := r.consumer(inbox.Config{HandlerTimeout: 40 * time.Second})
-	kept := make(chan pgx.Tx, 1)
+	kept := make(chan pgx.Tx, 2)
 	inbox.Handle(c, recording[opened](func(ctx context.Context, tx pgx.Tx, _ string) error {
 		if tx.Commit(ctx) == nil || tx.Rollback(ctx) == nil {
 			t.Error("the handler could end its transaction")
@@ -71,14 +71,28 @@ func TestTheHandlersTransactionIsLentNotGiven(t *testing.T) {
 		if settings != "read committed 42s on auto" {
 			t.Errorf("the handler's settings are %q", settings)
 		}
+		savepoint, beginErr := tx.Begin(ctx)
 		kept <- tx
-		return err
+		kept <- savepoint
+		return errors.Join(err, beginErr)
 	}))
 	r.run(c)
 	r.add(opening("a1"))
 	r.await(effectsSQL, "a1")
-	if _, err := (<-kept).Exec(t.Context(), "SELECT 1"); !errors.Is(err, pgx.ErrTxClosed) {
-		t.Errorf("using the transaction after the handler gave %v", err)
+	for _, what := range []string{"transaction", "savepoint"} {
+		tx, ctx := <-kept, t.Context()
+		_, execErr := tx.Exec(ctx, "SELECT 1")
+		_, beginErr := tx.Begin(ctx)
+		batch := &pgx.Batch{}
+		batch.Queue("SELECT 1")
+		for i, err := range []error{execErr, beginErr, tx.QueryRow(ctx, "SELECT 1").Scan(new(int)), tx.SendBatch(ctx, batch).Close()} {
+			if !errors.Is(err, pgx.ErrTxClosed) {
+				t.Errorf("use %d of the %s after the handler gave %v", i, what, err)
+			}
+		}
+		if tx.Commit(ctx) == nil || tx.Rollback(ctx) == nil {
+			t.Errorf("the %s could be ended after the handler", what)
+		}
 	}
 }
 
@@ -166,4 +180,24 @@ func TestOldClaimsOfTheGroupArePruned(t *testing.T) {
 	inbox.Handle(c, recording[opened](nil))
 	r.run(c)
 	r.await(`SELECT group_name || ':' || count(*) FROM inbox GROUP BY group_name ORDER BY 1`, "alarm:2 lights:3")
+}
+
+func TestAPatternFindsNewTopicsButNoDeadLetters(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, "doorbell.rang")
+	c := r.consumer(inbox.Config{})
+	inbox.HandleRaw(c, []string{"door.*"}, func(ctx context.Context, tx pgx.Tx, e inbox.Raw) error {
+		return effect(ctx, tx, "lights", e.Envelope.AggregateID+":"+e.Record.Topic)
+	})
+	for _, topic := range []string{"doorbell.rang", openedTopic + ".dlq"} {
+		stray := r.forge(opening("x1"))
+		stray.Topic = topic
+		r.send(stray)
+	}
+	r.run(c)
+	r.add(opening("a1"))
+	r.await(effectsSQL, "a:door.opened")
+	r.createTopics(1, closedTopic)
+	r.add(closing("a2"), opening("a3"))
+	r.await(effectsSQL, "a:door.opened a:door.closed a:door.opened")
 }

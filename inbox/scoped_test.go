@@ -105,3 +105,14 @@ func (s *scoped) Drained(ctx context.Context, group string, ends transport.Offse
 	}
 	return s.kafka.Drained(ctx, s.prefix+group, prefixed)
 }
+
+func (s *scoped) Topics(ctx context.Context) ([]string, error) {
+	all, err := s.kafka.Topics(ctx)
+	var ours []string
+	for _, topic := range all {
+		if name, ok := strings.CutPrefix(topic, s.prefix); ok {
+			ours = append(ours, name)
+		}
+	}
+	return ours, err
+}

@@ -121,12 +121,14 @@ func (stepB) Spec() event.Spec    { return event.Spec{Type: "step.b", Version: "
 func (stepA) AggregateID() string { return "" }
 func (stepB) AggregateID() string { return "" }
 
-// flaky fails each event as often as its fact says. Only a failure alone counts,
-// since that of a batch spends no attempt.
+// flaky snoozes, fails and loses leases as often as each event's fact says. Only a call
+// alone counts, since the failure of a batch spends no attempt.
 type flaky struct {
-	mu    sync.Mutex
+	pool  *pgxpool.Pool
 	facts map[string]*fact
-	spent map[string]int
+
+	mu                        sync.Mutex
+	spent, snoozed, takenOver map[string]int
 }
 
 func (f *flaky) apply(ctx context.Context, tx pgx.Tx, ids ...string) error {
@@ -138,14 +140,39 @@ func (f *flaky) apply(ctx context.Context, tx pgx.Tx, ids ...string) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, id := range ids {
-		if fact := f.facts[id]; f.spent[id] < fact.Failures || fact.Discarded && fact.Failures >= attempts {
-			if len(ids) == 1 {
-				f.spent[id]++
-			}
-			return errors.New("flaky")
+		counts, failure := f.spent, errors.New("flaky")
+		switch fact := f.facts[id]; {
+		case f.snoozed[id] < fact.Snoozes:
+			counts, failure = f.snoozed, dlq.Snooze(time.Millisecond)
+		case f.spent[id] >= fact.Failures && (!fact.Discarded || fact.Failures < attempts):
+			continue
 		}
+		if len(ids) == 1 {
+			counts[id]++
+		}
+		return failure
 	}
 	return nil
+}
+
+// job tries to take effect even after it has lost its lease.
+func (f *flaky) job(ctx context.Context, e event.Event[stepA]) error {
+	f.mu.Lock()
+	f.takenOver[e.ID]++
+	loses := f.takenOver[e.ID] <= f.facts[e.ID].Takeovers
+	f.mu.Unlock()
+	if loses {
+		if _, err := f.pool.Exec(ctx, `UPDATE parked SET due_at = now() WHERE event_id = $1`, e.ID); err != nil {
+			return err
+		}
+	}
+	return inbox.Complete(ctx, func(tx pgx.Tx) error {
+		if loses {
+			_, err := tx.Exec(ctx, `INSERT INTO effects (id) VALUES ($1), ($1)`, e.ID) // which the check refuses
+			return err
+		}
+		return f.apply(ctx, tx, e.ID)
+	})
 }
 
 func column(t *testing.T, pool *pgxpool.Pool, sql string) []string {
@@ -158,19 +185,25 @@ func column(t *testing.T, pool *pgxpool.Pool, sql string) []string {
 }
 
 func TestTheConsumerPassesTheModelsScenarios(t *testing.T) {
-	for seed := range 6 {
+	for seed := range 8 {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			s := scenarios(60, 80, 4).Example(seed)
 			pool, schema := testenv.Schema(t)
 			_, err := pool.Exec(t.Context(), `CREATE TABLE effects (n bigserial, id text)`)
 			testenv.Check(t, err)
-			broker, handler := newScript(s), &flaky{facts: map[string]*fact{}, spent: map[string]int{}}
+			broker, handler := newScript(s), &flaky{
+				pool: pool, facts: map[string]*fact{}, spent: map[string]int{}, snoozed: map[string]int{}, takenOver: map[string]int{},
+			}
 			for _, f := range s.facts {
 				handler.facts[f.ID] = f
 			}
 			for index := range broker.channels {
-				c := consumer(t, pool, schema, handler)
+				c := consumer(t, pool, schema, handler, seed%2 == 0)
+				if paused := topicNames[seed/2]; index == 0 {
+					_, err = pool.Exec(t.Context(), `INSERT INTO holds (group_name, kind, handler, reason) VALUES ('group', 'pause', $1, '')`, paused)
+					testenv.Check(t, err)
+				}
 				testenv.Go(t, func(ctx context.Context) error { return c.Run(ctx, replica{broker, index}) })
 			}
 			testenv.Go(t, func(ctx context.Context) error { return broker.play(ctx, s, []int{1, 4, 100}[seed%3]) })
@@ -185,22 +218,33 @@ func TestTheConsumerPassesTheModelsScenarios(t *testing.T) {
 					}
 					testenv.Check(t, act(t.Context(), dlq.Action{Group: "group", Reason: "scenario"}, id))
 				}
-				return broker.acknowledged(func(string) bool { return true }) && len(column(t, pool, `SELECT event_id FROM parked`)) == 0
+				if !broker.acknowledged(func(string) bool { return true }) {
+					return false
+				}
+				// All that the pause has held back is parked by now.
+				column(t, pool, `DELETE FROM holds RETURNING handler`)
+				return len(column(t, pool, `SELECT event_id FROM parked`)) == 0
 			})
 			testenv.Check(t, s.check(column(t, pool, `SELECT id FROM effects ORDER BY n`)))
 		})
 	}
 }
 
-// consumer has one handler of each kind.
-func consumer(t *testing.T, pool *pgxpool.Pool, schema string, handler *flaky) *inbox.Consumer {
+// consumer has a handler of each kind: with withJobs a job and Coalesce, and else plain ones.
+func consumer(t *testing.T, pool *pgxpool.Pool, schema string, handler *flaky, withJobs bool) *inbox.Consumer {
 	t.Helper()
 	c, err := inbox.New(pool, inbox.Config{
 		Service: "group", Schema: schema, Retry: dlq.Retry{Attempts: attempts, Initial: time.Millisecond}, Logger: testenv.Logger(t),
 	})
 	testenv.Check(t, err)
 	testenv.Check(t, c.Migrate(t.Context()))
-	inbox.Handle(c, func(ctx context.Context, tx pgx.Tx, e event.Event[stepA]) error { return handler.apply(ctx, tx, e.ID) })
+	var opts []inbox.Option
+	if withJobs {
+		inbox.HandleJob(c, handler.job)
+		opts = append(opts, inbox.Coalesce(4))
+	} else {
+		inbox.Handle(c, func(ctx context.Context, tx pgx.Tx, e event.Event[stepA]) error { return handler.apply(ctx, tx, e.ID) })
+	}
 	inbox.HandleBatch(c, func(ctx context.Context, tx pgx.Tx, events []event.Event[stepB]) error {
 		var ids []string
 		for _, e := range events {
@@ -210,6 +254,6 @@ func consumer(t *testing.T, pool *pgxpool.Pool, schema string, handler *flaky) *
 	})
 	inbox.HandleRaw(c, []string{"step.c"}, func(ctx context.Context, tx pgx.Tx, e inbox.Raw) error {
 		return handler.apply(ctx, tx, e.Envelope.ID)
-	})
+	}, opts...)
 	return c
 }

@@ -18,6 +18,7 @@ type row struct {
 	seq, attempts    int
 	tried, due, dead bool
 	waitsFor         string
+	lease            int // of the call that may record its end; 0 for none
 }
 
 // model is a consumer group reduced to its decisions. As in the real one, a parked
@@ -29,13 +30,29 @@ type model struct {
 	parked   []*row
 	finished map[string]bool
 	marks    map[string]int
-	failed   map[string]int
 	effects  []string
+
+	failed, snoozed, takenOver map[string]int
+
+	calls  []call // the jobs under way, those that have lost their leases too
+	leases int
+	fenced bool // a call without the lease records nothing
+
+	paused     string // a topic
+	pausesLeft int
+}
+
+type call struct {
+	*row
+	token int
 }
 
 // play takes steps in the order that pick chooses, until none is possible.
-func play(s scenario, decide rule, pick func(n int) int) error {
-	m := &model{decide: decide, arrivals: s.arrivals, finished: map[string]bool{}, marks: map[string]int{}, failed: map[string]int{}}
+func play(s scenario, decide rule, fenced bool, pick func(n int) int) error {
+	m := &model{
+		decide: decide, fenced: fenced, arrivals: s.arrivals, pausesLeft: 3, finished: map[string]bool{}, marks: map[string]int{},
+		failed: map[string]int{}, snoozed: map[string]int{}, takenOver: map[string]int{},
+	}
 	for steps := m.possible(); len(steps) > 0; steps = m.possible() {
 		steps[pick(len(steps))]()
 	}
@@ -51,6 +68,7 @@ func (m *model) possible() (steps []func()) {
 	}
 	for _, r := range m.parked {
 		switch {
+		case r.due && r.Topic == m.paused:
 		case r.due:
 			steps = append(steps, func() { m.look(r) })
 		case r.dead && r.Discarded:
@@ -59,7 +77,20 @@ func (m *model) possible() (steps []func()) {
 			steps = append(steps, func() { r.dead, r.due, r.attempts = false, true, 0 })
 		}
 	}
+	for i, c := range m.calls {
+		if c.token == c.lease && m.takenOver[c.ID] < c.Takeovers {
+			steps = append(steps, func() { m.loseLease(c.row) })
+		} else {
+			steps = append(steps, func() { m.endJob(i) })
+		}
+	}
+	if m.paused != "" {
+		steps = append(steps, func() { m.paused = "" })
+	}
 	for _, topic := range topicNames {
+		if m.pausesLeft > 0 {
+			steps = append(steps, func() { m.paused, m.pausesLeft = topic, m.pausesLeft-1 })
+		}
 		if m.marks[topic] < m.seq && !slices.ContainsFunc(m.arrivals, func(r record) bool { return r.Topic == topic }) {
 			steps = append(steps, func() { m.drain(topic) })
 		}
@@ -102,14 +133,47 @@ func (m *model) look(r *row) {
 			m.finished[id] = true
 		}
 	}
-	if m.failed[r.ID] == r.Failures {
+	switch r.Topic {
+	case m.paused:
+		r.due = true
+	case jobs:
+		m.leases++
+		r.tried, r.lease = true, m.leases
+		m.calls = append(m.calls, call{r, r.lease})
+	default:
+		m.record(r)
+	}
+}
+
+func (m *model) loseLease(r *row) {
+	m.takenOver[r.ID]++
+	r.lease, r.due = 0, true
+}
+
+func (m *model) endJob(i int) {
+	c := m.calls[i]
+	m.calls = slices.Delete(m.calls, i, i+1)
+	if c.token == c.lease || !m.fenced {
+		m.record(c.row)
+	}
+}
+
+// record ends a call as the event's fact says.
+func (m *model) record(r *row) {
+	r.tried = true
+	switch {
+	case m.snoozed[r.ID] < r.Snoozes:
+		m.snoozed[r.ID]++
+		r.due = true
+	case m.failed[r.ID] < r.Failures:
+		m.failed[r.ID]++
+		r.attempts++
+		r.dead = r.attempts == attempts
+		r.due = !r.dead
+	default:
 		m.effects = append(m.effects, r.ID)
 		m.finish(r.ID)
-		return
 	}
-	m.failed[r.ID]++
-	r.attempts++
-	r.tried, r.dead, r.due = true, r.attempts == attempts, r.attempts < attempts
 }
 
 func (m *model) predecessors(r *row) (after []order.Predecessor) {
@@ -141,7 +205,7 @@ func (m *model) neighbours(r *row) (parked []order.Parked) {
 
 func (m *model) finish(id string) {
 	m.finished[id] = true
-	m.parked = slices.Delete(m.parked, m.find(id), m.find(id)+1)
+	m.parked = slices.DeleteFunc(m.parked, func(r *row) bool { return r.ID == id })
 	for _, r := range m.parked {
 		if r.waitsFor == id {
 			r.due, r.waitsFor = true, ""
@@ -153,7 +217,7 @@ func TestNothingIsReorderedOrRepeatedAndEverythingFinishes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		for range 10 {
 			s := scenarios(1, 40, 3).Draw(t, "scenario")
-			if err := play(s, order.Decide, func(n int) int { return rapid.IntRange(0, n-1).Draw(t, "step") }); err != nil {
+			if err := play(s, order.Decide, true, func(n int) int { return rapid.IntRange(0, n-1).Draw(t, "step") }); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -175,12 +239,23 @@ func TestTheModelCatchesWeakerRules(t *testing.T) {
 			return order.Decide(e, after, nil)
 		},
 	} {
-		caught := false
-		for seed := 0; seed < 200 && !caught; seed++ {
-			caught = play(scenarios(30, 40, 2).Example(seed), weaker, func(int) int { return 0 }) != nil
-		}
-		if !caught {
+		if !caught(weaker, true) {
 			t.Errorf("the model accepts a rule that works by %s", name)
 		}
 	}
+	if !caught(order.Decide, false) {
+		t.Error("the model accepts the outcome of a job that has lost its lease")
+	}
+	if caught(order.Decide, true) {
+		t.Error("the model refuses the real rules")
+	}
+}
+
+func caught(decide rule, fenced bool) bool {
+	for seed := range 200 {
+		if play(scenarios(30, 40, 2).Example(seed), decide, fenced, func(int) int { return 0 }) != nil {
+			return true
+		}
+	}
+	return false
 }

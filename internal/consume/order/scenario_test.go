@@ -10,13 +10,13 @@ import (
 	"github.com/kazmaps/eventkit/internal/consume/order"
 )
 
-// attempts is the group's retry budget, and unhandled the topic that it does not read.
 const (
-	attempts  = 2
-	unhandled = "step.d"
+	attempts  = 2 // the group's retry budget
+	jobs      = "step.a"
+	unhandled = "step.d" // the group does not read it
 )
 
-var topicNames = []string{"step.a", "step.b", "step.c", unhandled}
+var topicNames = []string{jobs, "step.b", "step.c", unhandled}
 
 // fact is one event of a scenario. Each topic has one type, of the same name.
 type fact struct {
@@ -26,6 +26,8 @@ type fact struct {
 
 	Failures  int  // of its handler, before it succeeds
 	Discarded bool // when it dies; otherwise it is replayed
+	Snoozes   int  // before its first failure or success
+	Takeovers int  // how often it loses its lease, if it is a job
 	Expired   bool // it is gone from the broker
 }
 
@@ -71,6 +73,12 @@ func scenarios(minEvents, maxEvents, aggregates int) *rapid.Generator[scenario] 
 			}
 			if chance("fails", 4) {
 				f.Failures, f.Discarded = rapid.IntRange(1, 2*attempts).Draw(t, "failures"), chance("discarded", 3)
+			}
+			if chance("snoozes", 6) {
+				f.Snoozes = rapid.IntRange(1, attempts+1).Draw(t, "snoozes")
+			}
+			if chance("taken over", 8) {
+				f.Takeovers = 1
 			}
 			f.Expired, f.Offset = chance("expired", 8), write(f)
 			s.facts = append(s.facts, f)
