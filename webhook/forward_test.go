@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	reference "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/kazmaps/eventkit/dlq"
@@ -98,16 +99,41 @@ func TestAFailingDeliveryKeepsItsIDAndHoldsBackOnlyItsAggregateUntilAReplay(t *t
 	}
 }
 
-func TestRetryAfterPostponesTheNextAttempt(t *testing.T) {
+func TestAPartnerThatAsksForABreakGetsOne(t *testing.T) {
 	t.Parallel()
-	s, broker := newService(t), eventtest.NewBroker(t)
-	p := newPartner(t, func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Retry-After", "1800")
-		w.WriteHeader(http.StatusTooManyRequests)
-	})
-	broker.Run(s.forwarder(webhook.Endpoint{URL: p.URL}, ltans.ArchiveAccepted{}))
-	broker.Send(accepted("e", "arc"))
-	s.await(`SELECT state || attempts || ' ' || round(extract(epoch FROM due_at - failed_at[1]) / 600) FROM parked`, "retrying1 3")
+	for _, status := range []int{http.StatusTooManyRequests, http.StatusServiceUnavailable} {
+		t.Run(http.StatusText(status), func(t *testing.T) {
+			t.Parallel()
+			const events, atOnce = 500, 16
+			var rested atomic.Bool
+			s, broker := newService(t), eventtest.NewBroker(t)
+			p := newPartner(t, func(w http.ResponseWriter, _ *http.Request) {
+				if !rested.Load() {
+					w.Header().Set("Retry-After", "600")
+					w.WriteHeader(status)
+				}
+			})
+			broker.Run(s.forwarder(webhook.Endpoint{URL: p.URL}, ltans.ArchiveAccepted{}))
+			for i := range events {
+				broker.Send(accepted(fmt.Sprint("e", i), fmt.Sprint("arc", i)))
+			}
+			s.await(`SELECT count(*) FROM parked WHERE attempts = 0`, fmt.Sprint(events))
+			s.await(`SELECT count(*) FROM running_jobs`, "0")
+			s.expect(`SELECT round(extract(epoch FROM until - since) / 300) FROM holds`, "2")
+			refused := len(p.seen())
+			if refused > atOnce {
+				t.Errorf("the partner got %d requests, want only the %d that began before its answer", refused, atOnce)
+			}
+
+			rested.Store(true)
+			_, err := s.pool.Exec(t.Context(), `UPDATE parked SET due_at = now() WHERE due_at > now(); UPDATE holds SET until = now()`)
+			check(t, err)
+			s.await(`SELECT count(*) FROM inbox`, fmt.Sprint(events))
+			if n := len(p.seen()) - refused; n != events {
+				t.Errorf("after its break the partner got %d requests", n)
+			}
+		})
+	}
 }
 
 func TestOnlyA2xxIsADeliveryAndNoErrorHoldsASecret(t *testing.T) {
@@ -203,44 +229,24 @@ func TestCertificatesAreVerified(t *testing.T) {
 	eventtest.Deliver(t, s.forwarder(to, ltans.ArchiveAccepted{}), accepted("e", "arc"))
 }
 
-func TestASlowEndpointLeavesThePoolToOthers(t *testing.T) {
+func TestARequestHoldsNoConnection(t *testing.T) {
 	t.Parallel()
-	const events, quarter = 20, 2
-	var inFlight, most atomic.Int64
+	const events = 10
 	s, broker, open := newService(t), eventtest.NewBroker(t), make(chan struct{})
-	slow := newPartner(t, func(http.ResponseWriter, *http.Request) {
-		if n := inFlight.Add(1); n > quarter {
-			most.Store(n)
-		}
-		<-open
-		inFlight.Add(-1)
-	})
+	s.pool = testenv.Pool(t, s.url, func(c *pgxpool.Config) { c.MaxConns = 2 })
+	slow := newPartner(t, func(http.ResponseWriter, *http.Request) { <-open })
 	release := sync.OnceFunc(func() { close(open) })
 	defer release()
-	// Deliveries straight to the consumer are all in flight at once, as a Kafka broker's are.
-	receiver, err := webhook.NewReceiver(s.forwarder(webhook.Endpoint{URL: slow.URL, Timeout: time.Minute}, ltans.ArchiveAccepted{}),
-		webhook.ReceiverConfig{Secrets: []string{secret}})
-	check(t, err)
-	var wg sync.WaitGroup
+	broker.Run(s.forwarder(webhook.Endpoint{URL: slow.URL, Timeout: time.Minute}, ltans.ArchiveAccepted{}))
 	for i := range events {
-		r := signed(t, secret, time.Now(), document(fmt.Sprint("e", i), fmt.Sprint("arc", i)))
-		wg.Go(func() { serve(receiver, r) })
+		broker.Send(accepted(fmt.Sprint("e", i), fmt.Sprint("arc", i)))
 	}
-	testenv.Eventually(t, "the slow endpoint's share is in use", func() bool { return inFlight.Load() >= quarter })
-
-	local, fast := s.consumer("local"), newPartner(t, nil)
-	inbox.Handle(local, record)
-	broker.Run(local, s.forwarder(webhook.Endpoint{URL: fast.URL}, ltans.ArchiveAccepted{}))
-	broker.Send(accepted("other", "arc"))
-	broker.Wait()
-	s.expect(effects, "other")
-	if ids := fast.ids(); len(ids) != 1 || len(slow.seen()) != quarter {
-		t.Errorf("the fast endpoint got %q, and the slow one %d requests", ids, len(slow.seen()))
-	}
+	testenv.Eventually(t, "all the requests at once", func() bool { return len(slow.seen()) == events })
+	s.expect(`SELECT count(*) FROM running_jobs`, fmt.Sprint(events))
 	release()
-	wg.Wait()
-	if len(slow.seen()) != events || most.Load() != 0 {
-		t.Errorf("the slow endpoint got %d requests, and had %d at once", len(slow.seen()), most.Load())
+	broker.Wait()
+	if n := len(slow.seen()); n != events {
+		t.Errorf("the endpoint got %d requests", n)
 	}
 }
 
