@@ -3,7 +3,6 @@ package inbox_test
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -21,10 +20,9 @@ func TestThroughAProvidersOutageNothingDiesAndOneProbeGoesAtATime(t *testing.T) 
 		r := newRig(t, closedTopic)
 		r.createTopics(4, openedTopic)
 		var (
-			all, probes   provider
-			up, wasHeld   atomic.Bool
-			probed        sync.Map
-			probedInTwice atomic.Bool
+			all, probes provider
+			up, wasHeld atomic.Bool
+			lastProbe   atomic.Value
 		)
 		send := func(ctx context.Context, label string) error {
 			switch {
@@ -33,8 +31,8 @@ func TestThroughAProvidersOutageNothingDiesAndOneProbeGoesAtATime(t *testing.T) 
 			case !wasHeld.Load():
 				return dlq.Unavailable(errDown, 0)
 			}
-			if _, twice := probed.LoadOrStore(label, true); twice {
-				probedInTwice.Store(true)
+			if lastProbe.Swap(label) == label {
+				t.Errorf("%s was the probe twice in a row, though others waited", label)
 			}
 			return probes.serve(func(context.Context, string) error {
 				time.Sleep(50 * time.Millisecond)
@@ -57,9 +55,6 @@ func TestThroughAProvidersOutageNothingDiesAndOneProbeGoesAtATime(t *testing.T) 
 		testenv.Eventually(t, "ten probes", func() bool { return probes.begun() >= 10 })
 		if _, _, most := probes.count(); most != 1 || all.begun() > events/2+probes.begun() {
 			t.Errorf("the provider saw %d calls, and %d probes at once", all.begun(), most)
-		}
-		if probedInTwice.Load() && probes.begun() < events/4 {
-			t.Error("an event was a probe twice, though others waited")
 		}
 		r.expect(`SELECT count(*) || ' with ' || sum(attempts) FROM parked`, "200 with 0")
 

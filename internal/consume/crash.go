@@ -66,6 +66,7 @@ func (p *pass) admitSuspect(it *item) bool {
 	crashes := it.history.Crashes
 	switch {
 	case crashes == 0 || it.endSuspect != nil:
+	case it.Lease != "": // its job was admitted, and now completes
 	case p.turn.handler.Job == nil && (len(p.turn.parts) > 1 || len(p.turn.parts[0]) > 1):
 		it.alone = true
 		return false

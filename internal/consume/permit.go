@@ -16,6 +16,8 @@ import (
 type permit struct {
 	asking bool // other turns of its share wait until it has its answer
 	probe  *probe
+	// noOther means that no other event is ready to be the probe.
+	noOther bool
 
 	grant park.Grant
 	// A call of the grant counts as begun at its deadline, so it may begin no later.
@@ -75,7 +77,7 @@ func (e *Engine) takePermits(t *turn, conn *pgx.Conn) (err error) {
 
 func (e *Engine) takeProbe(t *turn, conn *pgx.Conn) error {
 	sh, token := t.handler.ready.share, envelope.NewID()
-	answer, err := e.store.TakeProbe(t.ctx, conn, sh.Name, token)
+	answer, err := e.store.TakeProbe(t.ctx, conn, sh.Name, token, t.parts[0][0].ID, t.permit.noOther)
 	switch {
 	case err != nil:
 		return err
@@ -179,7 +181,7 @@ func (e *Engine) noteCall(t *turn, conn *pgx.Conn, it *item, end *ending) error 
 				return nil
 			}
 		}
-		wait, err := e.store.ReportOutage(t.ctx, conn, h.Name, cause, probeWait(asked, 0), asked)
+		wait, err := e.store.ReportOutage(t.ctx, conn, h.Name, it.ID, cause, probeWait(asked, 0), asked)
 		if err != nil {
 			return err
 		}

@@ -84,9 +84,7 @@ func (s *scheduler) cut(rq *readyQueue, now time.Time) *turn {
 	case sh.kind == asClerk:
 	case sh.held:
 		t.room, items = 1, 1
-		if first := rq.Front(); queueAt(first).items[0].ID == sh.unavailableFor {
-			rq.MoveToBack(first) // it may be the only event that is unavailable
-		}
+		t.permit.noOther = rq.Len() == 1
 	case sh.kind == asJob:
 		t.room = min(s.room(sh), rq.Len(), maxAggregates)
 		t.occupied, aggregates = t.room, t.room

@@ -12,11 +12,12 @@ const (
 		WHERE group_name = $1 AND (kind = 'outage' OR until IS NULL OR until > now())`
 	outageSQL = ` WHERE group_name = $1 AND kind = 'outage' AND handler = $2`
 	// A call that began before the hold can lengthen the wait only by asking for it.
-	reportSQL = `INSERT INTO {{schema}}.holds AS h (group_name, kind, handler, until, reason) VALUES ($1, 'outage', $2, now() + $4::interval, $3)
+	reportSQL = `INSERT INTO {{schema}}.holds AS h (group_name, kind, handler, until, reason, probed) VALUES ($1, 'outage', $2, now() + $4::interval, $3, $6)
 		ON CONFLICT (group_name, kind, handler) DO UPDATE SET until = greatest(h.until, now() + $5::interval)
 		RETURNING until - now()`
 	takeProbeSQL = `WITH taken AS (
-			UPDATE {{schema}}.holds SET prober = $3, until = now() + $4::interval` + outageSQL + ` AND until <= now() RETURNING 1)
+			UPDATE {{schema}}.holds SET prober = $3, until = now() + $4::interval, probed = $5` + outageSQL + `
+				AND until <= now() AND (probed <> $5 OR $6) RETURNING 1)
 		SELECT EXISTS (SELECT FROM taken), failures, until - now() FROM {{schema}}.holds` + outageSQL
 	endProbeSQL = `UPDATE {{schema}}.holds SET prober = NULL, failures = $4, until = now() + $5::interval,
 		reason = coalesce(nullif($6, ''), reason)` + outageSQL + ` AND prober = $3`
@@ -41,8 +42,8 @@ func (s *Store) Holds(ctx context.Context, conn *pgx.Conn) ([]Held, error) {
 
 // ReportOutage holds a handler, for first if it is not held yet and in any case for asked.
 // It returns how long it is until a probe.
-func (s *Store) ReportOutage(ctx context.Context, conn *pgx.Conn, handler, cause string, first, asked time.Duration) (time.Duration, error) {
-	waits, err := collectOn(ctx, s, conn, pgx.RowTo[time.Duration], reportSQL, handler, cause, first, asked)
+func (s *Store) ReportOutage(ctx context.Context, conn *pgx.Conn, handler, eventID, cause string, first, asked time.Duration) (time.Duration, error) {
+	waits, err := collectOn(ctx, s, conn, pgx.RowTo[time.Duration], reportSQL, handler, cause, first, asked, eventID)
 	if err != nil {
 		return 0, err
 	}
@@ -56,10 +57,11 @@ type Probe struct {
 	Wait     time.Duration // if it is not granted
 }
 
-// TakeProbe leases a held handler's probe to token, if it is time. It returns nil if the
-// handler is not held.
-func (s *Store) TakeProbe(ctx context.Context, conn *pgx.Conn, handler, token string) (*Probe, error) {
-	found, err := collectOn(ctx, s, conn, pgx.RowToAddrOfStructByPos[Probe], takeProbeSQL, handler, token, LeaseTime)
+// TakeProbe leases a held handler's probe to token, if it is time. The last event may be
+// the only one that is unavailable, so it gets the next probe only if there is no other.
+// TakeProbe returns nil if the handler is not held.
+func (s *Store) TakeProbe(ctx context.Context, conn *pgx.Conn, handler, token, eventID string, noOther bool) (*Probe, error) {
+	found, err := collectOn(ctx, s, conn, pgx.RowToAddrOfStructByPos[Probe], takeProbeSQL, handler, token, LeaseTime, eventID, noOther)
 	if len(found) == 0 {
 		return nil, err
 	}

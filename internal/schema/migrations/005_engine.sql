@@ -27,6 +27,7 @@ CREATE TABLE {{schema}}.holds (
     actor      text NOT NULL DEFAULT '',
     reason     text NOT NULL,             -- the operator's, or the cause of the handler's error
     failures   integer NOT NULL DEFAULT 0, -- probes that failed
+    probed     text NOT NULL DEFAULT '',  -- the event of the last probe, or the one that began the outage
     prober     text,                      -- the token of the probe under way, whose owner keeps moving until
     PRIMARY KEY (group_name, kind, handler)
 );
