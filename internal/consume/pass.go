@@ -235,6 +235,9 @@ func (p *pass) commit() error {
 			it.err = it.ending.err
 		}
 		it.ending = nil
+		if st.Action == decide.Run && len(woken) > 0 {
+			it.advanceScan(st)
+		}
 		if st.endsStarts {
 			it.start = ""
 		}

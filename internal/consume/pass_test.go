@@ -70,6 +70,22 @@ func TestAStaleItemDoesNotHideAFailureFromTheRestOfItsBatch(t *testing.T) {
 	}
 }
 
+func TestABatchThatFailsLeavesNoKnowledgeOfWhatWasParked(t *testing.T) {
+	t.Parallel()
+	e := newEngine(t)
+	later := record("later", 9)
+	later.Headers["Position"], later.Headers["After"] = "box:2", "t=unseen"
+	_, err := e.Receive(t.Context(), later)
+	testenv.Check(t, err)
+	bad, next := e.newItem(e.set.Load(), record("bad", 0)), e.newItem(e.set.Load(), record("next", 1))
+	for _, items := range [][]*item{{bad, next}, {bad}, {next}} {
+		testenv.Check(t, e.perform(turnOf(t, items)))
+	}
+	if !next.hasParked || bad.outcome != Dead || next.outcome != Waiting {
+		t.Errorf("the outcomes are %q and %q, want dead and waiting", bad.outcome, next.outcome)
+	}
+}
+
 func TestAnIDThatTwoAggregatesShareIsNeverLeftParkedAndClaimed(t *testing.T) {
 	t.Parallel()
 	e := newEngine(t)

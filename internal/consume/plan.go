@@ -124,7 +124,6 @@ func (p *pass) resolve(st *step) bool {
 		p.runs = append(p.runs, it)
 	default:
 		st.outcome, st.endsStarts = Handled, true
-		it.advanceScan(st)
 		p.runs = append(p.runs, it)
 	}
 	return true
@@ -162,7 +161,8 @@ func (st *step) record(end *ending) {
 	st.Action, st.outcome = decide.Park, Outcome(hold.State)
 }
 
-// advanceScan notes that nothing before the item is parked, if the waiting rule has let it run.
+// advanceScan notes that nothing before the item is parked, if the waiting rule has let it
+// run. That holds only once its pass has committed: the events before it may yet fail.
 func (it *item) advanceScan(st *step) {
 	switch {
 	case st.Hold.Tried || it.handler.Unordered:

@@ -225,7 +225,12 @@ func TestTheConsumerPassesTheModelsScenarios(t *testing.T) {
 				column(t, pool, `DELETE FROM holds RETURNING handler`)
 				return len(column(t, pool, `SELECT event_id FROM parked`)) == 0
 			})
-			testenv.Check(t, s.check(column(t, pool, `SELECT id FROM effects ORDER BY n`)))
+			if effects := column(t, pool, `SELECT id FROM effects ORDER BY n`); s.check(effects) != nil {
+				for _, r := range s.arrivals {
+					t.Logf("at %d: %+v", r.offset, *r.fact)
+				}
+				t.Errorf("%v\nthe effects: %s", s.check(effects), effects)
+			}
 		})
 	}
 }
