@@ -58,13 +58,86 @@ groups:
           action: Run "eventctl dlq list", or read the dead-letter topic.
 
       - alert: EventkitEventsWaiting
-        expr: max by (messaging_consumer_group_name) (eventkit_inbox_parked_oldest_age_seconds{eventkit_state=~"waiting|retrying"}) > 900
+        expr: max by (messaging_consumer_group_name) (eventkit_inbox_lag_seconds) > 300
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "An event of {{ $labels.messaging_consumer_group_name }} has been parked for over 15 minutes"
-          action: '"eventctl status" says what it waits for.'
+          summary: "{{ $labels.messaging_consumer_group_name }} is over 5 minutes behind"
+          action: Run "eventctl status". Its replicas hang or are too slow, or an event keeps failing.
+
+      - alert: EventkitLagUnknown
+        expr: min by (messaging_consumer_group_name) (eventkit_inbox_lag_unknown) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Kafka does not tell how far {{ $labels.messaging_consumer_group_name }} has read"
+          action: Check Kafka. "eventctl status" has its error.
+
+      - alert: EventkitRecordsLost
+        expr: max by (messaging_consumer_group_name) (eventkit_inbox_lost) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Records left Kafka before {{ $labels.messaging_consumer_group_name }} read them"
+          action: Run "eventctl status", make up for them, and run "eventctl group accept-loss".
+
+      - alert: EventkitCrashLoop
+        expr: max by (messaging_consumer_group_name) (eventkit_inbox_unclean_ends) >= 3
+        labels:
+          severity: critical
+        annotations:
+          summary: "Replicas of {{ $labels.messaging_consumer_group_name }} keep ending uncleanly"
+          action: Read their logs. "eventctl group show" has the hosts and times.
+
+      - alert: EventkitHandlersUnserved
+        expr: max by (messaging_consumer_group_name) (eventkit_inbox_unserved) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.messaging_consumer_group_name }} has a handler that no live replica runs"
+          action: Start one, or run "eventctl group unregister".
+
+      # A group that is gone on purpose stops firing after a day.
+      - alert: EventkitGroupSilent
+        expr: |
+          max by (messaging_consumer_group_name) (last_over_time(eventkit_inbox_lag_seconds[1d]))
+            unless max by (messaging_consumer_group_name) (eventkit_inbox_lag_seconds)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No replica of {{ $labels.messaging_consumer_group_name }} reports its status"
+          action: Run "eventctl status". They are down, or cannot reach Postgres.
+
+      - alert: EventkitDependencyDown
+        expr: max by (messaging_consumer_group_name) (eventkit_inbox_outage_seconds) > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: "What a handler of {{ $labels.messaging_consumer_group_name }} calls has been down for over 5 minutes"
+          action: Mend it, and the handler goes on by itself. "eventctl status" has its error.
+
+      # A pause silences the lag, so nothing else tells of one that was forgotten.
+      - alert: EventkitLongPause
+        expr: max by (messaging_consumer_group_name, eventkit_event_type) (eventkit_inbox_held{eventkit_hold="pause"}) > 0
+        for: 12h
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.eventkit_event_type }} has been paused in {{ $labels.messaging_consumer_group_name }} for 12 hours"
+          action: Run "eventctl status" for who and why, and "eventctl group resume" if it was forgotten.
+
+      - alert: EventkitCopiesFailing
+        expr: max by (messaging_consumer_group_name) (eventkit_inbox_uncopied) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Dead letters of {{ $labels.messaging_consumer_group_name }} do not reach their dead-letter topic"
+          action: Run "eventctl status" for the cause, and "eventctl topics apply" if the topic is missing.
 
       - alert: EventkitHandlersFailing
         expr: |
@@ -77,6 +150,7 @@ groups:
           summary: "{{ $labels.messaging_consumer_group_name }} retries more than once for ten events handled"
           action: The log has the cause, in its lines about failed handlers.
 
+      # Leave out, by eventkit_event_type, the jobs and snoozes that are meant to take longer.
       - alert: EventkitEffectsDelayed
         expr: histogram_quantile(0.95, sum by (messaging_consumer_group_name, le) (rate(eventkit_inbox_delay_seconds_bucket[5m]))) > 60
         for: 10m

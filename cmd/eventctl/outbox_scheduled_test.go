@@ -1,6 +1,7 @@
 package main
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"
 )
 
@@ -29,6 +31,8 @@ func TestScheduledEventsAreNoBacklogAndCanBeListedAndCancelled(t *testing.T) {
 	schedule("review", "shared", 2300, event.New(event.ReviewDeleted{ReviewID: 1, PlaceID: 2, Rating: 5}))
 
 	sh.run(exitFine, "status")
+	sh.with("KAFKA_BROKERS", strings.Join(testenv.Kafka(t), ",")).run(exitFine, "status --metrics").
+		has(`eventkit_outbox_relay_active{eventkit_service="user"} 0`, `eventkit_outbox_scheduled_overdue_seconds{eventkit_service="user"} 0`)
 	sh.run(exitFine, "outbox list").has("No such pending rows.")
 	sh.run(exitFine, "outbox list --scheduled --service user --json").values("key due_at", "shared 2100-01-02T03:04:05Z; late 2200-01-02T03:04:05Z")
 	sh.run(exitFine, "outbox list --scheduled --aggregate user:1").has("late", "user.unbanned").lacks("shared")

@@ -1,6 +1,11 @@
 package main
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/testenv"
+)
 
 func TestAPauseIsCheckedAuditedAndShown(t *testing.T) {
 	g, sh := incident(t)
@@ -37,4 +42,33 @@ func TestAPauseWarnsOfALiveReplicaThatKnowsNone(t *testing.T) {
 	const warning = "an older version of eventkit runs on old-host: it knows no pause"
 	sh.run(exitFine, "group pause --group g --reason r").has(warning)
 	sh.run(exitFailed, "status").has(warning)
+}
+
+func TestAPausedTypeWaitsInOrderThroughARestartAndIsNoProblem(t *testing.T) {
+	s := newStage(t)
+	g := s.consumer()
+	stop := g.Run(s.broker)
+	pause := "group pause --reason r --type " + s.made + " --group " + s.group
+	s.sh.run(exitFine, pause).lacks("older version")
+	// A replica reads the pauses before each heartbeat, so the second from now has seen this one.
+	for range 2 {
+		now := s.Texts(`SELECT now()::text`)[0]
+		testenv.Eventually(t, "a heartbeat", func() bool {
+			return len(s.Texts(`SELECT host FROM runs WHERE seen_at > $1::text::timestamptz`, now)) > 0
+		})
+	}
+	s.publish(admintest.Record(s.made, "first", "a"), admintest.Record(s.sold, "second", "a", "After", s.made+"=first"), admintest.Record(s.sold, "other", "b"))
+	s.awaitDrained(s.group, s.made, s.sold)
+	stop()
+	g.Run(s.broker)
+	s.publish(admintest.Record(s.made, "third", "a", "After", s.sold+"=second"))
+	s.awaitDrained(s.group, s.made, s.sold)
+	g.WantEffects("other")
+	s.sh.run(exitFine, "dlq list --state all").has("its handler is paused", "waits for first")
+	s.sh.run(exitFine, "status --max-age 1ms").has("is paused, by on-call", "Nothing is stuck.")
+
+	s.sh.run(exitFine, pause+" --for 1s")
+	g.AwaitEffects(4)
+	g.WantEffects("other", "first", "second", "third")
+	s.sh.run(exitFine, "status").lacks("paused")
 }

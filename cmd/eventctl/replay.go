@@ -56,7 +56,7 @@ func (m *mending) command(short string) *cobra.Command {
 }
 
 func (m *mending) checkUsage(cmd *cobra.Command, ids []string) error {
-	replayable := []park.State{park.Dead, park.Retrying, admin.Snoozed}
+	replayable := []park.State{park.Dead, park.Retrying, park.Snoozed}
 	switch given := []bool{len(ids) > 0, m.all, m.chosen != ""}; {
 	case len(slices.DeleteFunc(given, func(is bool) bool { return !is })) != 1:
 		return usagef("give either event ids or --all, or a dry run's --chosen")

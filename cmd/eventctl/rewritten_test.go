@@ -132,6 +132,21 @@ func TestATopicRecreatedBeforeTheUpgradeReusesNoID(t *testing.T) {
 	}
 }
 
+// Format 1 claims such a record by its offset, and a claim on either id makes it a duplicate.
+func TestCloudEventsOnARecreatedTopicGoByTheirOwnIDs(t *testing.T) {
+	s := newStage(t)
+	g := s.Group(s.group, route.Raw(s.made))
+	cloudEvent := func(id string) string {
+		return `{"specversion":"1.0","source":"shop","type":"t","id":"` + id + `","data":{}}`
+	}
+	s.publishBare(s.made, cloudEvent("1"), cloudEvent("2"))
+	s.consume(g)
+	s.recreate(s.made)
+	s.publishBare(s.made, cloudEvent("3"), cloudEvent("1"))
+	s.consume(g)
+	g.WantEffects("shop#1", "shop#2", "shop#3")
+}
+
 func TestARouterHandlesAndRedrivesRecordsWithNoIDFromARecreatedTopic(t *testing.T) {
 	s := newStage(t)
 	r := &router{stage: s, name: s.group}

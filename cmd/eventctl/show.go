@@ -11,6 +11,7 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/topics"
 )
 
@@ -103,7 +104,7 @@ func (a *app) printFacts(d admin.Detail) {
 	fact("Waits for", d.WaitsFor)
 	fact("Parked", display.Time(d.ParkedAt))
 	fact("Died", display.Time(d.DeadAt))
-	if d.State != admin.Running {
+	if d.State != park.Running {
 		fact("Next try", display.Time(d.DueAt))
 	}
 	if d.Standing() != d.Error && d.WaitsFor == "" {

@@ -2,9 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -39,7 +36,7 @@ func (a *app) statusCommand() *cobra.Command {
 				return err
 			}
 			if metrics {
-				a.printGauges(status.Groups, problems)
+				a.printMetrics(status, problems)
 				return nil
 			}
 			a.printOutboxes(status.Outboxes)
@@ -54,23 +51,8 @@ func (a *app) statusCommand() *cobra.Command {
 		},
 	}
 	flags.register(cmd)
-	cmd.Flags().BoolVar(&metrics, "metrics", false, "print the groups' gauges for Prometheus instead, and exit 0: they are true of a stopped group too")
+	cmd.Flags().BoolVar(&metrics, "metrics", false, "print gauges for Prometheus instead, and exit 0: they are true of a stopped service too")
 	return cmd
-}
-
-// printGauges prints Prometheus's text format, under the names that running replicas export.
-func (a *app) printGauges(groups []admin.GroupStatus, brokerProblems []admin.Problem) {
-	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
-	for _, gauge := range admin.Gauges {
-		name := gauge.PrometheusName()
-		a.out.raw(fmt.Sprintf("# HELP %s %s\n# TYPE %[1]s gauge\n", name, gauge.Description))
-		for _, g := range groups {
-			if len(brokerProblems) > 0 {
-				g.LagErr = errors.New(brokerProblems[0].Text)
-			}
-			a.out.raw(fmt.Sprintf("%s{messaging_consumer_group_name=\"%s\"} %g\n", name, escape.Replace(display.Line(g.Group)), gauge.Of(g)))
-		}
-	}
 }
 
 type statusFlags struct{ maxAge time.Duration }

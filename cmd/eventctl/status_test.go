@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
 	"github.com/kazmaps/eventkit/internal/consume/route"
@@ -109,6 +110,30 @@ func TestStatusReportsRecordsThatExpiredUnread(t *testing.T) {
 	s.sh.with("KAFKA_BROKERS", "").run(exitFailed, "status --json").values("records code", "2; lost-records; unserved")
 	s.sh.run(exitFine, "group accept-loss --reason r --group "+s.group)
 	s.sh.run(exitFailed, "status --json").values("code", "unserved")
+}
+
+func TestASnoozeIsNoProblemAndALongOutageIsOne(t *testing.T) {
+	s := newStage(t)
+	g := s.Group(s.group, admintest.Key(s.made), route.Raw(s.sold))
+	g.On("later", func() error { return dlq.Snooze(time.Hour) })
+	g.On("sms", func() error { return dlq.Unavailable(errors.New("the provider is down"), 0) })
+	g.Run(s.broker)
+	s.publish(admintest.Record(s.made, "later", "a"))
+	s.awaitDrained(s.group, s.made)
+	s.sh.run(exitFine, "status --max-age 1ms --json").values("snoozed retrying", "1 0")
+
+	s.publish(admintest.Record(s.sold, "sms", "b"))
+	s.awaitDrained(s.group, s.sold)
+	s.sh.run(exitFine, "status").has("by an outage: ", "the provider is down", "Nothing is stuck.")
+	s.sh.run(exitFailed, "status --max-age 1ms --json").has(`"code":"outage"`)
+	s.sh.run(exitFine, "dlq causes --state all").has("the provider is down")
+	s.sh.run(exitFine, "group pause --reason r --type "+s.sold+" --group "+s.group)
+	s.sh.run(exitFine, "status --max-age 1ms")
+
+	g.Fix()
+	s.sh.run(exitFine, "group resume --reason r --type "+s.sold+" --group "+s.group)
+	s.sh.run(exitFine, "dlq replay later --wait --reason r --group "+s.group).has("later handled")
+	g.AwaitEffects(2)
 }
 
 // refusing is a broker that takes no dead letter.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"
 )
@@ -123,9 +124,10 @@ func TestMetricsAsPrometheusSeesThem(t *testing.T) {
 		`eventkit_inbox_parked{eventkit_state="retrying"}`:               0,
 	}
 	var all scrape
-	testenv.Eventually(t, "the rejection and the last event are counted", func() bool {
+	testenv.Eventually(t, "the rejection and the last event are counted, and the status is read", func() bool {
 		all = gather(t, registry)
-		return all.sum("eventkit_outbox_rejected") > 0 && all.sum("eventkit_inbox_delay_seconds_count") >= handled && all.sum("eventkit_inbox_absent_total") > 0
+		return all.sum("eventkit_outbox_rejected") > 0 && all.sum("eventkit_inbox_delay_seconds_count") >= handled && all.sum("eventkit_inbox_absent_total") > 0 &&
+			len(all.find("eventkit_inbox_lag_seconds")) > 0
 	})
 	for text, want := range exactly {
 		if got := all.sum(text); got != want || len(all.find(text)) == 0 {
@@ -144,7 +146,7 @@ func TestMetricsAsPrometheusSeesThem(t *testing.T) {
 
 	t.Run("no label is an id", func(t *testing.T) {
 		known := []string{
-			publisher, "ledger", s.group, s.odd, s.even, "", "kafka", "process", "waiting", "retrying", "dead",
+			publisher, "ledger", s.group, s.odd, s.even, "", "kafka", "process", "waiting", "retrying", "dead", "running", "snoozed", "pause", "outage",
 			"handler", "interrupted", "rejected", "timeout", "unavailable",
 		}
 		for _, one := range all {
@@ -157,6 +159,18 @@ func TestMetricsAsPrometheusSeesThem(t *testing.T) {
 	})
 	t.Run("the manual lists them all", func(t *testing.T) { checkManual(t, all) })
 	t.Run("the alerts use real names", func(t *testing.T) { checkAlerts(t, all) })
+	t.Run("eventctl prints the same names", func(t *testing.T) {
+		var names []string
+		for _, gauge := range admin.OutboxGauges {
+			names = append(names, gauge.PrometheusName())
+		}
+		for _, gauge := range admin.GroupGauges {
+			names = append(names, gauge.PrometheusName())
+		}
+		if names = slices.DeleteFunc(names, func(name string) bool { return len(all.find(name)) > 0 }); len(names) > 0 {
+			t.Errorf("no replica exports %q", names)
+		}
+	})
 }
 
 func readFile(t *testing.T, path string) string {

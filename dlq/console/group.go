@@ -73,9 +73,9 @@ func (p *page) group(ctx context.Context) error {
 	if len(v.Holds) > 0 {
 		v.Warning = admin.PauseWarning(v.GroupStatus.Processes)
 	}
-	v.Paused = v.held(admin.Paused, "")
+	v.Paused = v.hasPause("")
 	for _, h := range v.Handlers {
-		v.Rows = append(v.Rows, handlerRow{h, v.stateOf(h), v.held(admin.Paused, h.PauseName())})
+		v.Rows = append(v.Rows, handlerRow{h, v.stateOf(h), v.hasPause(h.PauseName())})
 	}
 	v.Shown = cut(v.Jobs, previewSize, func(last admin.Job) string { return last.ID })
 	replicas := v.GroupStatus.Processes
@@ -84,8 +84,8 @@ func (p *page) group(ctx context.Context) error {
 	return nil
 }
 
-func (g *group) held(kind admin.HoldKind, handler string) bool {
-	return slices.ContainsFunc(g.Holds, func(h admin.Hold) bool { return h.Kind == kind && h.Handler == handler })
+func (g *group) hasPause(handler string) bool {
+	return slices.ContainsFunc(g.Holds, func(h admin.Hold) bool { return h.Kind == admin.Paused && h.Handler == handler })
 }
 
 func (g *group) stateOf(h admin.Handler) string {
@@ -94,7 +94,7 @@ func (g *group) stateOf(h admin.Handler) string {
 		return "paused"
 	case len(h.Hosts) == 0:
 		return "unserved"
-	case g.held(admin.Outage, h.PauseName()):
+	case g.IsHeld(h.PauseName()):
 		return "held"
 	}
 	return "active"

@@ -53,7 +53,7 @@ type letters struct {
 
 // Replays reports whether the listed events can be made due.
 func (v *letters) Replays() bool {
-	return v.State == park.Dead || v.State == park.Retrying || v.State == admin.Snoozed
+	return v.State == park.Dead || v.State == park.Retrying || v.State == park.Snoozed
 }
 
 // parked is one database's share of letters.

@@ -55,7 +55,10 @@ func (s *Store) Backlog(ctx context.Context, broker Broker, group string, topics
 // look finds where a group stands, as far as the broker can tell. With an error, it has
 // only the losses that are remembered.
 func (s *Store) look(ctx context.Context, broker Broker, group string, topics []string) (sight position.Sight, err error) {
+	// Kafka's silence may use up the caller's time, so these are read first.
+	losses, err := s.Positions(group).Losses(ctx)
 	switch history, ok := transport.LogOf(broker).(transport.History); {
+	case err != nil:
 	case ok:
 		if sight, err = s.compare(ctx, history, group, topics); err == nil {
 			return sight, nil
@@ -63,9 +66,8 @@ func (s *Store) look(ctx context.Context, broker Broker, group string, topics []
 	case broker != nil:
 		sight.Partitions, err = standings(ctx, broker, group, topics)
 	}
-	// Kafka's silence may have used up the caller's time. The statement has its own limit.
-	losses, lossErr := s.Positions(group).Losses(context.WithoutCancel(ctx))
-	return position.Sight{Partitions: sight.Partitions, Losses: losses}, cmp.Or(err, lossErr)
+	sight.Losses = losses
+	return sight, err
 }
 
 // compare remembers what it finds if the role may, since the evidence can go. A viewer

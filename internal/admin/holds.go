@@ -51,6 +51,12 @@ func (h Hold) String() string {
 	return fmt.Sprintf("%s is paused%s, by %s %s ago: %s", subject(h.Group, h.Handler), end, cmp.Or(h.Actor, "an operator"), display.Age(h.Age), h.Reason)
 }
 
+// pauseName is Handler without the version or the "(raw)" that an outage's may go on with.
+func (h Hold) pauseName() string {
+	name, _, _ := strings.Cut(h.Handler, " ")
+	return name
+}
+
 func subject(group, handler string) string {
 	if handler == "" {
 		return "group " + group

@@ -43,17 +43,11 @@ type Letter struct {
 	Age time.Duration `json:"-"`
 }
 
-// Both are stored as park.Retrying, but neither is failing, so neither is shown or selected as that.
-const (
-	Running park.State = "running" // a job under way
-	Snoozed park.State = "snoozed" // its handler asked for it again later
-)
-
 // AnyState is the State of a Filter that selects all parked events.
 const AnyState park.State = "all"
 
 // States are the values of a Filter's State.
-var States = []park.State{park.Dead, park.Retrying, park.Waiting, Running, Snoozed, AnyState}
+var States = []park.State{park.Dead, park.Retrying, park.Waiting, park.Running, park.Snoozed, AnyState}
 
 // CheckState says why a Filter cannot have this State.
 func CheckState(state park.State) error {
@@ -110,7 +104,7 @@ func (f Filter) conditions() (*conditions, error) {
 	case park.Dead, park.Waiting:
 		c.add("state = ?", string(state))
 	default:
-		c.add("state = 'retrying' AND "+stateSQL+" = ?", string(state))
+		c.add("state = 'retrying' AND "+park.ShownStateSQL+" = ?", string(state))
 	}
 	if len(f.IDs) > 0 {
 		c.add("event_id = ANY (?::text[])", distinct(f.IDs))
@@ -131,10 +125,7 @@ func (f Filter) conditions() (*conditions, error) {
 }
 
 const (
-	// These say of a row of parked in which state it is shown, and whether it is in its handler's queue.
-	stateSQL = `CASE WHEN state <> 'retrying' THEN state
-		WHEN (event_id, group_name) IN (SELECT event_id, group_name FROM {{schema}}.running_jobs) THEN '` + string(Running) + `'
-		WHEN cause = '` + park.SnoozedCause + `' THEN '` + string(Snoozed) + `' ELSE state END`
+	// queuedSQL says of a row of parked whether it is in its handler's queue.
 	queuedSQL = `coalesce(due_at IS NULL AND starts_with(awaited_topic, '` + park.QueuePrefix + `'), false)`
 
 	// lettersSQL describes the rows of a table "page" (event_id, group_name, place).
@@ -143,7 +134,7 @@ const (
 		aggregates AS MATERIALIZED (
 			SELECT lane, count(*) AS waiting FROM {{schema}}.parked
 			WHERE lane = ANY (ARRAY(SELECT DISTINCT lane FROM shown WHERE state <> 'waiting')) AND state = 'waiting' GROUP BY lane)
-		SELECT seq, group_name, event_id, event_type, aggregate_id, correlation_id, ` + stateSQL + `, attempts,
+		SELECT seq, group_name, event_id, event_type, aggregate_id, correlation_id, ` + park.ShownStateSQL + `, attempts,
 			errors[cardinality(errors)], CASE WHEN state = 'waiting' THEN 0 ELSE coalesce(waiting, 0) END, coalesce(waits_for, ''),
 			topic, kafka_partition, kafka_offset, parked_at, dead_at, due_at, now(), ` + queuedSQL + `, ` + pausedSQL + `,
 			CASE WHEN encode(record_value, 'escape') COLLATE "C" ~* 'token' THEN record_value END

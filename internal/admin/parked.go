@@ -17,16 +17,15 @@ type Job struct {
 	Host      string    `json:"host"`
 	StartedAt time.Time `json:"started_at"`
 	TimeoutAt time.Time `json:"timeout_at"`
-	// Overdue says that it has not ended although its timeout has cancelled it.
-	Overdue bool `json:"overdue"`
-	// Age is the time from StartedAt, by the database's clock.
-	Age time.Duration `json:"-"`
+	// Age is the time from StartedAt, and Overdue that from TimeoutAt, by the database's clock. A replica
+	// gives a job up a second after its timeout, so one stays overdue only if its end cannot be recorded.
+	Age     time.Duration `json:"-"`
+	Overdue time.Duration `json:"-"`
 }
 
 const (
-	// A job that heeds its context still needs a moment to end and to be recorded.
 	jobsSQL = `SELECT j.group_name, event_id, event_type, coalesce(host, ''), j.started_at, coalesce(timeout_at, until),
-			coalesce(timeout_at < now() - interval '5 seconds', false), now() - j.started_at
+			now() - j.started_at, greatest(now() - timeout_at, '0')
 		FROM {{schema}}.running_jobs j LEFT JOIN {{schema}}.runs USING (replica_id)
 		WHERE $1 IN ('', j.group_name) ORDER BY j.started_at, event_id`
 
@@ -36,14 +35,14 @@ const (
 	// tallySQL counts each handler's events by how they stand. The column unfinished is how long
 	// the oldest of them has gone unfinished with no good reason, and is NULL where there is one:
 	//
-	//   - A dead letter is a problem of its own, and so is a job that outlasts its timeout.
+	//   - A dead letter is a problem of its own, and a job is judged by its timeout.
 	//   - A pause and a snooze were asked for.
 	//   - An event that follows another is judged by that one.
 	//   - In a queue, an event is as old as its record, since moving a backlog out of Kafka does
 	//     not shorten it. Behind running jobs, only the wait up to the latest start counts:
 	//     it was passed over then, and has waited for jobs within their timeouts since.
 	tallySQL = `WITH tally AS (
-			SELECT group_name, handler, event_type, ` + stateSQL + ` AS shown, ` + queuedSQL + ` AS queued, ` + followsSQL + ` AS follows,
+			SELECT group_name, handler, event_type, ` + park.ShownStateSQL + ` AS shown, ` + queuedSQL + ` AS queued, ` + followsSQL + ` AS follows,
 				count(*) AS events, min(parked_at) AS parked, min(record_time) AS recorded, min(due_at) AS due,
 				count(copy_at) AS uncopied,
 				min(coalesce(dead_at, parked_at)) FILTER (WHERE copy_at IS NOT NULL AND kafka_offset >= 0) AS uncopied_since
@@ -84,9 +83,9 @@ func (g *GroupStatus) add(t tally) {
 		g.Retrying += t.Events
 	case park.Dead:
 		g.Dead += t.Events
-	case Running:
+	case park.Running:
 		g.Running += t.Events
-	case Snoozed:
+	case park.Snoozed:
 		g.Snoozed += t.Events
 	}
 	if t.Queued {

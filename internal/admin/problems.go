@@ -20,7 +20,7 @@ const scheduleSlack = time.Minute
 // Problem is something that needs a person. Its JSON is eventctl's.
 type Problem struct {
 	// Code is rejected, no-relay, outbox-slow or schedule-overdue for a service. For a group it is
-	// dead-letters, lost-records, crash-loop, unserved, outage, job-overdue, parked-long, lag, copies-failing or no-broker.
+	// dead-letters, lost-records, crash-loop, unserved, outage, parked-long, lag, copies-failing or no-broker.
 	Code    string `json:"code"`
 	Service string `json:"service,omitempty"`
 	Group   string `json:"group,omitempty"`
@@ -42,7 +42,7 @@ func (st Status) Problems(maxAge time.Duration) []Problem {
 		}
 		switch {
 		case o.Depth > 0 && o.Relay == "":
-			add("no-relay", "start a replica that runs Relay", "service %s has %s and no relay", o.Service, display.Count(o.Depth, "pending event"))
+			add("no-relay", "start a replica that runs Relay; "+list+" shows what waits", "service %s has %s and no relay", o.Service, display.Count(o.Depth, "pending event"))
 		case o.OldestAge > maxAge && o.Rejected == 0:
 			add("outbox-slow", list, "the oldest event of service %s has been pending for %s", o.Service, display.Age(o.OldestAge))
 		}
@@ -79,15 +79,10 @@ func (g GroupStatus) Problems(maxAge time.Duration) (problems []Problem) {
 	if len(g.Unserved) > 0 {
 		add("unserved", "start one, or see eventctl group unregister --help", "no live replica of group %s handles %s", g.Group, names(g.Unserved))
 	}
-	for _, h := range g.Holds {
-		// An outage's name may go on with its version, or with "(raw)".
-		if name, _, _ := strings.Cut(h.Handler, " "); h.Kind == Outage && h.Age > maxAge && !g.IsPaused(name) {
-			add("outage", "mend what it calls, and it goes on by itself; "+command("dlq causes")+" --state retrying", "%s", h)
+	for _, h := range g.Outages() {
+		if h.Age > maxAge {
+			add("outage", "mend what it calls, and it goes on by itself; "+command("dlq causes")+" --state all", "%s", h)
 		}
-	}
-	if late := g.Overdue(); len(late) > 0 {
-		add("job-overdue", "restart the replica on "+late[0].Host+"; "+command("group show")+" lists them",
-			"group %s has %s past the timeout: %s has run for %s", g.Group, display.Count(len(late), "job"), late[0].ID, display.Age(late[0].Age))
 	}
 	if g.ParkedAge > maxAge {
 		add("parked-long", command("dlq list")+" --state all", "group %s has had an event parked for %s", g.Group, display.Age(g.ParkedAge))
@@ -96,13 +91,13 @@ func (g GroupStatus) Problems(maxAge time.Duration) (problems []Problem) {
 		add("lag", "its replicas are stopped, hang or are too slow: "+command("group show"),
 			"group %s has not finished a record that reached Kafka %s ago", g.Group, display.Age(g.KafkaAge))
 	}
-	if g.Uncopied > 0 && (g.CopyError != "" || g.UncopiedAge > maxAge) {
+	if g.copiesFail(maxAge) {
 		add("copies-failing", "check Kafka, and create a missing topic with eventctl topics apply",
 			"group %s has not copied %s to Kafka: %s", g.Group, display.Count(g.Uncopied, "dead letter"),
 			cmp.Or(g.CopyError, "the oldest died "+display.Age(g.UncopiedAge)+" ago"))
 	}
 	if g.LagErr != nil {
-		add("no-broker", "check Kafka", "the lag of group %s is unknown: %v", g.Group, g.LagErr)
+		add("no-broker", "check Kafka, and the right to describe the group and read its topics; "+command("group show")+" asks again", "the lag of group %s is unknown: %v", g.Group, g.LagErr)
 	}
 	return problems
 }
@@ -112,9 +107,19 @@ func (g GroupStatus) IsPaused(name string) bool {
 	return slices.ContainsFunc(g.Holds, func(h Hold) bool { return h.Kind == Paused && (h.Handler == "" || h.Handler == name) })
 }
 
-// Overdue lists the jobs that have outlasted their timeouts.
-func (g GroupStatus) Overdue() []Job {
-	return slices.DeleteFunc(slices.Clone(g.Jobs), func(j Job) bool { return !j.Overdue })
+// IsHeld reports whether an outage holds the handler with this PauseName.
+func (g GroupStatus) IsHeld(name string) bool {
+	return slices.ContainsFunc(g.Outages(), func(h Hold) bool { return h.pauseName() == name })
+}
+
+// Outages lists the holds for an outage, except those of handlers that are paused anyway.
+func (g GroupStatus) Outages() []Hold {
+	return slices.DeleteFunc(slices.Clone(g.Holds), func(h Hold) bool { return h.Kind != Outage || g.IsPaused(h.pauseName()) })
+}
+
+// copiesFail reports whether dead letters are not reaching Kafka, though a replica has tried or should have.
+func (g GroupStatus) copiesFail(maxAge time.Duration) bool {
+	return g.Uncopied > 0 && (g.CopyError != "" || g.UncopiedAge > maxAge)
 }
 
 func names(handlers []Handler) string {

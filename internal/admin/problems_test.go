@@ -2,12 +2,16 @@ package admin_test
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
 func TestWhatNeedsAPerson(t *testing.T) {
@@ -30,7 +34,7 @@ func TestWhatNeedsAPerson(t *testing.T) {
 		{want: "dead-letters parked-long", group: admin.GroupStatus{Dead: 1, Retrying: 1, ParkedAge: time.Hour}},
 		{want: "lost-records lag", group: admin.GroupStatus{Losses: make([]admin.Loss, 1), KafkaAge: time.Hour}},
 		{want: "", group: admin.GroupStatus{UncleanEnds: 2, Uncopied: 5, UncopiedAge: time.Second, Jobs: []admin.Job{{Age: time.Hour}}}},
-		{want: "crash-loop job-overdue", group: admin.GroupStatus{UncleanEnds: 3, Jobs: []admin.Job{{Overdue: true}}}},
+		{want: "crash-loop", group: admin.GroupStatus{UncleanEnds: 3}},
 		{want: "copies-failing", group: admin.GroupStatus{Uncopied: 1, CopyError: "no such topic"}},
 		{want: "copies-failing", group: admin.GroupStatus{Uncopied: 1, UncopiedAge: time.Hour}},
 		{want: "", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: admin.Outage, Age: time.Second}, {Kind: admin.Paused, Handler: "a", Age: time.Hour}}}},
@@ -41,9 +45,30 @@ func TestWhatNeedsAPerson(t *testing.T) {
 		var codes []string
 		for _, p := range (admin.Status{Outboxes: []outboxops.Status{c.outbox}, Groups: []admin.GroupStatus{c.group}}).Problems(time.Minute) {
 			codes = append(codes, p.Code)
+			checkRemedy(t, p)
 		}
 		if got := strings.Join(codes, " "); got != c.want {
 			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
+
+// checkRemedy requires a problem to come with a command, and with a line of the runbook that names its alert rules.
+func checkRemedy(t *testing.T, p admin.Problem) {
+	t.Helper()
+	read := func(name string) string {
+		text, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", name))
+		testenv.Check(t, err)
+		return string(text)
+	}
+	row := regexp.MustCompile("\\| `" + p.Code + "` \\|.*").FindString(read("operations.md"))
+	alerts := regexp.MustCompile(`Eventkit\w+`).FindAllString(row, -1)
+	if len(alerts) == 0 || !strings.Contains(p.Advice, "eventctl ") {
+		t.Errorf("%s has the alerts %q, and the advice %q", p.Code, alerts, p.Advice)
+	}
+	for _, name := range alerts {
+		if !strings.Contains(read("alerts.yml"), "- alert: "+name+"\n") {
+			t.Errorf("%s: there is no rule %s", p.Code, name)
 		}
 	}
 }

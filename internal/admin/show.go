@@ -123,13 +123,13 @@ func (l Letter) Standing() string {
 	switch {
 	case l.State == park.Dead:
 		return l.Error
-	case l.State == Running:
+	case l.State == park.Running:
 		return "its job is running"
 	case l.State == park.Waiting && l.WaitsFor != "":
 		return "waits for " + l.WaitsFor
 	case l.Paused:
 		return "its handler is paused"
-	case l.State == Snoozed && !l.DueAt.IsZero():
+	case l.State == park.Snoozed && !l.DueAt.IsZero():
 		return "snoozed until " + display.Time(l.DueAt)
 	case l.State == park.Retrying:
 		return l.Error

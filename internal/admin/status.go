@@ -45,7 +45,7 @@ type GroupStatus struct {
 	// Oldest is how long its oldest parked event has been parked, for whatever reason.
 	Oldest time.Duration
 	// ParkedAge is the age of the oldest that has no good reason, such as a pause, a snooze
-	// or a running job, and is not held back by a dead letter.
+	// or a job within its timeout, and is not held back by a dead letter.
 	ParkedAge time.Duration
 
 	// Uncopied counts the dead letters that are not yet in their dead-letter topic. UncopiedAge
@@ -188,7 +188,7 @@ func (s *Store) stored(ctx context.Context, name string) ([]GroupStatus, error) 
 		of(h.Group).Holds = append(of(h.Group).Holds, h)
 	}
 	for _, j := range jobs {
-		of(j.Group).Jobs = append(of(j.Group).Jobs, j)
+		of(j.Group).addJob(j)
 	}
 	groups := make([]GroupStatus, len(names))
 	for i, name := range names {
@@ -207,6 +207,11 @@ func (g *GroupStatus) addHandler(h Handler) {
 	}
 }
 
+func (g *GroupStatus) addJob(j Job) {
+	g.Jobs = append(g.Jobs, j)
+	g.ParkedAge = max(g.ParkedAge, j.Overdue)
+}
+
 func (g *GroupStatus) addReplica(r Replica) {
 	g.Processes = append(g.Processes, r)
 	switch {
@@ -219,7 +224,8 @@ func (g *GroupStatus) addReplica(r Replica) {
 }
 
 func (g *GroupStatus) addBacklog(b Backlog, err error, asked bool) {
-	g.Losses, g.LagErr = b.Losses, err
+	g.Losses = b.Losses
+	g.LagErr = err
 	if asked && err == nil {
 		g.Lag = new(int64)
 	}

@@ -40,6 +40,7 @@ func TestHowLongAGroupHasBeenBehind(t *testing.T) {
 		{"not woken", `UPDATE parked SET cause = 'snoozed', due_at = now() - interval '1 hour'` + head, "", time.Hour},
 		{"queued", queue + head, "queued for its handler", 3 * time.Hour},
 		{"a job", job, "its job is running", 0},
+		{"a job past its timeout", job + `UPDATE starts SET timeout_at = now() - interval '1 hour'`, "its job is running", time.Hour},
 		{"queued behind a job", queue + `, handler = 'made made 1';` + job, "its job is running", 30 * time.Minute},
 		{"queued beside another handler's job", queue + `;` + job, "its job is running", 3 * time.Hour},
 		{"a job whose lease is lost", job + `UPDATE starts SET until = now()`, "bug", 2 * time.Hour},

@@ -122,7 +122,7 @@ func (s *session) run(ctx context.Context) {
 	s.scheduler.open(s.work, s.pollNow)
 	wg.Go(func() { heart.run(drainCtx) })
 	wg.Go(func() { s.subscribe(ctx, drainCtx) })
-	for _, loop := range []func(context.Context){s.poll, s.copyDeadLetters, s.watchAbsences, s.prune} {
+	for _, loop := range []func(context.Context){s.poll, s.copyDeadLetters, s.watchAbsences, s.prune, s.exportStatus} {
 		wg.Go(func() { loop(ctx) })
 	}
 	<-ctx.Done()

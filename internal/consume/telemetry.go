@@ -156,7 +156,7 @@ func (t *telemetry) census(ctx context.Context, store *park.Store, o metric.Obse
 	if err != nil {
 		return
 	}
-	byState := map[park.State]park.Count{park.Waiting: {}, park.Retrying: {}, park.Dead: {}}
+	byState := map[park.State]park.Count{park.Waiting: {}, park.Retrying: {}, park.Dead: {}, park.Running: {}, park.Snoozed: {}}
 	for _, c := range counts {
 		byState[c.State] = c
 	}

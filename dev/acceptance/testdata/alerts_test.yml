@@ -99,21 +99,147 @@ tests:
           - labels: 'ALERTS{alertname="EventkitNewDeadLetters", alertstate="firing", severity="warning", messaging_consumer_group_name="notification", messaging_destination_name="review.replied"}'
             value: 1
 
-  - name: an event that waits on and on
+  - name: a long snooze, and then a group that falls behind
     interval: 1m
     input_series:
-      - series: 'eventkit_inbox_parked_oldest_age_seconds{messaging_consumer_group_name="notification", eventkit_state="waiting"}'
-        values: 0+60x30
-      - series: 'eventkit_inbox_parked_oldest_age_seconds{messaging_consumer_group_name="notification", eventkit_state="dead"}'
+      - series: 'eventkit_inbox_lag_seconds{messaging_consumer_group_name="notification"}'
+        values: 0x10 60+60x20
+      - series: 'eventkit_inbox_parked_oldest_age_seconds{messaging_consumer_group_name="notification", eventkit_state="snoozed"}'
         values: 9000x30
     promql_expr_test:
       - expr: 'ALERTS{alertname="EventkitEventsWaiting", alertstate="firing"}'
-        eval_time: 15m
+        eval_time: 20m
         exp_samples: []
       - expr: 'ALERTS{alertname="EventkitEventsWaiting", alertstate="firing"}'
         eval_time: 22m
         exp_samples:
           - labels: 'ALERTS{alertname="EventkitEventsWaiting", alertstate="firing", severity="warning", messaging_consumer_group_name="notification"}'
+            value: 1
+
+  - name: one replica cannot ask Kafka, and then none can
+    interval: 1m
+    input_series:
+      - series: 'eventkit_inbox_lag_unknown{messaging_consumer_group_name="notification", instance="a"}'
+        values: 1x20
+      - series: 'eventkit_inbox_lag_unknown{messaging_consumer_group_name="notification", instance="b"}'
+        values: 0x10 1x10
+    promql_expr_test:
+      - expr: 'ALERTS{alertname="EventkitLagUnknown", alertstate="firing"}'
+        eval_time: 14m
+        exp_samples: []
+      - expr: 'ALERTS{alertname="EventkitLagUnknown", alertstate="firing"}'
+        eval_time: 17m
+        exp_samples:
+          - labels: 'ALERTS{alertname="EventkitLagUnknown", alertstate="firing", severity="warning", messaging_consumer_group_name="notification"}'
+            value: 1
+
+  - name: lost records
+    interval: 1m
+    input_series:
+      - series: 'eventkit_inbox_lost{messaging_consumer_group_name="notification"}'
+        values: 0x10 100x5
+    promql_expr_test:
+      - expr: 'ALERTS{alertname="EventkitRecordsLost", alertstate="firing"}'
+        eval_time: 10m
+        exp_samples: []
+      - expr: 'ALERTS{alertname="EventkitRecordsLost", alertstate="firing"}'
+        eval_time: 12m
+        exp_samples:
+          - labels: 'ALERTS{alertname="EventkitRecordsLost", alertstate="firing", severity="critical", messaging_consumer_group_name="notification"}'
+            value: 1
+
+  - name: two kills, and then a third
+    interval: 1m
+    input_series:
+      - series: 'eventkit_inbox_unclean_ends{messaging_consumer_group_name="notification"}'
+        values: 2x10 3x5
+    promql_expr_test:
+      - expr: 'ALERTS{alertname="EventkitCrashLoop", alertstate="firing"}'
+        eval_time: 10m
+        exp_samples: []
+      - expr: 'ALERTS{alertname="EventkitCrashLoop", alertstate="firing"}'
+        eval_time: 12m
+        exp_samples:
+          - labels: 'ALERTS{alertname="EventkitCrashLoop", alertstate="firing", severity="critical", messaging_consumer_group_name="notification"}'
+            value: 1
+
+  - name: a short gap in a deploy, and then a removed handler
+    interval: 1m
+    input_series:
+      - series: 'eventkit_inbox_unserved{messaging_consumer_group_name="notification"}'
+        values: 1x3 0x6 1x10
+    promql_expr_test:
+      - expr: 'ALERTS{alertname="EventkitHandlersUnserved", alertstate="firing"}'
+        eval_time: 14m
+        exp_samples: []
+      - expr: 'ALERTS{alertname="EventkitHandlersUnserved", alertstate="firing"}'
+        eval_time: 17m
+        exp_samples:
+          - labels: 'ALERTS{alertname="EventkitHandlersUnserved", alertstate="firing", severity="warning", messaging_consumer_group_name="notification"}'
+            value: 1
+
+  - name: a replica is replaced, and then all are gone
+    interval: 1m
+    input_series:
+      - series: 'eventkit_inbox_lag_seconds{messaging_consumer_group_name="notification", instance="a"}'
+        values: 0x4 stale
+      - series: 'eventkit_inbox_lag_seconds{messaging_consumer_group_name="notification", instance="b"}'
+        values: _x5 0x15 stale
+    promql_expr_test:
+      - expr: 'ALERTS{alertname="EventkitGroupSilent", alertstate="firing"}'
+        eval_time: 20m
+        exp_samples: []
+      - expr: 'ALERTS{alertname="EventkitGroupSilent", alertstate="firing"}'
+        eval_time: 30m
+        exp_samples:
+          - labels: 'ALERTS{alertname="EventkitGroupSilent", alertstate="firing", severity="critical", messaging_consumer_group_name="notification"}'
+            value: 1
+
+  - name: an outage that lasts
+    interval: 1m
+    input_series:
+      - series: 'eventkit_inbox_outage_seconds{messaging_consumer_group_name="notification"}'
+        values: 0+60x20
+    promql_expr_test:
+      - expr: 'ALERTS{alertname="EventkitDependencyDown", alertstate="firing"}'
+        eval_time: 5m
+        exp_samples: []
+      - expr: 'ALERTS{alertname="EventkitDependencyDown", alertstate="firing"}'
+        eval_time: 7m
+        exp_samples:
+          - labels: 'ALERTS{alertname="EventkitDependencyDown", alertstate="firing", severity="warning", messaging_consumer_group_name="notification"}'
+            value: 1
+
+  - name: a forgotten pause
+    interval: 1m
+    input_series:
+      - series: 'eventkit_inbox_held{messaging_consumer_group_name="notification", eventkit_event_type="review.replied", eventkit_hold="pause"}'
+        values: 1x800
+      - series: 'eventkit_inbox_held{messaging_consumer_group_name="notification", eventkit_event_type="review.created", eventkit_hold="outage"}'
+        values: 1x800
+    promql_expr_test:
+      - expr: 'ALERTS{alertname="EventkitLongPause", alertstate="firing"}'
+        eval_time: 11h
+        exp_samples: []
+      - expr: 'ALERTS{alertname="EventkitLongPause", alertstate="firing"}'
+        eval_time: 13h
+        exp_samples:
+          - labels: 'ALERTS{alertname="EventkitLongPause", alertstate="firing", severity="info", messaging_consumer_group_name="notification", eventkit_event_type="review.replied"}'
+            value: 1
+
+  - name: copies that fail
+    interval: 1m
+    input_series:
+      - series: 'eventkit_inbox_uncopied{messaging_consumer_group_name="notification"}'
+        values: 0x10 500x10
+    promql_expr_test:
+      - expr: 'ALERTS{alertname="EventkitCopiesFailing", alertstate="firing"}'
+        eval_time: 14m
+        exp_samples: []
+      - expr: 'ALERTS{alertname="EventkitCopiesFailing", alertstate="firing"}'
+        eval_time: 17m
+        exp_samples:
+          - labels: 'ALERTS{alertname="EventkitCopiesFailing", alertstate="firing", severity="warning", messaging_consumer_group_name="notification"}'
             value: 1
 
   - name: a few retries, and then many

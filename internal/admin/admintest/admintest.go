@@ -110,7 +110,9 @@ func (d *Database) Group(name string, handlers ...route.Key) *Group {
 // GroupWith is Group with a configuration.
 func (d *Database) GroupWith(config inbox.Config, handlers ...route.Key) *Group {
 	d.t.Helper()
-	config.Schema, config.Logger, config.Retry = d.Schema, testenv.Logger(d.t), dlq.Retry{Initial: 2 * time.Hour}
+	config.Schema = d.Schema
+	config.Logger = testenv.Logger(d.t)
+	config.Retry = dlq.Retry{Initial: 2 * time.Hour}
 	config.HandlerTimeout = testenv.Patience
 	consumer, err := inbox.New(d.Pool, config)
 	d.Must(err)
@@ -119,6 +121,15 @@ func (d *Database) GroupWith(config inbox.Config, handlers ...route.Key) *Group 
 		d.Must(g.engine().Add(&consume.Handler{Handler: route.Handler{Key: key}, Run: g.handle}))
 	}
 	return g
+}
+
+// AddJob registers a job, which gets the id of its event.
+func (g *Group) AddJob(key route.Key, job func(ctx context.Context, id string) error) {
+	g.t.Helper()
+	g.Must(g.engine().Add(&consume.Handler{
+		Handler: route.Handler{Key: key},
+		Job:     func(ctx context.Context, d consume.Delivery) error { return job(ctx, d.Envelope.ID) },
+	}))
 }
 
 func (g *Group) engine() *consume.Engine { return (*consume.Engine)(g.Consumer) }
@@ -168,7 +179,7 @@ func Record(eventType, id, aggregate string, headers ...string) envelope.Record 
 	return r
 }
 
-// Deliver settles records as the next of one partition, with no broker.
+// Deliver hands over records as the next of one partition, with no broker.
 func (g *Group) Deliver(records ...envelope.Record) {
 	g.t.Helper()
 	for _, r := range records {
@@ -199,7 +210,7 @@ func (g *Group) KillMany(eventType, prefix string, n int, text string) (ids []st
 	return ids
 }
 
-// RunDue settles what is due, as a running consumer would.
+// RunDue runs what is due, as a running consumer would.
 func (g *Group) RunDue() {
 	g.t.Helper()
 	_, err := g.engine().RunDue(g.t.Context())

@@ -61,8 +61,8 @@ const (
 		SELECT p.seq FROM {{schema}}.parked p WHERE p.event_id = s.event_id AND p.group_name = $1) IS DISTINCT FROM s.seq`
 	leftStartsSQL = `DELETE FROM {{schema}}.starts s WHERE group_name = $1 AND coalesce(until, started_at) < now() AND (
 		SELECT c.outcome FROM {{schema}}.inbox c WHERE c.event_id = s.event_id AND c.group_name = $1) <> 'absent'`
-	censusSQL = `SELECT state, count(*), extract(epoch FROM now() - min(parked_at))::float8
-		FROM {{schema}}.parked WHERE group_name = $1 GROUP BY state`
+	censusSQL = `SELECT ` + ShownStateSQL + `, count(*), extract(epoch FROM now() - min(parked_at))::float8
+		FROM {{schema}}.parked WHERE group_name = $1 GROUP BY 1`
 )
 
 // page bounds the rows that one statement changes, so that no lock is held for long.

@@ -42,7 +42,16 @@ const (
 	Waiting  State = "waiting"
 	Retrying State = "retrying"
 	Dead     State = "dead"
+
+	// These two are stored as Retrying. Neither is failing, so people see them apart from it.
+	Running State = "running" // a job under way
+	Snoozed State = "snoozed" // its handler asked for it again later
 )
+
+// ShownStateSQL is the state in which people see a row of parked.
+const ShownStateSQL = `CASE WHEN state <> 'retrying' THEN state
+	WHEN (event_id, group_name) IN (SELECT event_id, group_name FROM {{schema}}.running_jobs) THEN '` + string(Running) + `'
+	WHEN cause = '` + SnoozedCause + `' THEN '` + string(Snoozed) + `' ELSE state END`
 
 // LockID is the number under which a group's aggregate is locked and indexed. It is
 // stored, in the column lane, so it can never change. Two aggregates that collided would share one order.

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"context"
+	"testing"
+
+	"github.com/kazmaps/eventkit/internal/admin/admintest"
+)
+
+func TestARunningJobIsShownRefusesAReplayAndEndsBeforeItsDiscard(t *testing.T) {
+	t.Parallel()
+	g := admintest.NewDatabase(t).Group("g", admintest.Key("sold"))
+	sh := newShell(t, g.Database)
+	started, cancelled := make(chan struct{}), make(chan struct{})
+	g.AddJob(admintest.Key("made"), func(ctx context.Context, _ string) error {
+		close(started)
+		<-ctx.Done()
+		close(cancelled)
+		return ctx.Err()
+	})
+	g.Run(nil)
+	g.Deliver(admintest.Record("made", "job", "a"), admintest.Record("sold", "next", "a", "After", "made=job"))
+	<-started
+
+	sh.run(exitFine, "status --max-age 1ms").has("job job of made in group g has run for", "Nothing is stuck.")
+	sh.run(exitFine, "dlq list --state running --json").values("event_id blocked", "job 1")
+	sh.run(exitFine, "dlq list --state retrying --json").values("event_id", "")
+	sh.run(exitFailed, "dlq replay job --group g --reason r").has("its job is running")
+	g.Want(`SELECT action FROM audit`)
+
+	sh.run(exitFine, "dlq discard job --group g --reason r")
+	select {
+	case <-cancelled:
+	default:
+		t.Error("the discard did not wait for the job's end")
+	}
+	g.AwaitEffects(1)
+	g.WantEffects("next")
+	g.Want(`SELECT event_id FROM starts`)
+	g.Want(`SELECT action || ' ' || outcome FROM audit_trail`, "discard discarded")
+}

@@ -1,0 +1,77 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/retry"
+)
+
+// The status is read this often, or less often if that is costly, as over a million parked events.
+const (
+	statusInterval    = 10 * time.Second
+	maxStatusInterval = time.Minute
+)
+
+// exportStatus reports as gauges what "eventctl status" finds of the group, until ctx ends.
+// That asks Kafka, which may take longer than a scrape, so a collection gets the latest reading.
+func (s *session) exportStatus(ctx context.Context) {
+	var latest atomic.Pointer[admin.GroupStatus]
+	collected := retry.NewSignal()
+	registration, err := s.telemetry.registerStatus(func() *admin.GroupStatus {
+		collected.Wake()
+		return latest.Load()
+	})
+	if err != nil {
+		s.telemetry.logger.WarnContext(ctx, "inbox: the gauges of the group's status are not reported", "error", err)
+		return
+	}
+	defer func() { _ = registration.Unregister() }()
+
+	// A service that exports no metrics reads nothing.
+	select {
+	case <-ctx.Done():
+		return
+	case <-collected:
+	}
+	store := admin.New(s.pool, s.config.Schema)
+	broker, _ := s.broker.(admin.Broker)
+	for {
+		began := time.Now()
+		if status, err := store.Group(ctx, s.config.Group, broker); err == nil {
+			latest.Store(&status)
+		} else {
+			latest.Store(nil) // the heartbeat logs an outage of Postgres
+		}
+		if !retry.Sleep(ctx, min(max(statusInterval, 10*time.Since(began)), maxStatusInterval)) {
+			return
+		}
+	}
+}
+
+// registerStatus has each collection report the status that latest returns, unless that is nil.
+func (t *telemetry) registerStatus(latest func() *admin.GroupStatus) (metric.Registration, error) {
+	gauges := make([]metric.Float64ObservableGauge, len(admin.GroupGauges))
+	observed := make([]metric.Observable, len(gauges))
+	errs := make([]error, len(gauges))
+	for i, g := range admin.GroupGauges {
+		gauges[i], errs[i] = t.meter.Float64ObservableGauge(g.Name, metric.WithUnit(g.Unit), metric.WithDescription(g.Description))
+		observed[i] = gauges[i]
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+	return t.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		if status := latest(); status != nil {
+			for i, g := range admin.GroupGauges {
+				o.ObserveFloat64(gauges[i], g.Of(*status), metric.WithAttributes(t.group))
+			}
+		}
+		return nil
+	}, observed...)
+}
