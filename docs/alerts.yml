@@ -150,7 +150,7 @@ groups:
           summary: "{{ $labels.messaging_consumer_group_name }} retries more than once for ten events handled"
           action: The log has the cause, in its lines about failed handlers.
 
-      # Leave out, by eventkit_event_type, the jobs and snoozes that are meant to take longer.
+      # Leave out the event types whose jobs or snoozes are meant to take longer.
       - alert: EventkitEffectsDelayed
         expr: histogram_quantile(0.95, sum by (messaging_consumer_group_name, le) (rate(eventkit_inbox_delay_seconds_bucket[5m]))) > 60
         for: 10m

@@ -64,6 +64,7 @@ func (s *stage) consume(g *admintest.Group) {
 	s.t.Helper()
 	defer g.Run(s.broker)()
 	s.awaitDrained(g.Name, s.Texts(`SELECT topic FROM handlers WHERE group_name = $1`, g.Name)...)
+	testenv.Eventually(s.t, "the group's positions", func() bool { return len(s.Texts(`SELECT topic FROM positions WHERE group_name = $1`, g.Name)) > 0 })
 }
 
 func (s *stage) awaitDrained(group string, names ...string) {

@@ -112,12 +112,17 @@ func TestRecordsThatExpireUnreadAreALossUntilItIsAccepted(t *testing.T) {
 func TestAGroupThatHasNeverCommittedLosesRecordsToo(t *testing.T) {
 	s := newStage(t)
 	g := s.consumer()
-	stop := g.Run(s.broker)
-	testenv.Eventually(t, "the positions", func() bool { return len(s.Texts(`SELECT topic FROM positions`)) == 2 })
-	stop()
-	s.publishMany(s.made, 0, 10)
-	s.expire(s.made, 8)
 	s.consume(g)
+	s.publishMany(s.made, 0, 8)
+	s.expire(s.made, 8)
+
+	// The look at its start fails, and its first commit comes before the next is due.
+	s.Exec(`ALTER TABLE losses RENAME TO away`)
+	g.Run(s.broker)
+	testenv.Eventually(t, "the subscription", func() bool { return g.Consumer.Health(t.Context()) == nil })
+	s.Exec(`ALTER TABLE away RENAME TO losses`)
+	s.publishMany(s.made, 8, 10)
+	s.awaitDrained(s.group, s.made)
 	s.wantLosses(s.asViewer(), "expired 8")
 }
 

@@ -105,12 +105,12 @@ func (s *Store) Repair(ctx context.Context, a Action, missed []Missed) (k Knowle
 	if err := a.Validate(); err != nil {
 		return k, err
 	}
-	lanes := make([]int64, len(missed))
+	lockIDs := make([]int64, len(missed))
 	for i, m := range missed {
-		lanes[i] = m.LockID
+		lockIDs[i] = m.LockID
 	}
 	group := park.New(s.pool, s.schema, a.Group)
-	err = s.locked(ctx, lanes, func(ctx context.Context, tx pgx.Tx) (err error) {
+	err = s.locked(ctx, lockIDs, func(ctx context.Context, tx pgx.Tx) (err error) {
 		k, err = knowEither(Identities(missed), func(ids []string) (Knowledge, error) {
 			return one(queryOn(ctx, s, tx, scanKnowledge, knowSQL, a.Group, ids))
 		})
@@ -123,7 +123,9 @@ func (s *Store) Repair(ctx context.Context, a Action, missed []Missed) (k Knowle
 		)
 		for i, m := range missed {
 			if k.Lacks(i) && !k.Forgotten(m.Time) {
-				events, ids, types = append(events, &missed[i].Event), append(ids, m.ID), append(types, m.Type)
+				events = append(events, &missed[i].Event)
+				ids = append(ids, m.ID)
+				types = append(types, m.Type)
 			}
 		}
 		if len(events) == 0 {

@@ -84,7 +84,7 @@ func (s *Store) Unregister(ctx context.Context, a Action, sel Selection, dryRun 
 	}
 	doomed, rerouted, awaiting := strandedBy(a.Group, sel, keysOf(u.Handlers))
 	if dryRun {
-		err = errors.Join(s.tally(ctx, doomed, &u.Discarded), s.tally(ctx, rerouted, &u.Rerouted), s.tally(ctx, awaiting, &u.Released))
+		err = errors.Join(s.countInto(ctx, doomed, &u.Discarded), s.countInto(ctx, rerouted, &u.Rerouted), s.countInto(ctx, awaiting, &u.Released))
 	} else {
 		err = s.unregister(ctx, a, sel, &u)
 	}
@@ -168,7 +168,7 @@ func strandedBy(group string, sel Selection, gone []string) (doomed, rerouted, a
 	return orphans.with(routed+" = ?", false), orphans.with(routed+" AND handler <> '' AND state <> ?", string(park.Dead)), awaiting
 }
 
-func (s *Store) tally(ctx context.Context, where *conditions, into *int64) (err error) {
+func (s *Store) countInto(ctx context.Context, where *conditions, into *int64) (err error) {
 	*into, err = s.count(ctx, where)
 	return err
 }

@@ -46,9 +46,10 @@ func (s *session) subscribe(ctx, drainCtx context.Context) {
 		return
 	}
 	subscribeCtx, unsubscribe := context.WithCancel(transport.WithPipelining(context.WithoutCancel(ctx)))
-	subscribeCtx, stopWatching := s.watchPositions(ctx, subscribeCtx)
-	defer stopWatching()
+	watch := s.newPositionWatch()
+	subscribeCtx = watch.withGaps(subscribeCtx)
 	var wg sync.WaitGroup
+	wg.Go(func() { watch.run(ctx) })
 	defer func() {
 		<-drainCtx.Done()
 		if err := subscriber.Close(); err != nil {
@@ -56,6 +57,7 @@ func (s *session) subscribe(ctx, drainCtx context.Context) {
 		}
 		unsubscribe()
 		wg.Wait()
+		watch.afterCommits(ctx)
 	}()
 	subscribed := map[string]bool{}
 	join := func() error {
@@ -73,7 +75,7 @@ func (s *session) subscribe(ctx, drainCtx context.Context) {
 			subscribed[topic] = true
 			buffered := make(chan *message.Message, intakeBuffer)
 			wg.Go(func() { s.forward(ctx, topic, messages, buffered) })
-			wg.Go(func() { s.intake(ctx, topic, buffered) })
+			wg.Go(func() { s.intake(ctx, topic, buffered, watch) })
 		}
 		return nil
 	}
@@ -118,7 +120,7 @@ func (s *session) forward(ctx context.Context, topic string, from <-chan *messag
 }
 
 // intake turns a topic's messages into items, in their order, until the channel closes.
-func (s *session) intake(ctx context.Context, topic string, messages <-chan *message.Message) {
+func (s *session) intake(ctx context.Context, topic string, messages <-chan *message.Message, watch *positionWatch) {
 	var (
 		batch    []*message.Message
 		arrivals []position.Arrival
@@ -126,7 +128,7 @@ func (s *session) intake(ctx context.Context, topic string, messages <-chan *mes
 	)
 	identify := func() error { return s.positions.Identify(ctx, arrivals...) }
 	for msg := range messages {
-		if ctx.Err() != nil {
+		if watch.beforeRecords(ctx); ctx.Err() != nil {
 			continue
 		}
 		batch = append(batch[:0], msg)

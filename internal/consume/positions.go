@@ -2,6 +2,8 @@ package consume
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -12,46 +14,66 @@ import (
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
-const (
-	lookInterval = 5 * time.Second
-	// firstLookTimeout is short, since one offline partition must not keep the others waiting.
-	firstLookTimeout = 3 * time.Second
-)
+const lookInterval = 5 * time.Second
 
-// watchPositions keeps the group's positions in Postgres, until stop. It returns the context
-// to subscribe with, whose gaps are recorded as losses.
-func (s *session) watchPositions(ctx, subscribeCtx context.Context) (_ context.Context, stop func()) {
-	log, ok := transport.LogOf(s.broker).(transport.History)
-	if !ok {
-		return subscribeCtx, func() {}
+// positionWatch keeps a running group's positions in Postgres.
+type positionWatch struct {
+	*session
+	log     transport.History // nil if the broker keeps none
+	outage  *retry.Outage
+	started atomic.Bool // a look has succeeded
+	waited  sync.Once
+}
+
+func (s *session) newPositionWatch() *positionWatch {
+	log, _ := transport.LogOf(s.broker).(transport.History)
+	return &positionWatch{session: s, log: log, outage: retry.NewOutage(s.telemetry.logger, "inbox: looking for lost records")}
+}
+
+// withGaps returns the context to subscribe with, whose gaps are recorded as losses.
+func (w *positionWatch) withGaps(ctx context.Context) context.Context {
+	if w.log == nil {
+		return ctx
 	}
-	watching := retry.NewOutage(s.telemetry.logger, "inbox: looking for lost records")
+	return transport.WithGapHandler(ctx, func(ctx context.Context, gap transport.Gap) error { return w.positions.RecordGap(ctx, w.log, gap) })
+}
+
+func (w *positionWatch) run(ctx context.Context) {
+	for alive := true; alive; alive = retry.Sleep(ctx, lookInterval) {
+		w.look(ctx)
+	}
+}
+
+// beforeRecords has the first look come before the first commit, which would hide what expired
+// in a partition that had none. It tries once, since an offline partition must not stop the others.
+func (w *positionWatch) beforeRecords(ctx context.Context) {
+	w.waited.Do(func() {
+		if !w.started.Load() {
+			w.look(ctx)
+		}
+	})
+}
+
+// afterCommits notes the last ones, which may be gone with their topic before the group runs again.
+func (w *positionWatch) afterCommits(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
+	defer cancel()
+	w.look(ctx)
+}
+
+func (w *positionWatch) look(ctx context.Context) {
+	if w.log == nil {
+		return
+	}
 	mode := position.Starting
-	look := func(ctx context.Context, timeout time.Duration) {
-		limited, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		_, err := s.positions.Look(limited, log, s.topics(), mode)
-		if watching.Observe(ctx, err); err == nil {
-			mode = position.Running
-		}
+	if w.started.Load() {
+		mode = position.Running
 	}
-	look(ctx, firstLookTimeout)
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for retry.Sleep(ctx, lookInterval) {
-			look(ctx, brokerTimeout)
-		}
-	}()
-	onGap := func(ctx context.Context, gap transport.Gap) error { return s.positions.RecordGap(ctx, log, gap) }
-	return transport.WithGapHandler(subscribeCtx, onGap), func() {
-		cancel()
-		<-done
-		// The last commits may be gone with their topic before the group runs again.
-		lastCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
-		defer cancel()
-		_, _ = s.positions.Look(lastCtx, log, s.topics(), position.Running) // the look before stands if this one fails
+	limited, cancel := context.WithTimeout(ctx, brokerTimeout)
+	defer cancel()
+	_, err := w.positions.Look(limited, w.log, w.topics(), mode)
+	if w.outage.Observe(ctx, err); err == nil {
+		w.started.Store(true)
 	}
 }
 
