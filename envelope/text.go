@@ -5,12 +5,12 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/oklog/ulid/v2"
 
 	"github.com/kazmaps/eventkit/internal/wire/names"
+	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
 // NewID returns a new ULID, the default form of event and correlation ids.
@@ -47,17 +47,10 @@ func storable(s string) string {
 
 func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
 
-// parseTime reads RFC 3339 and its common dialects. A time with no offset is
-// ambiguous, and refused.
 func parseTime(s string) (time.Time, bool) {
 	if s == "" || len(s) > 64 {
 		return time.Time{}, false
 	}
-	s = strings.Replace(strings.ToUpper(strings.TrimSpace(s)), " ", "T", 1)
-	for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00"} {
-		if t, err := time.Parse(layout, s); err == nil {
-			return t.UTC(), checkYear("", t) == nil
-		}
-	}
-	return time.Time{}, false
+	t, ok := payload.ParseTime(s)
+	return t.UTC(), ok && checkYear("", t) == nil
 }

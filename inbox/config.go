@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -17,6 +16,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/consume"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
+	"github.com/kazmaps/eventkit/internal/wire/names"
 	"github.com/kazmaps/eventkit/topics"
 )
 
@@ -87,10 +87,6 @@ func (c Config) resolve() (consume.Config, error) {
 	switch {
 	case c.Service == "":
 		err = errors.New("Config.Service is empty, want this service's name")
-	case !isName(r.Service):
-		err = fmt.Errorf("Config.Service is %q, want %s", r.Service, nameRule)
-	case !isName(r.Group):
-		err = fmt.Errorf("Config.Group is %q, want %s", r.Group, nameRule)
 	case r.Concurrency < 0:
 		err = fmt.Errorf("Config.Concurrency is %d, want 1 or more", r.Concurrency)
 	case r.HandlerTimeout < 0 || r.HandlerTimeout > maxHandlerTimeout:
@@ -100,11 +96,5 @@ func (c Config) resolve() (consume.Config, error) {
 	case r.AbsentAfter < 0:
 		err = fmt.Errorf("Config.AbsentAfter is %s, want a positive duration", r.AbsentAfter)
 	}
-	return r, err
-}
-
-const nameRule = "at most 255 bytes of text, with no control characters and no space at either end"
-
-func isName(name string) bool {
-	return len(name) <= 255 && retry.Printable(name) == name && strings.TrimSpace(name) == name
+	return r, cmp.Or(err, names.Check("Config.Service", r.Service), names.Check("Config.Group", r.Group))
 }

@@ -9,13 +9,11 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/names"
 )
 
-const (
-	// MaxStepBytes bounds a step's result.
-	MaxStepBytes = 1 << 20
-	maxStepName  = 255
-)
+// MaxStepBytes bounds a step's result.
+const MaxStepBytes = 1 << 20
 
 var errNoJob = retry.Permanent(errors.New("the context is not that of a job: call it from a handler given to HandleJob, with that handler's context"))
 
@@ -41,8 +39,8 @@ func Step(ctx context.Context, name string, do func(context.Context) ([]byte, er
 	if err != nil {
 		return nil, err
 	}
-	if name == "" || len(name) > maxStepName {
-		return nil, retry.Permanent(fmt.Errorf("the name has %d bytes, want 1 to %d", len(name), maxStepName))
+	if err := names.Check("the name", name); err != nil {
+		return nil, retry.Permanent(err)
 	}
 	store := j.engine.store
 	result, err := j.persist(ctx, func(ctx context.Context) ([]byte, error) { return store.LoadStep(ctx, j.lease(), name) })

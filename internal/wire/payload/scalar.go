@@ -119,22 +119,29 @@ func decodeBytes(raw []byte, v reflect.Value) error {
 	return nil
 }
 
-// decodeTime reads RFC 3339 and its common dialects, the same as package
-// envelope. A time with no offset is ambiguous, and refused.
+// ParseTime reads RFC 3339 and its common dialects. A time with no offset is
+// ambiguous, and refused.
+func ParseTime(text string) (time.Time, bool) {
+	text = strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
+	for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00"} {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t, true
+		}
+	}
+	return time.Time{}, false
+}
+
 func decodeTime(raw []byte, v reflect.Value) error {
 	const want = "an RFC 3339 time with an offset, such as 2026-10-15T05:00:00Z"
 	text, err := decodeText(raw, want)
 	if err != nil {
 		return err
 	}
-	s := strings.Replace(strings.ToUpper(strings.TrimSpace(string(text))), " ", "T", 1)
-	for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00"} {
-		t, err := time.Parse(layout, s)
-		// Parse takes an offset of a whole day, which could not be written again.
-		if _, offset := t.Zone(); err == nil && max(offset, -offset) < 24*60*60 {
-			v.Set(reflect.ValueOf(t))
-			return nil
-		}
+	t, ok := ParseTime(string(text))
+	// Parse takes an offset of a whole day, which could not be written again.
+	if _, offset := t.Zone(); !ok || max(offset, -offset) >= 24*60*60 {
+		return problemf("is not %s", want)
 	}
-	return problemf("is not %s", want)
+	v.Set(reflect.ValueOf(t))
+	return nil
 }
