@@ -144,13 +144,19 @@ func TestEveryWayToMisbehaveIsAFailure(t *testing.T) {
 	}
 	r := newRig(t, openedTopic)
 	r.exec(`CREATE TABLE deferred (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)`)
-	c := r.consumer(inbox.Config{Retry: dlq.Retry{Attempts: 1}, HandlerTimeout: 1500 * time.Millisecond})
-	inbox.Handle(c, recording[opened](func(ctx context.Context, tx pgx.Tx, label string) error { return ways[label].do(ctx, tx) }))
-	r.run(c)
-	for label := range ways {
-		r.send(r.forge(opening(label)))
+	dead := ""
+	// Only the ways that wait for the timeout get a short one: a busy machine would make the others miss it too.
+	for labels, timeout := range map[string]time.Duration{"cde": 500 * time.Millisecond, "abfghij": testenv.Patience} {
+		c := r.consumer(inbox.Config{Retry: dlq.Retry{Attempts: 1}, HandlerTimeout: timeout})
+		inbox.Handle(c, recording[opened](func(ctx context.Context, tx pgx.Tx, label string) error { return ways[label].do(ctx, tx) }))
+		stop := r.run(c)
+		for _, label := range labels {
+			r.send(r.forge(opening(string(label))))
+			dead += " dead/1"
+		}
+		r.await(parkedSQL, dead[1:])
+		stop()
 	}
-	r.await(parkedSQL, strings.TrimSpace(strings.Repeat("dead/1 ", len(ways))))
 	for label, way := range ways {
 		got := r.query(fmt.Sprintf(`SELECT encode(errors[cardinality(errors)], 'escape') FROM parked WHERE aggregate_id = '%s'`, label))
 		if !strings.Contains(got, way.cause) {
