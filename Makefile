@@ -13,7 +13,7 @@ $(if $(ROOT_PKG),$(1) $(ROOT_PKG))
 $(if $(DEV_PKG),cd dev && $(1) $(DEV_PKG))
 endef
 
-FUZZTIME ?= 30s
+FUZZTIME ?= 1m
 # The released commit, whose API and stored data every later one keeps.
 BASE ?= f9c74fc
 
@@ -46,7 +46,7 @@ lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 catalog: ## Regenerate the catalog pages and contracts; refuses a breaking change
 	@go run ./cmd/eventctl catalog update
 
-fuzz: ## Run every fuzz target in turn (FUZZTIME=30s each)
+fuzz: ## Run every fuzz target in turn (FUZZTIME=1m each)
 	@sh scripts/fuzz.sh $(FUZZTIME) '$(ROOT_PKG)' '$(DEV_PKG)'
 
 compat: $(APIDIFF) ## Fail if the public API breaks that of a commit (BASE=, default the release)
