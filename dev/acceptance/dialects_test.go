@@ -122,6 +122,9 @@ func (s *shop) eventctl(args ...string) string {
 	return mustRun(s.t, program.path, append(args, "--group", s.group, "--database-url", s.URL, "--schema", s.Schema, "--brokers", s.seed)...)
 }
 
+// framed is what Schema Registry's serializer puts before the JSON.
+const framed = "\x00\x00\x00\x00\x2a"
+
 func inConnect(payload string) string {
 	return `{"schema":{"type":"struct"},"payload":` + payload + `}`
 }
@@ -136,17 +139,18 @@ func TestAnotherStacksRecordsTakeEffectOnceAndInOrderAcrossAnUpgrade(t *testing.
 	}
 	const effects = `SELECT effect FROM deliveries ORDER BY split_part(effect, ' ', 2), n`
 
-	// The released version knows each of these by another id, and takes the last for parcel 0.
+	// The released version knows each of these by another id. It fails at the third, and cannot read the fourth.
 	s.send(`{"parcel_id":1,"note":"header"}`, "Message-Id", "1")
 	s.send(`{"parcel_id":2,"note":"quoted"}`, "Event-Id", `"2"`)
-	s.send(inConnect(`{"parcel_id":3,"note":"first"}`), "Message-Id", "3", "Correlation-Id", "broken")
+	s.send(`{"parcel_id":3,"note":"first"}`, "Message-Id", "3", "Correlation-Id", "broken")
+	s.send(framed+`{"parcel_id":8,"note":"unreadable"}`, "Message-Id", "11")
 	s.catchUp(runReleased)
 	want := []string{"old parcel:1 header", "old parcel:2 quoted"}
 	s.Want(effects, want...)
 
 	s.send(inConnect(`{"parcel_id":3,"note":"second"}`), "Message-Id", "4")
 	s.send(inConnect(`{"parcel_id":4,"note":"connect"}`), "Message-Id", "5")
-	s.send("\x00\x00\x00\x00\x2a"+`{"parcel_id":5,"note":"framed"}`, "Message-Id", "6")
+	s.send(framed+`{"parcel_id":5,"note":"framed"}`, "Message-Id", "6")
 	s.send(`{"specversion":"1.0","id":"7","source":"/courier","type":"delivered","data":{"parcel_id":6,"note":"cloud"}}`)
 	s.send(`{"parcel_id":7,"note":"spring"}`, "Event-Type", `"delivered"`, "Schema-Version", `"1"`, "Message-Id", `"8"`)
 	s.rewind()
@@ -156,9 +160,9 @@ func TestAnotherStacksRecordsTakeEffectOnceAndInOrderAcrossAnUpgrade(t *testing.
 
 	queue, err := dlq.New(s.Pool, dlq.Config{Schema: s.Schema})
 	s.Must(err)
-	s.Must(queue.Replay(t.Context(), dlq.Action{Group: s.group, Actor: "test", Reason: "mended"}, parcelTopic+"/0/2"))
+	s.Must(queue.Replay(t.Context(), dlq.Action{Group: s.group, Actor: "test", Reason: "mended"}, parcelTopic+"/0/2", parcelTopic+"/0/3"))
 	s.catchUp(s.runCurrent)
-	want = slices.Concat(want, []string{"new parcel:3 first", "new parcel:3 second"}, later)
+	want = slices.Concat(want, []string{"new parcel:3 first", "new parcel:3 second"}, later, []string{"new parcel:8 unreadable"})
 	s.Want(effects, want...)
 
 	// A released replica of the same group finds the claims that it looks for.
@@ -172,7 +176,7 @@ func TestAnotherStacksRecordsTakeEffectOnceAndInOrderAcrossAnUpgrade(t *testing.
 	s.catchUp(s.runCurrent)
 	s.Want(effects, want...)
 	s.Want(`SELECT state || ' ' || event_type FROM parked`, "dead lost")
-	if report := s.eventctl("reconcile"); !strings.Contains(report, "9 events in 10 records") {
+	if report := s.eventctl("reconcile"); !strings.Contains(report, "10 events in 11 records") {
 		t.Errorf("reconcile said:\n%s", report)
 	}
 
@@ -189,19 +193,19 @@ func TestAnotherStacksRecordsTakeEffectOnceAndInOrderAcrossAnUpgrade(t *testing.
 	document, err := contract.Contract{Title: "Courier", Catalog: event.MustCatalog(parcelDelivered{})}.AsyncAPI()
 	file := filepath.Join(t.TempDir(), "asyncapi.json")
 	s.Must(cmp.Or(err, os.WriteFile(file, document, 0o600)))
-	s.Exec(`DELETE FROM inbox WHERE event_id IN ($1 || ':6', $1 || '/0/5')`, parcelTopic)
+	s.Exec(`DELETE FROM inbox WHERE event_id IN ($1 || ':6', $1 || '/0/6')`, parcelTopic)
 	s.eventctl("reconcile", "--repair", "--reason", "restored", "--catalog", file)
 	s.Want(`SELECT event_id || ' ' || aggregate_id FROM parked WHERE state <> 'dead'`, parcelTopic+":6 parcel:5")
 
 	t.Run("and so they do under a Router", func(t *testing.T) {
 		s := newShop(t)
 		s.catchUp(s.runRouter)
-		s.Want(`SELECT effect FROM deliveries ORDER BY n`, "new parcel:1 header", "new parcel:2 quoted", "new parcel:3 first", "new parcel:3 second",
-			"new parcel:4 connect", "new parcel:5 framed", "new parcel:6 cloud", "new parcel:7 spring", "new parcel:9 router")
+		s.Want(`SELECT effect FROM deliveries ORDER BY n`, "new parcel:1 header", "new parcel:2 quoted", "new parcel:3 first", "new parcel:8 unreadable",
+			"new parcel:3 second", "new parcel:4 connect", "new parcel:5 framed", "new parcel:6 cloud", "new parcel:7 spring", "new parcel:9 router")
 		// The claims are the Consumer's.
 		s.rewind()
 		s.catchUp(s.runCurrent)
-		s.Want(`SELECT count(*)::text FROM deliveries`, "9")
+		s.Want(`SELECT count(*)::text FROM deliveries`, "10")
 	})
 }
 
