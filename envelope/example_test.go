@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 
+	"go.opentelemetry.io/otel/baggage"
+
 	"github.com/kazmaps/eventkit/envelope"
 )
 
@@ -28,4 +30,15 @@ func ExampleMiddleware() {
 	request.Header.Set("Correlation-Id", "request-7")
 	handler.ServeHTTP(httptest.NewRecorder(), request)
 	// Output: request-7
+}
+
+func ExampleBaggageMiddleware() {
+	handler := envelope.BaggageMiddleware(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		// Events added with r.Context() carry this to their handlers.
+		fmt.Println(baggage.FromContext(r.Context()))
+	}), "tenant")
+	request := httptest.NewRequest(http.MethodPost, "/reviews", nil)
+	request.Header.Set("baggage", "tenant=7,role=admin")
+	handler.ServeHTTP(httptest.NewRecorder(), request)
+	// Output: tenant=7
 }

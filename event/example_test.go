@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -43,4 +44,26 @@ func ExampleWithIdempotencyKey() {
 	retry := event.New(TableReserved{BookingID: 12, Guests: 4}, event.WithIdempotencyKey("request-7"))
 	fmt.Println(first.ID == retry.ID)
 	// Output: true
+}
+
+// ParcelDelivered comes from a courier's system, which knows nothing of eventkit.
+type ParcelDelivered struct {
+	ParcelID int64 `json:"parcel_id"`
+}
+
+func (ParcelDelivered) Spec() event.Spec {
+	return event.Spec{Type: "kazmaps.courier.parcel.delivered", Publisher: "courier", External: true, IDHeader: "Message-Id"}
+}
+
+func (p ParcelDelivered) AggregateID() string { return fmt.Sprint("parcel:", p.ParcelID) }
+
+func ExampleDecode() {
+	// As Kafka Connect writes it, with the publisher's own id in a header.
+	e, err := event.Decode[ParcelDelivered](envelope.Record{
+		Topic:   "kazmaps.courier.parcel.delivered",
+		Headers: map[string]string{"Message-Id": "77"},
+		Value:   []byte(`{"schema":{"type":"struct"},"payload":{"parcel_id":5}}`),
+	})
+	fmt.Println(e.ID, e.AggregateID, err)
+	// Output: kazmaps.courier.parcel.delivered:77 parcel:5 <nil>
 }
