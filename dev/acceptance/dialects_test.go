@@ -214,6 +214,7 @@ func (s *shop) runRouter(ctx context.Context) error {
 	s.Must(err)
 	subscriber, err := s.broker.Subscriber(s.group)
 	s.Must(err)
+	defer subscriber.Close()
 	deadLetters, err := dlq.Middleware(s.broker, dlq.MiddlewareConfig{Group: s.group, Logger: testenv.Logger(s.t)})
 	s.Must(err)
 	router.AddMiddleware(deadLetters, s.once)
