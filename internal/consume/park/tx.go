@@ -18,6 +18,7 @@ const (
 	committedSQL       = `SELECT pg_xact_status($1::text::xid8) IS NOT DISTINCT FROM 'committed'`
 	// otherTransaction is the code that inbox_same_transaction raises.
 	otherTransaction = "EK001"
+	uniqueViolation  = "23505"
 	// slowCommit is a COMMIT long enough for someone to have cancelled its wait for a standby.
 	slowCommit = time.Second
 )
@@ -118,7 +119,7 @@ func (t *Tx) Commit(ctx context.Context, patience time.Duration) ([]Woken, error
 	}
 	began := time.Now()
 	err := t.send(ctx, &t.writes, max(Timeout, patience))
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && t.lent {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && t.lent && !t.lostClaim(refusal) {
 		if refusal.Code == otherTransaction {
 			return nil, ErrEnded
 		}
@@ -136,6 +137,12 @@ func (t *Tx) Commit(ctx context.Context, patience time.Duration) ([]Woken, error
 		return nil, err
 	}
 	return t.woken, nil
+}
+
+// lostClaim reports whether a copy of the event was claimed meanwhile under another
+// aggregate's lock. That is no fault of the handler, and the next look finds a duplicate.
+func (t *Tx) lostClaim(refusal *pgconn.PgError) bool {
+	return refusal.Code == uniqueViolation && refusal.TableName == "inbox" && refusal.SchemaName == t.store.schema.String()
 }
 
 // Retreat undoes the handler's work but keeps the locks, and reports whether it could.
