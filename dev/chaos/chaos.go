@@ -1,7 +1,7 @@
 // Package chaos checks the library's promise under faults. It runs package bank's
 // replicas against three Kafka brokers and Postgres, all real processes on
-// loopback, measures recovery from single faults, lets loose a storm of overlapping
-// ones, and has package check judge the outcome.
+// loopback, deploys them cleanly, measures recovery from single faults, lets loose a storm of
+// overlapping ones, and has package check judge the outcome.
 //
 // The seed fixes which faults come, when they are due and how long they last. It
 // cannot fix how processes interleave, so a rerun is alike, not identical.
@@ -23,8 +23,9 @@ import (
 type Profile struct {
 	Name    string
 	Events  int64         // at least this many are committed
-	Storm   time.Duration // over which faults are spread, or up to twice as long if consumers fall behind
-	Limit   time.Duration // after which the run gives up
+	Backlog int64         // of events, beyond which the producers slow to a trickle
+	Storm   time.Duration // over which the faults are spread
+	deploys int           // clean ones
 	faults  func(fault) int
 	samples func(recovery) int
 }
@@ -32,20 +33,18 @@ type Profile struct {
 // The profiles for a quiet machine, and for CI.
 var (
 	Full = Profile{
-		Name: "full", Events: 200_000, Storm: 200 * time.Second, Limit: 30 * time.Minute,
+		Name: "full", Events: 500_000, Backlog: 20_000, Storm: 14 * time.Minute, deploys: 5,
 		faults: func(f fault) int { return f.full }, samples: func(r recovery) int { return r.full },
 	}
 	Short = Profile{
-		Name: "short", Events: 10_000, Storm: 40 * time.Second, Limit: 15 * time.Minute,
+		Name: "short", Events: 8_000, Backlog: 1_000, Storm: 80 * time.Second, deploys: 1,
 		faults: func(f fault) int { return f.short }, samples: func(r recovery) int { return r.short },
 	}
 )
 
 // Run does one run and reports to out. It returns an error if the promise was
-// broken or the run could not finish, and then keeps the processes' logs.
+// broken, the run got stuck or ctx ended, and then keeps the processes' logs.
 func Run(ctx context.Context, profile Profile, seed uint64, out io.Writer) (err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, profile.Limit, fmt.Errorf("the run did not end within %s", profile.Limit))
-	defer cancel()
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	w := &world{out: out, began: time.Now(), abort: abort, seed: seed}
@@ -58,15 +57,16 @@ func Run(ctx context.Context, profile Profile, seed uint64, out io.Writer) (err 
 			if ctx.Err() != nil {
 				err = context.Cause(ctx)
 			}
-			if !errors.Is(err, context.Canceled) {
-				w.keepEvidence()
-			}
+			w.keepEvidence()
 			err = fmt.Errorf("%s profile, seed %d: %w", profile.Name, seed, err)
 		}
 		w.close()
 	}()
 
 	if err := w.build(ctx); err != nil {
+		return err
+	}
+	if err := w.deployCleanly(ctx, profile.deploys); err != nil {
 		return err
 	}
 	recoveries, err := w.measure(ctx, profile)
@@ -84,9 +84,8 @@ func Run(ctx context.Context, profile Profile, seed uint64, out io.Writer) (err 
 	fmt.Fprintf(out, "\nChaos, %s profile, seed %d, %s\n", profile.Name, seed, time.Since(w.began).Round(time.Second))
 	fmt.Fprintf(out, "%d cores, %s/%s, %s; Postgres %s with fsync; Apache Kafka %s, 3 brokers, replication 3, 2 in sync\n",
 		runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version(), w.postgres.Version, launch.KafkaVersion)
-	storm.print(out)
 	recoveries.print(out)
-	return errors.Join(unsettled, w.judge(ctx, profile))
+	return errors.Join(unsettled, w.judge(ctx, storm))
 }
 
 // Main makes this process a replica, and never returns, if Run started it as one.

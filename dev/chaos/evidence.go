@@ -20,21 +20,16 @@ func (w *world) keepEvidence() {
 	if err != nil {
 		return
 	}
-	save := func(name string, write func(io.Writer)) {
-		if file, err := os.Create(filepath.Join(dir, name)); err == nil { //nolint:gosec // our own directory
-			write(file)
-			_ = file.Close()
-		}
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	defer cancel()
 	for db, tables := range map[*pgxpool.Pool][]string{
-		w.producerDB: {"facts", "eventkit.outbox_pending", "eventkit.outbox_relays", "pg_stat_activity"},
-		w.consumerDB: {"effects", "dead_letters", "eventkit.parked", "eventkit.inbox", "eventkit.replicas", "pg_locks"},
+		w.producerDB: {"facts", "eventkit.outbox_pending", "eventkit.outbox_relays", "eventkit.outbox_scheduled", "pg_stat_activity"},
+		w.consumerDB: {"effects", "dead_letters", "eventkit.parked", "eventkit.inbox", "eventkit.replicas", "eventkit.runs",
+			"eventkit.starts", "eventkit.steps", "eventkit.holds", "eventkit.losses", "pg_locks"},
 	} {
 		for _, table := range tables {
 			if db != nil {
-				save(table+".csv", func(file io.Writer) {
+				save(filepath.Join(dir, table+".csv"), func(file io.Writer) {
 					_ = db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 						_, err := conn.Conn().PgConn().CopyTo(ctx, file, "COPY (TABLE "+table+") TO STDOUT (FORMAT csv, HEADER)")
 						return err
@@ -44,13 +39,13 @@ func (w *world) keepEvidence() {
 		}
 	}
 
-	var logs []string
 	for _, r := range slices.Concat(w.producers, w.consumers) {
-		if process := r.process.Swap(nil); process != nil {
+		if process := r.dismiss(); process != nil {
+			process.Signal(syscall.SIGCONT)
 			_ = process.Stop(syscall.SIGQUIT, 5*time.Second)
 		}
-		logs = append(logs, r.log())
 	}
+	logs, _ := filepath.Glob(filepath.Join(w.dir, "*.log"))
 	if w.postgres != nil {
 		logs = append(logs, w.postgres.Log())
 	}
@@ -58,9 +53,20 @@ func (w *world) keepEvidence() {
 		logs = append(logs, w.kafka.Log(0), w.kafka.Log(1), w.kafka.Log(2))
 	}
 	for _, log := range logs {
-		if data, err := os.ReadFile(filepath.Clean(log)); err == nil {
-			save(filepath.Base(log), func(file io.Writer) { _, _ = file.Write(data) })
-		}
+		keepFile(log, filepath.Join(dir, filepath.Base(log)))
 	}
-	fmt.Fprintf(w.out, "Logs and tables are kept in %s. The run began at %s.\n", dir, w.began.Format("15:04:05.0"))
+	fmt.Fprintf(w.out, "Logs and tables are kept in %s. Begin with timeline.log.\n", dir)
+}
+
+func save(path string, write func(io.Writer)) {
+	if file, err := os.Create(filepath.Clean(path)); err == nil {
+		write(file)
+		_ = file.Close()
+	}
+}
+
+func keepFile(from, to string) {
+	if data, err := os.ReadFile(filepath.Clean(from)); err == nil {
+		save(to, func(file io.Writer) { _, _ = file.Write(data) })
+	}
 }

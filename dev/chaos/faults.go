@@ -19,50 +19,62 @@ const (
 	consumers
 	network
 	operator
+	provider
+	killers
 	lanes
 )
 
 type fault struct {
 	name        string
 	lane        lane
-	slow        bool // it takes several seconds or more
-	full, short int  // how many each profile has
+	lasts       time.Duration // roughly, on an idle machine
+	full, short int           // how many each profile has
 	// inflict returns once the fault has happened and whatever it stopped runs again.
 	inflict func(turn, context.Context) error
 }
 
 const (
-	pastLease   = 8 * time.Second
-	pastSession = bank.Session + 3*time.Second
+	pastRelayLease = 8 * time.Second
+	// pastJobLease is also past the groups' session.
+	pastJobLease = 21 * time.Second
 )
 
 var faults = []fault{
-	{"kill -9 of the active relay", producers, false, 10, 2, turn.killRelay},
-	{"active relay paused past its lease", producers, true, 5, 1, turn.pauseRelay},
-	{"a producer joins and leaves", producers, false, 6, 1, turn.visitProducers},
-	{"active relay leaves and rejoins", producers, false, 5, 1, turn.restartRelay},
+	{"kill -9 of the active relay", producers, 5 * time.Second, 16, 1, turn.killRelay},
+	{"active relay frozen past its lease", producers, 12 * time.Second, 6, 1, turn.freezeRelay},
+	{"a producer joins and leaves", producers, 3 * time.Second, 10, 1, turn.visitProducers},
+	{"active relay leaves and rejoins", producers, time.Second, 12, 1, turn.restartRelay},
+	{"a producer of the released commit relays", producers, 10 * time.Second, 4, 1, turn.rollBackProducer},
 
-	{"kill -9 of a consumer", consumers, false, 8, 2, turn.killConsumer},
-	{"consumer paused past its session", consumers, true, 4, 1, turn.pauseConsumer},
-	{"a consumer joins and leaves", consumers, false, 4, 1, turn.visitConsumers},
-	{"rolling deploy that adds handlers", consumers, true, 2, 1, turn.deploy},
-	{"offsets rewound", consumers, true, 3, 1, turn.rewind},
+	{"kill -9 of a consumer", consumers, 2 * time.Second, 12, 1, turn.killConsumer},
+	{"consumer frozen past its session and its jobs' leases", consumers, 27 * time.Second, 3, 1, turn.freezeConsumer},
+	{"a consumer joins and leaves", consumers, 4 * time.Second, 8, 1, turn.visitConsumers},
+	{"rolling deploy that adds handlers", consumers, 12 * time.Second, bank.LastRelease, 1, turn.deploy},
+	{"offsets rewound", consumers, 8 * time.Second, 3, 1, turn.rewind},
+	{"a consumer of the released commit joins in", consumers, 14 * time.Second, 5, 1, turn.rollBackConsumer},
 
-	{"kill -9 of a broker", brokers, true, 1, 0, turn.killAnyBroker},
-	{"kill -9 of a partition's leader", brokers, true, 2, 0, turn.killLeader},
-	{"kill -9 of a group's coordinator", brokers, true, 2, 1, turn.killCoordinator},
-	{"kill -9 of all brokers", brokers, true, 1, 1, turn.killAllBrokers},
+	{"kill -9 of a partition's leader", brokers, 15 * time.Second, 3, 1, turn.killLeader},
+	{"kill -9 of a group's coordinator", brokers, 15 * time.Second, 2, 1, turn.killCoordinator},
+	{"kill -9 of all brokers", brokers, 25 * time.Second, 1, 1, turn.killAllBrokers},
 
-	{"Postgres stopped in immediate mode", database, true, 4, 1, turn.crashPostgres},
+	{"Postgres stopped in immediate mode", database, 6 * time.Second, 4, 1, turn.crashPostgres},
+	{"failover to a synchronous standby", database, 16 * time.Second, 3, 1, turn.failOver},
 
-	{"connections to Postgres cut", network, false, 10, 2, turn.cutPostgres},
-	{"producer cut between COMMIT and its reply", network, false, 8, 2, turn.cutProducerCommit},
-	{"consumer cut between COMMIT and its reply", network, false, 12, 2, turn.cutConsumerCommit},
-	{"connections to a broker cut", network, false, 8, 2, turn.cutBroker},
-	{"connections to Postgres go silent", network, true, 5, 1, turn.silencePostgres},
-	{"connections to a broker go silent", network, true, 3, 1, turn.silenceBroker},
+	{"connections to Postgres cut", network, 0, 16, 2, turn.cutPostgres},
+	{"producer cut between COMMIT and its reply", network, time.Second, 14, 1, turn.cutProducerCommit},
+	{"consumer cut between COMMIT and its reply", network, time.Second, 20, 2, turn.cutConsumerCommit},
+	{"connections to a broker cut", network, 0, 14, 1, turn.cutBroker},
+	{"connections to Postgres go silent", network, 9 * time.Second, 6, 1, turn.silencePostgres},
+	{"connections to a broker go silent", network, 9 * time.Second, 4, 1, turn.silenceBroker},
+	{"consumer kept from Postgres past its jobs' leases", network, 27 * time.Second, 3, 1, turn.isolateConsumer},
 
-	{"dead letters replayed", operator, false, 12, 3, turn.replayDead},
+	{"dead letters replayed", operator, 6 * time.Second, 24, 2, turn.replayDead},
+	{"a group paused", operator, 5 * time.Second, 3, 1, turn.pauseGroup},
+	{"an event type paused", operator, 5 * time.Second, 8, 1, turn.pauseType},
+
+	{"the provider is down", provider, 10 * time.Second, 8, 1, turn.stopProvider},
+
+	{"two events kill their processes", killers, 80 * time.Second, 2, 1, turn.plantLethal},
 }
 
 // turn is one fault's view of the world, with its own share of the seed.

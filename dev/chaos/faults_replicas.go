@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/kazmaps/eventkit/dev/chaos/bank"
+	"github.com/kazmaps/eventkit/dev/chaos/check"
 )
 
 func (t turn) kill(ctx context.Context, r *replica) error {
@@ -27,24 +28,34 @@ func (t turn) killRelay(ctx context.Context) error {
 	return t.kill(ctx, r)
 }
 
-func (t turn) pause(ctx context.Context, r *replica, past time.Duration) error {
-	r.signal(syscall.SIGSTOP)
+func (t turn) freeze(ctx context.Context, r *replica, past time.Duration) error {
+	process := r.current()
+	process.Signal(syscall.SIGSTOP)
 	t.linger(ctx, past, past+2*time.Second)
-	r.signal(syscall.SIGCONT)
+	t.outside.Note(check.Sighting{Act: check.Thawed, PID: process.PID()})
+	process.Signal(syscall.SIGCONT)
 	t.linger(ctx, time.Second, 2*time.Second) // the zombie gets its chance before the next kill
 	return nil
 }
 
-func (t turn) pauseRelay(ctx context.Context) error {
+func (t turn) freezeRelay(ctx context.Context) error {
 	r, err := t.activeRelay(ctx)
 	if err != nil {
 		return err
 	}
-	return t.pause(ctx, r, pastLease)
+	return t.freeze(ctx, r, pastRelayLease)
 }
 
-func (t turn) pauseConsumer(ctx context.Context) error {
-	return t.pause(ctx, t.pick(t.consumers), pastSession)
+// startLongJobs gives the consumers jobs that outlast a lease, unless other faults are in the way.
+func (t turn) startLongJobs(ctx context.Context) error {
+	return t.occupy(ctx, bank.Entry{Takes: pastJobLease + 6*time.Second}, 5*time.Second)
+}
+
+func (t turn) freezeConsumer(ctx context.Context) error {
+	if err := t.startLongJobs(ctx); err != nil {
+		return err
+	}
+	return t.freeze(ctx, t.pick(t.consumers), pastJobLease)
 }
 
 func (t turn) restartRelay(ctx context.Context) error {
@@ -52,7 +63,40 @@ func (t turn) restartRelay(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(r.stop(ctx), r.start())
+	return r.restart(ctx, nil)
+}
+
+func (t turn) rollBackProducer(ctx context.Context) error {
+	// With both stopped, the lease is free for the released relay.
+	if err := errors.Join(t.producers[0].stop(ctx), t.producers[1].stop(ctx)); err != nil {
+		return err
+	}
+	return t.rollBack(ctx, t.producers, func(other *replica) error {
+		_, err := t.activeRelay(ctx)
+		return errors.Join(err, other.start())
+	})
+}
+
+func (t turn) rollBackConsumer(ctx context.Context) error {
+	return t.rollBack(ctx, t.consumers, func(*replica) error { return nil })
+}
+
+// rollBack has one replica run the released commit for a while, and then kills either.
+func (t turn) rollBack(ctx context.Context, f fleet, started func(other *replica) error) error {
+	at := t.IntN(2)
+	r := f[at]
+	if err := r.restart(ctx, func() { r.released = true }); err != nil {
+		return err
+	}
+	if err := started(f[1-at]); err != nil {
+		return err
+	}
+	t.linger(ctx, 5*time.Second, 7*time.Second)
+	if err := t.kill(ctx, t.pick(f)); err != nil {
+		return err
+	}
+	t.linger(ctx, 2*time.Second, 3*time.Second)
+	return r.restart(ctx, func() { r.released = false })
 }
 
 func (t turn) visit(ctx context.Context, f fleet) error {
@@ -71,17 +115,14 @@ func (t turn) visitConsumers(ctx context.Context) error { return t.visit(ctx, t.
 // deploy upgrades one consumer, lets the new types flow while the other still runs
 // the old release, and then upgrades that one.
 func (t turn) deploy(ctx context.Context) error {
-	release := t.consumers[0].spec.Release + 1
-	upgrade := func(r *replica) error {
-		r.spec.Release = release
-		return errors.Join(r.stop(ctx), r.start())
-	}
+	release := min(t.consumers[0].spec.Release+1, bank.LastRelease)
+	upgrade := func(r *replica) error { return r.restart(ctx, func() { r.spec.Release = release }) }
 	if err := upgrade(t.consumers[0]); err != nil {
 		return err
 	}
 	// Order is promised only among the types that a group has registered.
 	if err := untilTrue(ctx, t.consumerDB, "both groups have registered the new types",
-		"SELECT count(*) = $1 FROM eventkit.handlers", len(bank.Groups)*bank.Types(release)); err != nil {
+		"SELECT count(*) = $1 FROM eventkit.handlers", len(bank.Groups)*len(bank.Types(release))); err != nil {
 		return err
 	}
 	if err := execute(ctx, t.producerDB, "UPDATE orders SET release = $1", release); err != nil {
@@ -112,38 +153,4 @@ func (t turn) rewind(ctx context.Context) error {
 		}
 	}
 	return errors.Join(t.consumers[0].start(), t.consumers[1].start())
-}
-
-// replayDead waits until there is a dead letter, making one if need be, and replays.
-func (t turn) replayDead(ctx context.Context) error {
-	const anyDead = "SELECT EXISTS (SELECT FROM eventkit.parked WHERE state = 'dead')"
-	if dead, err := number(ctx, t.consumerDB, anyDead+"::int"); err != nil {
-		return err
-	} else if dead == 0 {
-		if err := until(ctx, "a poisoned event is committed", t.teller.Poison); err != nil {
-			return err
-		}
-	}
-	if err := untilTrue(ctx, t.consumerDB, "there is a dead letter", anyDead); err != nil {
-		return err
-	}
-	t.linger(ctx, 0, 2*time.Second) // successors gather behind it
-	return t.replay(ctx)
-}
-
-// replay mends the cause of each dead letter so far, and has eventctl replay them all.
-func (w *world) replay(ctx context.Context) error {
-	if err := execute(ctx, w.consumerDB, "INSERT INTO mended SELECT token FROM dead_letters ON CONFLICT DO NOTHING"); err != nil {
-		return err
-	}
-	for _, group := range bank.Groups {
-		err := until(ctx, "eventctl has replayed for "+group, func(ctx context.Context) error {
-			_, err := w.eventctl(ctx, w.consumerDB.Config().ConnString(), "dlq", "replay", "--all", "--group", group, "--reason", "mended")
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -3,6 +3,8 @@ package chaos
 import (
 	"context"
 	"errors"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/kazmaps/eventkit/dev/chaos/bank"
@@ -16,12 +18,10 @@ func (t turn) killBrokers(ctx context.Context, nodes ...int) error {
 	return t.kafka.Restart(ctx, nodes...)
 }
 
-func (t turn) killAnyBroker(ctx context.Context) error { return t.killBrokers(ctx, t.IntN(3)) }
-
 func (t turn) killAllBrokers(ctx context.Context) error { return t.killBrokers(ctx, 0, 1, 2) }
 
 func (t turn) killLeader(ctx context.Context) error {
-	topic, partition := bank.Topics[t.IntN(bank.Types(0))], t.Int32N(partitions)
+	topic, partition := bank.Topics[t.IntN(3)], t.Int32N(partitions)
 	return t.killBrokerThat(ctx, "leads "+topic, func(ctx context.Context) (int32, error) {
 		details, err := t.admin.ListTopics(ctx, topic)
 		return details[topic].Partitions[partition].Leader, err
@@ -54,6 +54,53 @@ func (t turn) crashPostgres(ctx context.Context) error {
 	t.postgres.Crash()
 	t.linger(ctx, time.Second, 4*time.Second)
 	return t.postgres.Restart(ctx)
+}
+
+// failOver takes the standby away first, so that the primary dies with commits that wait for it.
+func (t turn) failOver(ctx context.Context) error {
+	standby, err := t.postgres.StartStandby(ctx, true)
+	if err != nil {
+		return err
+	}
+	primary := t.postgres
+	t.postgres = standby
+	defer primary.Close()
+	defer keepFile(primary.Log(), filepath.Join(t.dir, time.Now().Format("postgres-before-150405.log")))
+	t.linger(ctx, 3*time.Second, 5*time.Second)
+	// What was committed before the standby became synchronous must have reached it too.
+	if err := primary.AwaitStandbys(ctx); err != nil {
+		return err
+	}
+	standby.Crash()
+	t.linger(ctx, time.Second, 3*time.Second)
+	primary.Crash()
+	if err := standby.Restart(ctx); err != nil {
+		return err
+	}
+	// Clients reach it while it is still read-only.
+	t.front.Retarget(standby.Addr)
+	for _, r := range slices.Concat(t.producers, t.consumers) {
+		r.proxy.Retarget(standby.Addr)
+	}
+	t.linger(ctx, 0, time.Second)
+	return standby.Promote(ctx)
+}
+
+// isolateConsumer leaves a consumer running, so it alone can see to it that its jobs stop in time.
+func (t turn) isolateConsumer(ctx context.Context) error {
+	if err := t.startLongJobs(ctx); err != nil {
+		return err
+	}
+	proxy := t.pick(t.consumers).proxy
+	defer proxy.Restore()
+	if t.IntN(2) == 0 {
+		proxy.Refuse()
+	} else {
+		proxy.Silence()
+		defer proxy.Cut()
+	}
+	t.linger(ctx, pastJobLease, pastJobLease+2*time.Second)
+	return nil
 }
 
 func (t turn) cutPostgres(context.Context) error {

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"syscall"
 
 	"github.com/kazmaps/eventkit/dev/chaos/bank"
@@ -48,7 +48,7 @@ func (f *fleet) build(w *world, producer bool) error {
 			return err
 		}
 		*f = append(*f, &replica{world: w, name: role + suffix, proxy: proxy, spec: bank.Replica{
-			Producer: producer, Brokers: w.kafka.Brokers, DatabaseURL: databaseURL(proxy.Addr(), role) + "&pool_max_conns=8",
+			Producer: producer, Brokers: w.kafka.Brokers, Outside: w.dir, DatabaseURL: databaseURL(proxy.Addr(), role) + "&pool_max_conns=8",
 		}})
 	}
 	return nil
@@ -62,68 +62,122 @@ func (f fleet) close() {
 }
 
 // replica is a place for a process, with a proxy of its own to Postgres. Only one
-// goroutine at a time starts and ends its processes.
+// fault at a time starts and ends its processes.
 type replica struct {
 	world *world
 	name  string
 	proxy *faultproxy.Proxy
-	spec  bank.Replica
+	// These two change only while it is stopped.
+	spec     bank.Replica
+	released bool // it runs the released commit's bank
+
+	mu sync.Mutex
 	// process is nil while none is meant to run.
-	process atomic.Pointer[launch.Process]
+	process *launch.Process
 }
 
-func (r *replica) log() string { return filepath.Join(r.world.dir, r.name+".log") }
-
 func (r *replica) start() error {
-	r.spec.Seed = r.world.seed + r.world.starts.Add(1)
-	spec, err := json.Marshal(r.spec)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.launch()
+}
+
+func (r *replica) launch() error {
+	spec := r.spec
+	spec.Seed = r.world.seed + r.world.starts.Add(1)
+	encoded, err := json.Marshal(spec)
 	if err != nil {
 		return err
 	}
-	self, err := os.Executable()
+	program, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(self) //nolint:gosec // this very program
-	cmd.Env = []string{replicaVariable + "=" + string(spec)}
-	process, err := launch.Start(cmd, r.log())
-	if err != nil {
+	if r.released {
+		program = r.world.program("released")
+	}
+	cmd := exec.Command(program) //nolint:gosec // this very program, or one that it built
+	cmd.Env = []string{replicaVariable + "=" + string(encoded)}
+	if r.process, err = launch.Start(cmd, filepath.Join(r.world.dir, r.name+".log")); err != nil {
 		return err
 	}
-	r.process.Store(process)
-	go func() {
-		if err := process.Wait(); r.process.Load() == process {
-			r.world.abort(errors.Join(fmt.Errorf("%s ended by itself", r.name), err))
-		}
-	}()
+	r.world.trace("%s is process %d of %s", r.name, r.process.PID(), filepath.Base(program))
+	go r.supervise(r.process)
 	return nil
 }
 
-func (r *replica) signal(sig syscall.Signal) {
-	if process := r.process.Load(); process != nil {
-		process.Signal(sig)
+// supervise restarts a process that an event has killed. Any other end that nobody asked for ends the run.
+func (r *replica) supervise(process *launch.Process) {
+	err := process.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.process != process:
+	case exitCode(err) == bank.LethalExit:
+		r.world.say("  an event has killed %s", r.name)
+		if err := r.launch(); err != nil {
+			r.world.abort(err)
+		}
+	default:
+		r.world.abort(errors.Join(fmt.Errorf("%s ended by itself", r.name), err))
 	}
 }
 
+// exitCode is -1 for a signal.
+func exitCode(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	return 0
+}
+
+func (r *replica) current() *launch.Process {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.process
+}
+
+// dismiss returns the process, if there is one, for the caller to end.
+func (r *replica) dismiss() *launch.Process {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	process := r.process
+	r.process = nil
+	return process
+}
+
 func (r *replica) kill() {
-	if process := r.process.Swap(nil); process != nil {
+	if process := r.dismiss(); process != nil {
+		r.world.trace("%s is killed", r.name)
 		process.Kill()
 	}
 }
 
+// restart makes the change, if there is one, between a clean stop and the next start.
+func (r *replica) restart(ctx context.Context, change func()) error {
+	if err := r.stop(ctx); err != nil {
+		return err
+	}
+	if change != nil {
+		change()
+	}
+	return r.start()
+}
+
 // stop asks the replica to end, which it must do cleanly whatever else is going on.
 func (r *replica) stop(ctx context.Context) error {
-	process := r.process.Swap(nil)
+	process := r.dismiss()
 	if process == nil {
 		return nil
 	}
+	r.world.trace("%s is asked to stop", r.name)
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	process.Signal(syscall.SIGTERM)
 	defer context.AfterFunc(ctx, func() { process.Signal(syscall.SIGQUIT) })() // its goroutines go to its log
 	err := process.Wait()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == -1 {
-		return nil // the signal came before the process could catch it
+	if code := exitCode(err); code == -1 || code == bank.LethalExit {
+		return nil // the signal came before the process could catch it, or an event killed it
 	}
 	if err != nil {
 		return fmt.Errorf("%s did not stop cleanly: %w", r.name, errors.Join(err, ctx.Err()))
@@ -139,7 +193,7 @@ func (w *world) activeRelay(ctx context.Context) (active *replica, err error) {
 			return err
 		}
 		for _, active = range w.producers.regulars() {
-			if process := active.process.Load(); process != nil && strings.Contains(holder, fmt.Sprintf("/%d/", process.PID())) {
+			if process := active.current(); process != nil && strings.Contains(holder, fmt.Sprintf("/%d/", process.PID())) {
 				return nil
 			}
 		}

@@ -31,9 +31,9 @@ type recovery struct {
 }
 
 var recoveries = []recovery{
-	{"another relay takes over after kill -9", "10 s", 3, 1, (*world).timeRelayKill},
+	{"another relay takes over after kill -9", "10 s", 3, 0, (*world).timeRelayKill},
 	{"another relay takes over after a clean stop", "1 s", 5, 1, (*world).timeRelayStop},
-	{"work resumes after Postgres crashed", "10 s", 3, 1, (*world).timePostgres},
+	{"work resumes after Postgres crashed", "10 s", 3, 0, (*world).timePostgres},
 	{"work resumes after all brokers were killed", "10 s", 2, 0, (*world).timeKafka},
 	{fmt.Sprintf("another consumer takes over after kill -9 (%s session)", bank.Session), "", 1, 0, (*world).timeConsumerKill},
 }

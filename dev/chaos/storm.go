@@ -16,10 +16,14 @@ import (
 )
 
 const (
-	countEvents  = "SELECT coalesce(sum(entries), 0) FROM accounts"
+	countEvents  = "SELECT coalesce(sum(entries), 0) + (SELECT count(*) FROM facts WHERE seq = 0 AND NOT cancelled) FROM accounts"
 	countEffects = "SELECT coalesce(sum(turn), 0) FROM turns"
 	// trickle is each producer's least rate in the storm: some faults need a commit to strike.
 	trickle = 6
+	// leastShare of all effects must be applied between the first fault and the end of the last.
+	leastShare = 0.8
+	// maxRounds ends a storm in which part of the work is stuck, so that the verdict can say which.
+	maxRounds = 12
 )
 
 // planned is a fault that comes once it is due and its lane is free.
@@ -32,118 +36,184 @@ type planned struct {
 	patient bool
 }
 
-// plan shuffles each lane's faults and spreads them over the storm.
-func plan(profile Profile, seed uint64) (byLane [lanes][]planned) {
-	random := rand.New(rand.NewPCG(seed, 0))
+// plan shuffles each lane's faults, and shares out among them the time that they leave free.
+func plan(profile Profile, seed, round uint64) (byLane [lanes][]planned) {
+	random := rand.New(rand.NewPCG(seed, round))
+	var busy [lanes]time.Duration
 	for i, f := range faults {
 		for range profile.faults(f) {
 			byLane[f.lane] = append(byLane[f.lane], planned{fault: i, seed: random.Uint64(), patient: random.IntN(3) > 0})
+			busy[f.lane] += f.lasts
 		}
 	}
-	for _, queue := range byLane {
+	for lane, queue := range byLane {
 		random.Shuffle(len(queue), func(i, j int) { queue[i], queue[j] = queue[j], queue[i] })
+		gap := float64(max(0, profile.Storm-busy[lane])) / float64(len(queue))
+		var earlier time.Duration
 		for i := range queue {
-			queue[i].due = time.Duration(float64(profile.Storm) * (float64(i) + random.Float64()/2) / float64(len(queue)))
+			queue[i].due = earlier + time.Duration(gap*(float64(i)+random.Float64()))
+			earlier += faults[queue[i].fault].lasts
 		}
 	}
 	return byLane
 }
 
-type stormReport struct {
-	took    time.Duration
-	counts  []int // of the faults that happened, by index in faults
-	effects int64 // by the time the last fault was over
+// progress is how far the work has come.
+type progress struct{ events, effects int64 }
+
+// owed is the number of effects that the events call for.
+func (p progress) owed() int64 { return p.events * int64(len(bank.Groups)) }
+
+// backlog is the number of events that have yet to take effect.
+func (p progress) backlog() int64 { return (p.owed() - p.effects) / int64(len(bank.Groups)) }
+
+func (w *world) progress(ctx context.Context) (progress, error) {
+	effects, effectsErr := number(ctx, w.consumerDB, countEffects)
+	events, eventsErr := number(ctx, w.producerDB, countEvents)
+	return progress{events, effects}, errors.Join(eventsErr, effectsErr)
 }
 
-// storm is the state that the lanes and the pacer share.
+// storm is the state that the lanes and the pacer share, and then the record of what they did.
 type storm struct {
 	*world
 	profile Profile
 	start   time.Time
-	effects atomic.Int64 // as last counted
-	flowing atomic.Bool  // that count was higher than the one before
+	took    time.Duration
+	counts  []int // of the faults that happened, by index in faults
+	// before is taken as the storm begins, and after when its last fault is over.
+	before, after progress
+	// struck counts the effects of those seconds that began and ended with a fault under way.
+	struck int64
+
+	active  atomic.Int32 // faults under way
+	flowing atomic.Bool  // effects were applied in the last second
 }
 
-func (w *world) storm(ctx context.Context, profile Profile) (report stormReport, err error) {
+// storm goes through the plan. A machine too slow to do the profile's work meanwhile gets
+// further rounds of faults, so that it does not do that work in the calm afterwards.
+func (w *world) storm(ctx context.Context, profile Profile) (s *storm, err error) {
 	w.say("the storm begins")
-	s := &storm{world: w, profile: profile, start: time.Now()}
-	report.counts = make([]int, len(faults))
-	over := make(chan struct{})
+	s = &storm{world: w, profile: profile, start: time.Now(), counts: make([]int, len(faults))}
+	if s.before, err = w.progress(ctx); err != nil {
+		return nil, err
+	}
 	running, ctx := errgroup.WithContext(ctx)
-	running.Go(func() error { return s.pace(ctx, over) })
-	running.Go(func() (err error) {
-		inflicting, laneCtx := errgroup.WithContext(ctx)
-		for _, queue := range plan(profile, w.seed) {
-			inflicting.Go(func() error { return s.inflict(laneCtx, queue, report.counts) })
-		}
-		if err := inflicting.Wait(); err != nil {
+	paceCtx, stopPacing := context.WithCancel(ctx)
+	running.Go(func() error {
+		if err := s.pace(paceCtx); paceCtx.Err() == nil {
 			return err
 		}
-		close(over)
-		report.took = time.Since(s.start)
-		report.effects, err = number(ctx, w.consumerDB, countEffects)
+		return nil
+	})
+	running.Go(func() (err error) {
+		defer stopPacing()
+		for round := uint64(0); err == nil && round < maxRounds && !s.enough(s.after); round++ {
+			if err = s.round(ctx, round); err == nil {
+				s.after, err = w.progress(ctx)
+			}
+		}
 		return err
 	})
 	err = running.Wait()
-	return report, err
+	s.took = time.Since(s.start)
+	return s, err
 }
 
-func (s *storm) inflict(ctx context.Context, queue []planned, counts []int) error {
-	for _, p := range queue {
-		for !s.profile.isDue(p.due, time.Since(s.start), s.effects.Load()) && ctx.Err() == nil {
-			bank.Sleep(ctx, 20*time.Millisecond)
-		}
-		for since := time.Now(); p.patient && !s.flowing.Load() && time.Since(since) < 20*time.Second && ctx.Err() == nil; {
-			bank.Sleep(ctx, 20*time.Millisecond)
-		}
-		if ctx.Err() != nil {
+// enough reports whether the storm may end. Its margin is for the events that are committed as it does.
+func (s *storm) enough(p progress) bool {
+	return p.events >= s.profile.Events && s.share(p.effects, p.owed()) >= leastShare+0.03
+}
+
+// share is the part of all effects that came in the storm, if it ended after so many.
+func (s *storm) share(effects, all int64) float64 {
+	return float64(effects-s.before.effects) / float64(all)
+}
+
+// round inflicts a plan's faults: all of the first, and of a later one as many as are needed.
+func (s *storm) round(ctx context.Context, round uint64) error {
+	start := time.Now()
+	running, ctx := errgroup.WithContext(ctx)
+	waitCtx, stopWaiting := context.WithCancel(ctx)
+	defer stopWaiting()
+	for _, queue := range plan(s.profile, s.seed, round) {
+		running.Go(func() error {
+			for _, p := range queue {
+				if round > 0 && faults[p.fault].lasts > 15*time.Second {
+					continue // it would keep the storm going for long after it is needed
+				}
+				if s.await(waitCtx, p, start); waitCtx.Err() != nil {
+					break
+				}
+				if err := s.inflict(ctx, p); err != nil {
+					return err
+				}
+				if round > 0 {
+					if now, err := s.progress(ctx); err == nil && s.enough(now) {
+						stopWaiting()
+					}
+				}
+			}
 			return ctx.Err()
-		}
-		f := faults[p.fault]
-		s.say("%s", f.name)
-		if err := f.inflict(turn{s.world, rand.New(rand.NewPCG(p.seed, 0))}, ctx); err != nil {
-			return fmt.Errorf("%s: %w", f.name, err)
-		}
-		counts[p.fault]++
+		})
 	}
+	return running.Wait()
+}
+
+func (s *storm) await(ctx context.Context, p planned, start time.Time) {
+	bank.Sleep(ctx, time.Until(start.Add(p.due)))
+	// Its wait counts from when it was due, so a lane that is late does not get later.
+	for p.patient && !s.flowing.Load() && time.Since(start) < p.due+s.profile.Storm/20 && ctx.Err() == nil {
+		bank.Sleep(ctx, 50*time.Millisecond)
+	}
+}
+
+func (s *storm) inflict(ctx context.Context, p planned) error {
+	f := faults[p.fault]
+	s.say("%s", f.name)
+	s.active.Add(1)
+	defer s.active.Add(-1)
+	if err := f.inflict(turn{s.world, rand.New(rand.NewPCG(p.seed, 0))}, ctx); err != nil {
+		return fmt.Errorf("%s: %w", f.name, err)
+	}
+	s.counts[p.fault]++
 	return nil
 }
 
-// isDue holds a fault back while the consumers are behind, or a slow machine would
-// do most of its work in the calm after the storm.
-func (p Profile) isDue(due, elapsed time.Duration, effects int64) bool {
-	const slack = 0.1
-	done := float64(effects) / float64(p.Events*int64(len(bank.Groups)))
-	return elapsed >= 2*due || elapsed >= due && done+slack >= float64(due)/float64(p.Storm)
-}
-
-// pace sets the producers' rate so that they reach the profile's events as the storm
-// is due to end, making up for outages. It returns once they have and the faults are over.
-func (s *storm) pace(ctx context.Context, over <-chan struct{}) error {
-	for tick := 1; ; tick++ {
-		events, eventsErr := number(ctx, s.producerDB, countEvents)
-		effects, effectsErr := number(ctx, s.consumerDB, countEffects)
-		if err := errors.Join(eventsErr, effectsErr); err != nil {
+// pace sets the producers' rate once a second, until ctx ends.
+func (s *storm) pace(ctx context.Context) error {
+	last, wasActive, said, moved := s.before, false, time.Now(), time.Now()
+	for {
+		now, err := s.progress(ctx)
+		if err != nil {
 			return err
 		}
-		s.flowing.Store(s.effects.Swap(effects) < effects)
-		if tick%15 == 0 {
-			s.say("  so far %d events and %d effects", events, effects)
+		active := s.active.Load() > 0
+		if active && wasActive {
+			s.struck += now.effects - last.effects
 		}
-		select {
-		case <-over:
-			if events >= s.profile.Events {
-				return nil
-			}
-		default:
+		if s.flowing.Store(now.effects > last.effects); now.effects > last.effects {
+			moved = time.Now()
+		} else if time.Since(moved) > patience {
+			return fmt.Errorf("no effect was applied for %s", patience)
 		}
-		left := max(s.profile.Storm-time.Since(s.start), 2*time.Second)
-		rate := int(float64(s.profile.Events-events) / left.Seconds() / 2) // for each of two producers
-		if err := s.setRate(ctx, max(trickle, rate)); err != nil {
+		last, wasActive = now, active
+		if time.Since(said) > 15*time.Second {
+			said = time.Now()
+			s.say("  so far %d of %d events, with a backlog of %d", now.events, s.profile.Events, now.backlog())
+		}
+		if err := s.setRate(ctx, max(trickle, s.profile.rate(now, time.Since(s.start))/2)); err != nil { // for each of two producers
 			return err
 		}
 		bank.Sleep(ctx, time.Second)
 	}
+}
+
+// rate is how many events to commit in the next second. It aims at the profile's number a
+// little before the storm is due to end, making up for outages, but bounds the backlog.
+func (p Profile) rate(now progress, elapsed time.Duration) int {
+	usual := float64(p.Events) / p.Storm.Seconds()
+	needed := float64(p.Events-now.events) / max(p.Storm*9/10-elapsed, time.Second).Seconds()
+	return int(min(max(needed, usual/2), 4*usual, float64(p.Backlog-now.backlog())))
 }
 
 // setRate orders each producer to add that many events a second.
@@ -151,19 +221,21 @@ func (w *world) setRate(ctx context.Context, rate int) error {
 	return execute(ctx, w.producerDB, "UPDATE orders SET rate = $1", rate)
 }
 
-func (r stormReport) print(out io.Writer) {
+// report prints what the storm did, and returns an error if it met too few of the run's effects.
+func (s *storm) report(out io.Writer, effects int64) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprint(table, "\nFault\tTimes\n")
-	var all, slow int
+	all := 0
 	for i, f := range faults {
-		if r.counts[i] > 0 {
-			fmt.Fprintf(table, "%s\t%d\n", f.name, r.counts[i])
-		}
-		if all += r.counts[i]; f.slow {
-			slow += r.counts[i]
-		}
+		fmt.Fprintf(table, "%s\t%d\n", f.name, s.counts[i])
+		all += s.counts[i]
 	}
 	_ = table.Flush()
-	fmt.Fprintf(out, "%d faults in %s, %d of them slow ones. %d effects were applied before the last was over.\n",
-		all, r.took.Round(time.Second), slow, r.effects)
+	share := s.share(s.after.effects, effects)
+	fmt.Fprintf(out, "%d faults in %s. %.1f%% of all effects were applied in that storm, and %.1f%% with a fault under way.\n",
+		all, s.took.Round(time.Second), 100*share, 100*float64(s.struck)/float64(effects))
+	if share < leastShare {
+		return fmt.Errorf("less than %.0f%% of the effects were applied in the storm", 100*leastShare)
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"io"
 	"reflect"
 	"testing"
 	"time"
@@ -8,43 +9,54 @@ import (
 
 func TestTheSeedFixesThePlan(t *testing.T) {
 	t.Parallel()
-	if !reflect.DeepEqual(plan(Full, 7), plan(Full, 7)) || reflect.DeepEqual(plan(Full, 7), plan(Full, 8)) {
+	if !reflect.DeepEqual(plan(Full, 7, 0), plan(Full, 7, 0)) || reflect.DeepEqual(plan(Full, 7, 0), plan(Full, 8, 0)) {
 		t.Error("the plan must depend on the seed, and on nothing else")
 	}
 }
 
-func TestTheFullPlanHasAHundredFaultsOfEveryKindAndAFifthAreSlow(t *testing.T) {
+func TestEachPlanHasEveryKindOfFaultAndFitsItsStorm(t *testing.T) {
 	t.Parallel()
-	var all, slow int
-	kinds := map[int]bool{}
-	for _, queue := range plan(Full, 1) {
-		for _, p := range queue {
-			kinds[p.fault] = true
-			if all++; faults[p.fault].slow {
-				slow++
+	for least, profile := range map[int]Profile{200: Full, len(faults): Short} {
+		all, kinds := 0, map[int]bool{}
+		for _, queue := range plan(profile, 1, 0) {
+			for _, p := range queue {
+				all++
+				kinds[p.fault] = true
+				if f := faults[p.fault]; p.due+f.lasts > profile.Storm {
+					t.Errorf("%s: %q is due to end after %s", profile.Name, f.name, p.due+f.lasts)
+				}
 			}
 		}
-	}
-	if all < 100 || 5*slow < all || len(kinds) != len(faults) {
-		t.Errorf("%d faults of %d kinds out of %d, %d of them slow", all, len(kinds), len(faults), slow)
+		if all < least || len(kinds) != len(faults) {
+			t.Errorf("%s: %d faults of %d kinds, want %d of %d", profile.Name, all, len(kinds), least, len(faults))
+		}
 	}
 }
 
-func TestAFaultWaitsForSlowConsumersButNotForEver(t *testing.T) {
+func TestThePaceMakesUpForOutagesButBoundsTheBacklog(t *testing.T) {
 	t.Parallel()
-	profile := Profile{Events: 500, Storm: 100 * time.Second} // 1,000 effects in all
-	for _, c := range []struct {
+	profile := Profile{Events: 9000, Backlog: 1000, Storm: 100 * time.Second}
+	for name, c := range map[string]struct {
 		elapsed time.Duration
-		effects int64
-		want    bool
+		now     progress
+		want    int
 	}{
-		{49 * time.Second, 1000, false},
-		{50 * time.Second, 450, true},
-		{99 * time.Second, 300, false},
-		{100 * time.Second, 0, true},
+		"on time":            {45 * time.Second, progress{4500, 9000}, 100},
+		"after an outage":    {60 * time.Second, progress{3000, 6000}, 200},
+		"far too late":       {200 * time.Second, progress{3000, 6000}, 360},
+		"consumers are slow": {45 * time.Second, progress{4500, 7040}, 20},
+		"enough events":      {95 * time.Second, progress{9000, 18000}, 45},
 	} {
-		if got := profile.isDue(50*time.Second, c.elapsed, c.effects); got != c.want {
-			t.Errorf("half way, after %s and %d effects: due is %t", c.elapsed, c.effects, got)
+		if got := profile.rate(c.now, c.elapsed); got != c.want {
+			t.Errorf("%s: %d events a second, want %d", name, got, c.want)
 		}
+	}
+}
+
+func TestARunFailsIfTooFewEffectsCameInTheStorm(t *testing.T) {
+	t.Parallel()
+	s := &storm{counts: make([]int, len(faults)), before: progress{effects: 100}, after: progress{effects: 900}}
+	if s.report(io.Discard, 1000) != nil || s.report(io.Discard, 1001) == nil {
+		t.Error("800 of 1,000 effects must pass, and 800 of 1,001 fail")
 	}
 }

@@ -5,8 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"math"
 	"slices"
 	"strings"
+	"text/tabwriter"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -30,7 +33,7 @@ func (w *world) settle(ctx context.Context) error {
 			return err
 		}
 		// In the order in which events travel, so that none slips between two looks.
-		pending, pendingErr := number(ctx, w.producerDB, "SELECT count(*) FROM eventkit.outbox")
+		pending, pendingErr := number(ctx, w.producerDB, "SELECT (SELECT count(*) FROM eventkit.outbox_scheduled) + count(*) FROM eventkit.outbox")
 		lag, lagErr := w.lag(ctx)
 		parked, parkedErr := number(ctx, w.consumerDB, "SELECT count(*) FROM eventkit.parked")
 		if err := errors.Join(pendingErr, lagErr, parkedErr); err != nil {
@@ -47,7 +50,7 @@ func (w *world) settle(ctx context.Context) error {
 		case time.Since(since) > patience/2:
 			return fmt.Errorf("no progress for %s, with %s", patience/2, state)
 		}
-		bank.Sleep(ctx, 3*time.Second)
+		bank.Sleep(ctx, 2*time.Second)
 	}
 }
 
@@ -102,8 +105,9 @@ func (w *world) readTopics(ctx context.Context, each func(*kgo.Record), topics .
 }
 
 // judge prints the verdict, and returns an error unless it is clean.
-func (w *world) judge(ctx context.Context, profile Profile) error {
-	ledger, err := check.Load(ctx, w.producerDB, w.consumerDB, bank.Groups...)
+func (w *world) judge(ctx context.Context, storm *storm) error {
+	journal := io.NewSectionReader(w.outside.Journal, 0, math.MaxInt64)
+	ledger, err := check.Load(ctx, w.producerDB, w.consumerDB, journal, bank.Groups...)
 	if err != nil {
 		return err
 	}
@@ -123,34 +127,37 @@ func (w *world) judge(ctx context.Context, profile Profile) error {
 		copies++
 	}, all...)
 	stumbles, stumblesErr := number(ctx, w.consumerDB, "SELECT coalesce(sum(times), 0) FROM stumbles")
-	dead, deadErr := number(ctx, w.consumerDB, "SELECT count(DISTINCT token) FROM dead_letters")
+	events, eventsErr := number(ctx, w.producerDB, countEvents)
 	aggregates, aggregatesErr := number(ctx, w.producerDB, "SELECT count(*) FROM accounts")
-	if err := errors.Join(err, stumblesErr, deadErr, aggregatesErr); err != nil {
+	if err := errors.Join(err, stumblesErr, eventsErr, aggregatesErr); err != nil {
 		return err
 	}
+	problems := []error{storm.report(w.out, int64(len(ledger.Effects)))}
 	fmt.Fprintf(w.out, "\n%d events on %d aggregates and %d topics became %d Kafka records and %d effects in %d groups.\n",
-		len(ledger.Facts), aggregates, len(bank.Topics), records, len(ledger.Effects), len(bank.Groups))
-	fmt.Fprintf(w.out, "Flaky handlers failed %d times. %d events were dead-lettered, with %d copies in .dlq topics.\n", stumbles, dead, copies)
+		events, aggregates, len(bank.Topics), records, len(ledger.Effects), len(bank.Groups))
 
-	var problems []error
-	if int64(len(ledger.Facts)) < profile.Events || stumbles == 0 || dead == 0 {
-		problems = append(problems, errors.New("the run was too small to show anything"))
-	}
-	for _, group := range bank.Groups {
-		_, err := w.eventctl(ctx, w.consumerDB.Config().ConnString(), "reconcile", "--group", group, "--brokers", strings.Join(w.kafka.Brokers, ","))
-		if problems = append(problems, err); err == nil {
-			fmt.Fprintf(w.out, "eventctl reconcile --group %s: clean\n", group)
+	// A zero means little unless the run gave it a chance to be more.
+	table := tabwriter.NewWriter(w.out, 0, 0, 2, ' ', 0)
+	fmt.Fprint(table, "\nOccasion\tTimes\n")
+	for _, o := range append(ledger.Occasions(), check.Occasion{Name: "failures of flaky handlers", Times: int(stumbles)}, check.Occasion{Name: "copies in .dlq topics", Times: copies}) {
+		if fmt.Fprintf(table, "%s\t%d\n", o.Name, o.Times); o.Times == 0 {
+			problems = append(problems, fmt.Errorf("the run had no %s", o.Name))
 		}
 	}
 	verdict := ledger.Judge()
-	for _, lines := range [][]string{verdict.Lost, verdict.Twice, verdict.OutOfOrder, verdict.HealthyDead, verdict.Invented} {
-		for _, line := range lines[:min(len(lines), 10)] {
-			fmt.Fprintln(w.out, "  "+line)
+	fmt.Fprint(table, "\nBreach\tTimes\n")
+	for _, breach := range check.Breaches {
+		cases := verdict[breach]
+		if fmt.Fprintf(table, "%s\t%d\n", breach, len(cases)); len(cases) > 0 {
+			problems = append(problems, fmt.Errorf("%s: %d, such as\n\t%s", breach, len(cases), strings.Join(cases[:min(len(cases), 10)], "\n\t")))
 		}
 	}
-	fmt.Fprintln(w.out, verdict)
-	if !verdict.OK() {
-		problems = append(problems, errors.New("the promise was broken"))
+	_ = table.Flush()
+	for _, group := range bank.Groups {
+		err := w.eventctl(ctx, "consumer", "reconcile", "--group", group, "--brokers", strings.Join(w.kafka.Brokers, ","))
+		if problems = append(problems, err); err == nil {
+			fmt.Fprintf(w.out, "eventctl reconcile --group %s: clean\n", group)
+		}
 	}
 	if err := errors.Join(problems...); err != nil {
 		return err

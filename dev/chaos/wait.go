@@ -12,7 +12,7 @@ import (
 )
 
 // patience tells stuck from slow. It is no target: a busy machine stays far below it.
-const patience = 4 * time.Minute
+const patience = 6 * time.Minute
 
 var errNotYet = errors.New("not yet")
 
@@ -37,7 +37,7 @@ func every(ctx context.Context, pause time.Duration, what string, try func(conte
 
 // untilTrue waits for a query to return true. It asks often enough to time the wait.
 func untilTrue(ctx context.Context, db *pgxpool.Pool, what, query string, args ...any) error {
-	return every(ctx, 25*time.Millisecond, what, func(ctx context.Context) error {
+	return every(ctx, 50*time.Millisecond, what, func(ctx context.Context) error {
 		var done bool
 		if err := db.QueryRow(ctx, query, args...).Scan(&done); err != nil || done {
 			return err

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -32,10 +34,11 @@ const (
 
 // recordDeaths notes every dead letter, also one that is replayed before its copy is sent.
 const recordDeaths = `
+	CREATE FUNCTION token_of(payload bytea) RETURNS bigint
+	RETURN coalesce(substring(encode(payload, 'escape') FROM '"token":(\d+)')::bigint, 0);
 	CREATE FUNCTION record_death() RETURNS trigger LANGUAGE plpgsql AS $$
 	BEGIN
-		INSERT INTO public.dead_letters
-		VALUES (coalesce(substring(encode(NEW.record_value, 'escape') FROM '"token":(\d+)')::bigint, 0), NEW.group_name || ': ' || NEW.cause);
+		INSERT INTO public.dead_letters VALUES (public.token_of(NEW.record_value), NEW.group_name || ': ' || NEW.cause);
 		RETURN NULL;
 	END $$;
 	CREATE TRIGGER record_death AFTER INSERT OR UPDATE ON eventkit.parked
@@ -48,10 +51,13 @@ type world struct {
 	seed  uint64
 	abort context.CancelCauseFunc
 
-	dir       string
+	dir       string // has the programs, the logs and the outside
 	removeDir func()
+	outside   *bank.Outside
+	timeline  *log.Logger
 
-	postgres      *launch.Postgres
+	postgres      *launch.Postgres  // the primary
+	front         *faultproxy.Proxy // the run's own way to it, which follows a failover
 	kafka         *launch.Kafka
 	brokerProxies []*faultproxy.Proxy
 	admin         *kadm.Client
@@ -62,13 +68,29 @@ type world struct {
 	starts                 atomic.Uint64 // of replicas
 }
 
+// say prints a line of progress.
 func (w *world) say(format string, args ...any) {
 	fmt.Fprintf(w.out, "%6.1fs  %s\n", time.Since(w.began).Seconds(), fmt.Sprintf(format, args...))
+	w.trace(format, args...)
 }
 
+// trace adds to the timeline, which has the same clock as the other logs.
+func (w *world) trace(format string, args ...any) { w.timeline.Printf(format, args...) }
+
+func (w *world) program(name string) string { return filepath.Join(w.dir, name) }
+
 func (w *world) build(ctx context.Context) error {
-	w.say("starting Postgres and three Kafka brokers")
+	timeline, err := os.Create(filepath.Join(w.dir, "timeline.log"))
+	if err != nil {
+		return err
+	}
+	w.timeline = log.New(timeline, "", log.Ltime|log.Lmicroseconds)
+	if w.outside, err = bank.OpenOutside(w.dir); err != nil {
+		return err
+	}
+	w.say("starting Postgres and three Kafka brokers, and building the released commit")
 	parts, partCtx := errgroup.WithContext(ctx)
+	parts.Go(func() error { return w.buildReleased(partCtx) })
 	parts.Go(func() error { return w.buildKafka(partCtx) })
 	parts.Go(func() error { return w.buildPostgres(partCtx) })
 	if err := parts.Wait(); err != nil {
@@ -85,13 +107,31 @@ func (w *world) build(ctx context.Context) error {
 	return nil
 }
 
+// buildReleased builds that commit's own chaos run, whose replicas start as ours do.
+func (w *world) buildReleased(ctx context.Context) error {
+	root, err := exec.CommandContext(ctx, "git", "rev-parse", "--show-toplevel").Output()
+	if err != nil {
+		return fmt.Errorf("find the repository, which has the released commit: %w", err)
+	}
+	return launch.BuildReleased(ctx, strings.TrimSpace(string(root)), "github.com/kazmaps/eventkit/internal/cmd/chaos", w.program("released"))
+}
+
 func (w *world) buildPostgres(ctx context.Context) (err error) {
 	build := exec.Command("go", "build", "-o", w.dir, "github.com/kazmaps/eventkit/cmd/eventctl") //nolint:gosec // our own directory
 	if err := launch.Run(ctx, build); err != nil {
 		return err
 	}
-	w.postgres, err = launch.StartPostgres(ctx, launch.PostgresConfig{Download: testservers.DownloadPostgres, Settings: map[string]string{"max_connections": "400"}})
+	w.postgres, err = launch.StartPostgres(ctx, launch.PostgresConfig{Download: testservers.DownloadPostgres, Settings: map[string]string{
+		// Connections that went silent stay open on the server.
+		"max_connections": "600",
+		"shared_buffers":  "512MB",
+		// A standby needs what was written between its backup and its start.
+		"wal_keep_size": "1GB",
+	}})
 	if err != nil {
+		return err
+	}
+	if w.front, err = faultproxy.Start(w.postgres.Addr); err != nil {
 		return err
 	}
 	server, err := pgxpool.New(ctx, w.postgres.URL)
@@ -103,11 +143,10 @@ func (w *world) buildPostgres(ctx context.Context) (err error) {
 		if _, err := server.Exec(ctx, "CREATE DATABASE "+name); err != nil {
 			return nil, err
 		}
-		url := databaseURL(w.postgres.Addr, name)
-		if _, err := w.eventctl(ctx, url, "migrate"); err != nil {
+		if err := w.eventctl(ctx, name, "migrate"); err != nil {
 			return nil, err
 		}
-		pool, err := pgxpool.New(ctx, url)
+		pool, err := pgxpool.New(ctx, databaseURL(w.front.Addr(), name)+"&pool_max_conns=8")
 		if err == nil {
 			_, err = pool.Exec(ctx, tables)
 		}
@@ -171,16 +210,15 @@ func (w *world) kafkaClient(options ...kgo.Opt) (*kgo.Client, error) {
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }))...)
 }
 
-// eventctl runs the operators' command on a database, and returns what it printed.
-func (w *world) eventctl(ctx context.Context, databaseURL string, args ...string) (string, error) {
-	var output strings.Builder
-	cmd := exec.Command(filepath.Join(w.dir, "eventctl"), append(args, "--database-url", databaseURL)...) //nolint:gosec // built by this run
-	cmd.Env = []string{}                                                                                  // the user's own settings name real systems
-	cmd.Stdout, cmd.Stderr = &output, &output
+// eventctl runs the operators' command on a database.
+func (w *world) eventctl(ctx context.Context, database string, args ...string) error {
+	cmd := exec.Command(w.program("eventctl"), append(args, "--database-url", databaseURL(w.front.Addr(), database))...) //nolint:gosec // built by this run
+	// The user's own settings name real systems.
+	cmd.Env = []string{}
 	if err := launch.Run(ctx, cmd); err != nil {
-		return "", fmt.Errorf("%s: %w\n%s", strings.Join(args, " "), err, &output)
+		return fmt.Errorf("%s: %w", strings.Join(args, " "), err)
 	}
-	return output.String(), nil
+	return nil
 }
 
 func (w *world) close() {
@@ -199,6 +237,9 @@ func (w *world) close() {
 		if pool != nil {
 			pool.Close()
 		}
+	}
+	if w.front != nil {
+		w.front.Close()
 	}
 	if w.postgres != nil {
 		w.postgres.Close()

@@ -2,7 +2,9 @@ package bank
 
 import (
 	"context"
+	"database/sql"
 	"errors"
+	"os"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -30,46 +32,67 @@ const (
 		ON CONFLICT (grp, token) DO UPDATE SET times = s.times + 1 WHERE s.times < 2`
 )
 
+// LethalExit is the exit code of a process that a lethal entry has killed.
+const LethalExit = 86
+
+const handlerTimeout = 5 * time.Second
+
+// exec runs a statement in a handler's transaction, and counts its rows.
+type exec func(statement string, args ...any) (int64, error)
+
 // flaws are the ways in which a handler fails after it has written its effect.
-var flaws = []func(context.Context, pgx.Tx) error{
-	func(context.Context, pgx.Tx) error { return errors.New("flaky") },
-	func(context.Context, pgx.Tx) error { panic("flaky") },
-	func(ctx context.Context, tx pgx.Tx) error {
-		_, _ = tx.Exec(ctx, "SELECT 1/0") // swallowed
+var flaws = []func(exec) error{
+	func(exec) error { return errors.New("flaky") },
+	func(exec) error { panic("flaky") },
+	func(tx exec) error {
+		_, _ = tx("SELECT 1/0") // swallowed
 		return nil
 	},
 }
 
-// newConsumer returns one group's consumer. Its handlers count their failures
-// through aside, since their own transactions roll back.
-func newConsumer(pool, aside *pgxpool.Pool, group string, release int) (*inbox.Consumer, error) {
+// bookkeeper has one group's handlers.
+type bookkeeper struct {
+	group string
+	// aside counts their failures, since their own transactions roll back.
+	aside   *pgxpool.Pool
+	outside *Outside
+}
+
+func (b bookkeeper) newConsumer(pool *pgxpool.Pool, release int) (*inbox.Consumer, error) {
 	consumer, err := inbox.New(pool, inbox.Config{
 		Service:        "books",
-		Group:          group,
-		HandlerTimeout: 5 * time.Second,
+		Group:          b.group,
+		HandlerTimeout: handlerTimeout,
 		// Attempts run out within a second, so an outage that spent them would show.
 		Retry: dlq.Retry{Attempts: 5, Initial: 50 * time.Millisecond, Max: 200 * time.Millisecond},
 	})
 	if err != nil {
 		return nil, err
 	}
-	b := bookkeeper{group: group, aside: aside}
-	for _, k := range kinds[:Types(release)] {
-		if group == BatchGroup {
-			k.handleBatch(consumer, b.handle)
-		} else {
-			k.handle(consumer, b.handle)
-		}
+	for _, k := range kindsOf(release) {
+		k.register(consumer, b)
 	}
 	return consumer, nil
 }
 
-type bookkeeper struct {
-	group string
-	aside *pgxpool.Pool
+// called notes the beginning of a call.
+func (b bookkeeper) called(entries ...Entry) {
+	for _, e := range entries {
+		if e.Calm {
+			b.outside.Note(check.Sighting{Act: check.Called, Group: b.group, Token: e.Token})
+		}
+	}
 }
 
 func (b bookkeeper) handle(ctx context.Context, tx pgx.Tx, entries ...Entry) error {
+	b.called(entries...)
+	if b.group == SingleGroup && entries[0].Takes > 0 {
+		Sleep(ctx, entries[0].Takes)
+	}
+	return b.write(ctx, tx, entries...)
+}
+
+func (b bookkeeper) write(ctx context.Context, tx pgx.Tx, entries ...Entry) error {
 	var batch pgx.Batch
 	for _, e := range entries {
 		batch.Queue(apply, b.group, e.Account, e.Token)
@@ -77,12 +100,38 @@ func (b bookkeeper) handle(ctx context.Context, tx pgx.Tx, entries ...Entry) err
 	if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
 		return err
 	}
+	return b.misbehave(ctx, func(statement string, args ...any) (int64, error) {
+		tag, err := tx.Exec(ctx, statement, args...)
+		return tag.RowsAffected(), err
+	}, entries...)
+}
+
+// handleSQL also needs the provider, so that an outage holds a transactional handler too.
+func (b bookkeeper) handleSQL(ctx context.Context, tx *sql.Tx, e Entry) error {
+	b.called(e)
+	if _, err := tx.ExecContext(ctx, apply, b.group, e.Account, e.Token); err != nil {
+		return err
+	}
+	if err := b.outside.callProvider(); err != nil {
+		return err
+	}
+	return b.misbehave(ctx, func(statement string, args ...any) (int64, error) {
+		result, err := tx.ExecContext(ctx, statement, args...)
+		if err != nil {
+			return 0, err
+		}
+		return result.RowsAffected()
+	}, e)
+}
+
+// misbehave fails as the entries ask, once their effects are written.
+func (b bookkeeper) misbehave(ctx context.Context, tx exec, entries ...Entry) error {
 	for _, e := range entries {
 		if e.Flaw != 0 && b.stumbles(ctx, e) {
-			return flaws[e.Flaw-1](ctx, tx)
+			return flaws[e.Flaw-1](tx)
 		}
 		if e.Poison {
-			if err := choke(ctx, tx, e); err != nil {
+			if err := b.choke(tx, e); err != nil {
 				return err
 			}
 		}
@@ -99,14 +148,19 @@ func (b bookkeeper) stumbles(ctx context.Context, e Entry) bool {
 }
 
 // choke fails for good for half of the poisoned entries, and lets the rest use up their attempts.
-func choke(ctx context.Context, tx pgx.Tx, e Entry) error {
-	var mended bool
-	if err := tx.QueryRow(ctx, "SELECT EXISTS (SELECT FROM mended WHERE token = $1)", e.Token).Scan(&mended); err != nil || mended {
+func (b bookkeeper) choke(tx exec, e Entry) error {
+	mended, err := tx("SELECT FROM mended WHERE token = $1", e.Token)
+	switch {
+	case err != nil || mended > 0:
 		return err
+	case e.Lethal:
+		if b.group == SingleGroup {
+			b.outside.Note(check.Sighting{Act: check.Crashed, Group: b.group, Token: e.Token})
+			os.Exit(LethalExit)
+		}
+		return nil
+	case e.Token%2 == 0:
+		return dlq.Permanent(errors.New("poison"))
 	}
-	err := errors.New("poison")
-	if e.Token%2 == 0 {
-		return dlq.Permanent(err)
-	}
-	return err
+	return errors.New("poison")
 }

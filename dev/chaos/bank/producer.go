@@ -19,10 +19,11 @@ import (
 )
 
 // ProducerTables sets up the producer's database. The row in orders tells each
-// replica how many events to add a second, and of which release.
+// replica how many events to add a second, of which release, and whether they are calm.
 const ProducerTables = check.ProducerTables + `
 	CREATE TABLE accounts (name text PRIMARY KEY, entries bigint NOT NULL) WITH (fillfactor = 50);
-	CREATE TABLE orders AS SELECT 0 AS rate, 0 AS release;`
+	CREATE TABLE orders AS SELECT 0 AS rate, 0 AS release, true AS calm;
+	CREATE INDEX scheduled ON facts (token) WHERE seq = 0;`
 
 const book = `
 	WITH account AS (
@@ -31,11 +32,11 @@ const book = `
 
 const (
 	writers      = 3
-	accounts     = 2000
-	busyAccounts = 20 // get a fifth of the entries
+	accounts     = 10_000
+	busyAccounts = 20 // get a twentieth of the entries
 	maxEntries   = 9  // in a transaction
-	flawedOneIn  = 100
-	poisonOneIn  = 1000
+	flawedOneIn  = 500
+	poisonOneIn  = 5000
 	undoneOneIn  = 30
 )
 
@@ -53,34 +54,50 @@ func NewTeller(pool *pgxpool.Pool) (*Teller, error) {
 	return &Teller{pool: pool, outbox: box}, err
 }
 
-// Probe commits a healthy entry to each of n new accounts, spread over the first
-// release's types, and returns those accounts.
+// Probe commits a healthy entry to each of n new accounts, spread over three topics,
+// and returns those accounts.
 func (t *Teller) Probe(ctx context.Context, n int) ([]string, error) {
 	entries, events, names := make([]Entry, n), make([]event.Any, n), make([]string, n)
 	for i := range n {
 		names[i] = fmt.Sprint("probe-", newToken())
 		entries[i] = Entry{Token: newToken(), Account: names[i]}
-		events[i] = kinds[i%Types(0)].event(entries[i])
+		events[i] = kindsOf(0)[int(Plain)+i%3].event(entries[i])
 	}
 	return names, t.commit(ctx, entries, events, nil)
 }
 
-// Poison commits a poisoned entry to a busy account.
-func (t *Teller) Poison(ctx context.Context) error {
-	e := Entry{Token: newToken(), Account: fmt.Sprint("account-", rand.N(busyAccounts)), Poison: true}
-	return t.commit(ctx, []Entry{e}, []event.Any{kinds[0].event(e)}, nil)
+// Plant commits n entries like the model for a handler of the style, and returns their
+// tokens. Each opens a new account, so nothing holds it back, and has a healthy successor.
+func (t *Teller) Plant(ctx context.Context, n int, style Style, model Entry) (tokens []int64, err error) {
+	var (
+		entries []Entry
+		events  []event.Any
+	)
+	for range n {
+		model.Token = newToken()
+		model.Account = fmt.Sprint("planted-", model.Token)
+		next := Entry{Token: newToken(), Account: model.Account, Calm: model.Calm}
+		entries = append(entries, model, next)
+		events = append(events, kinds[style].event(model), kinds[Coalesced].event(next))
+		tokens = append(tokens, model.Token)
+	}
+	return tokens, t.commit(ctx, entries, events, nil)
 }
 
 // newToken is not drawn from the seed: replicas must never repeat each other's.
 func newToken() int64 { return 1 + rand.Int64N(1<<62) }
 
-// commit writes the facts and their events, and then ends the transaction with outcome.
-func (t *Teller) commit(ctx context.Context, entries []Entry, events []event.Any, outcome error) error {
+func (t *Teller) transact(ctx context.Context, do func(context.Context, pgx.Tx) error) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	// The limit frees a frozen replica's accounts. It is local, so it does not help the relay.
 	begin := pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '3s'"}
-	return pgx.BeginTxFunc(ctx, t.pool, begin, func(tx pgx.Tx) error {
+	return pgx.BeginTxFunc(ctx, t.pool, begin, func(tx pgx.Tx) error { return do(ctx, tx) })
+}
+
+// commit writes the facts and their events, and then ends the transaction with outcome.
+func (t *Teller) commit(ctx context.Context, entries []Entry, events []event.Any, outcome error) error {
+	return t.transact(ctx, func(ctx context.Context, tx pgx.Tx) error {
 		var batch pgx.Batch
 		for _, e := range entries {
 			batch.Queue(book, e.Token, e.Account, e.Poison)
@@ -92,13 +109,17 @@ func (t *Teller) commit(ctx context.Context, entries []Entry, events []event.Any
 	})
 }
 
-type orders struct{ rate, release int }
+type orders struct {
+	rate, release int
+	calm          bool
+}
 
 // work commits random transactions at the ordered rate until ctx ends. It ignores
 // their errors: the facts table alone says which of them happened.
 func (t *Teller) work(ctx context.Context, seed uint64) {
 	var running sync.WaitGroup
 	defer running.Wait()
+	running.Go(func() { t.remind(ctx, rand.New(rand.NewPCG(seed, writers))) })
 	for writer := range uint64(writers) {
 		running.Go(func() {
 			random := rand.New(rand.NewPCG(seed, writer))
@@ -119,23 +140,25 @@ func (t *Teller) work(ctx context.Context, seed uint64) {
 func (t *Teller) orders(ctx context.Context) (o orders) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	_ = t.pool.QueryRow(ctx, "SELECT rate, release FROM orders").Scan(&o.rate, &o.release)
+	_ = t.pool.QueryRow(ctx, "SELECT rate, release, calm FROM orders").Scan(&o.rate, &o.release, &o.calm)
 	return o
 }
 
 func (t *Teller) commitRandom(ctx context.Context, random *rand.Rand, o orders) int {
 	entries := make([]Entry, 1+random.IntN(maxEntries))
 	for i := range entries {
-		e := Entry{Token: newToken(), Account: fmt.Sprint("account-", random.IntN(accounts))}
-		switch roll := random.IntN(10); {
-		case roll < 2:
+		e := Entry{Token: newToken(), Account: fmt.Sprint("account-", random.IntN(accounts)), Calm: o.calm}
+		switch roll := random.IntN(20); {
+		case roll == 0:
 			e.Account = fmt.Sprint("account-", random.IntN(busyAccounts))
-		case roll < 4 && i > 0: // neighbours on different topics race each other
+		case roll < 3 && i > 0: // neighbours on different topics race each other
 			e.Account = entries[i-1].Account
 		}
-		if random.IntN(flawedOneIn) == 0 {
+		switch {
+		case o.calm:
+		case random.IntN(flawedOneIn) == 0:
 			e.Flaw = 1 + random.IntN(len(flaws))
-		} else {
+		default:
 			e.Poison = random.IntN(poisonOneIn) == 0
 		}
 		entries[i] = e
@@ -143,7 +166,7 @@ func (t *Teller) commitRandom(ctx context.Context, random *rand.Rand, o orders) 
 	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Account, b.Account) }) // against deadlocks
 	events := make([]event.Any, len(entries))
 	for i, e := range entries {
-		events[i] = kinds[random.IntN(Types(o.release))].event(e)
+		events[i] = drawKind(random, o.release).event(e)
 	}
 	var outcome error
 	if random.IntN(undoneOneIn) == 0 {

@@ -21,6 +21,7 @@ type Replica struct {
 	Seed        uint64
 	DatabaseURL string
 	Brokers     []string
+	Outside     string // the directory of the Outside
 }
 
 // Run works until ctx ends. Any error is one that the library gave up on.
@@ -49,8 +50,12 @@ func (r Replica) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	outside, err := OpenOutside(r.Outside)
+	if err != nil {
+		return err
+	}
 	for _, name := range Groups {
-		consumer, err := newConsumer(pool, aside, name, r.Release)
+		consumer, err := bookkeeper{name, aside, outside}.newConsumer(pool, r.Release)
 		if err != nil {
 			return err
 		}

@@ -6,14 +6,17 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // Fact is a business row, committed together with one event.
 type Fact struct {
 	Token     int64 // names the event; a rolled-back event's token is in no Fact
 	Aggregate string
-	Seq       int64 // its place among the aggregate's commits
-	Poison    bool  // its handlers fail until an operator steps in
+	Seq       int64     // its place among the aggregate's commits; 0 for a scheduled event, which has none
+	Poison    bool      // its handlers fail until an operator steps in
+	Due       time.Time // of a scheduled event
+	Cancelled bool      // Unschedule said that it was in time
 }
 
 // Effect is a row that a handler committed.
@@ -21,6 +24,7 @@ type Effect struct {
 	Group string
 	Token int64
 	Turn  int64 // its place among the group's commits for the aggregate
+	At    time.Time
 }
 
 // DeadLetter is an event that was given up on at some time.
@@ -35,34 +39,44 @@ type Ledger struct {
 	Facts       []Fact
 	Effects     []Effect
 	DeadLetters []DeadLetter
+	Journal     []Sighting
 }
 
-// Verdict has one line for each broken promise.
-type Verdict struct {
-	Lost        []string // a fact has no effect in a group
-	Twice       []string // an effect is repeated
-	OutOfOrder  []string // an effect came after that of a later fact of its aggregate
-	HealthyDead []string // a dead letter was no poison
-	Invented    []string // an effect has no fact, as when a rollback is published
-}
+// Breach is a way to break a promise.
+type Breach string
 
-// OK reports whether the promise held.
-func (v Verdict) OK() bool {
-	return len(v.Lost)+len(v.Twice)+len(v.OutOfOrder)+len(v.HealthyDead)+len(v.Invented) == 0
-}
+// The breaches that Judge counts.
+const (
+	Lost             Breach = "lost"
+	Twice            Breach = "applied twice"
+	OutOfOrder       Breach = "out of order"
+	HealthyDead      Breach = "healthy events dead-lettered"
+	Invented         Breach = "applied without a commit"
+	Early            Breach = "applied before they were due"
+	Uncancelled      Breach = "applied though cancelled"
+	RanAtOnce        Breach = "two runs of one job at once"
+	StepRepeated     Breach = "stored steps run again"
+	RepeatedInDeploy Breach = "calls repeated in clean deploys"
+)
 
-func (v Verdict) String() string {
-	return fmt.Sprintf("%d lost, %d applied twice, %d out of order, %d healthy events dead-lettered, %d applied without a commit",
-		len(v.Lost), len(v.Twice), len(v.OutOfOrder), len(v.HealthyDead), len(v.Invented))
+// Breaches lists them all, in the order of the report.
+var Breaches = []Breach{Lost, Twice, OutOfOrder, HealthyDead, Invented, Early, Uncancelled, RanAtOnce, StepRepeated, RepeatedInDeploy}
+
+// Verdict describes each case of each breach. It is empty if the promises held.
+type Verdict map[Breach][]string
+
+func (v Verdict) add(b Breach, format string, args ...any) {
+	v[b] = append(v[b], fmt.Sprintf(format, args...))
 }
 
 func (f Fact) String() string {
 	return fmt.Sprintf("event %d of %s (token %d)", f.Seq, f.Aggregate, f.Token)
 }
 
-// Judge compares the ledger's facts with its effects and dead letters.
+// Judge compares the ledger's facts with its effects and dead letters, and reads its journal.
 func (l Ledger) Judge() Verdict {
-	var v Verdict
+	v := Verdict{}
+	v.judgeJournal(l.Journal)
 	facts := make(map[int64]Fact, len(l.Facts))
 	for _, fact := range l.Facts {
 		facts[fact.Token] = fact
@@ -77,19 +91,24 @@ func (l Ledger) Judge() Verdict {
 			}
 			switch fact, committed := facts[effect.Token]; {
 			case !committed:
-				v.Invented = append(v.Invented, fmt.Sprintf("%s applied token %d, which was never committed", group, effect.Token))
+				v.add(Invented, "%s applied token %d, which was never committed", group, effect.Token)
 			case applied[fact.Token]:
-				v.Twice = append(v.Twice, fmt.Sprintf("%s applied %s again", group, fact))
+				v.add(Twice, "%s applied %s again", group, fact)
+			case fact.Cancelled:
+				v.add(Uncancelled, "%s applied %s", group, fact)
+			case effect.At.Before(fact.Due):
+				v.add(Early, "%s applied %s %s early", group, fact, fact.Due.Sub(effect.At))
+			case fact.Seq == 0:
 			case fact.Seq < latest[fact.Aggregate]:
-				v.OutOfOrder = append(v.OutOfOrder, fmt.Sprintf("%s applied %s after event %d", group, fact, latest[fact.Aggregate]))
+				v.add(OutOfOrder, "%s applied %s after event %d", group, fact, latest[fact.Aggregate])
 			default:
 				latest[fact.Aggregate] = fact.Seq
 			}
 			applied[effect.Token] = true
 		}
 		for _, fact := range l.Facts {
-			if !applied[fact.Token] {
-				v.Lost = append(v.Lost, fmt.Sprintf("%s never applied %s", group, fact))
+			if !applied[fact.Token] && !fact.Cancelled {
+				v.add(Lost, "%s never applied %s", group, fact)
 			}
 		}
 	}
@@ -97,7 +116,7 @@ func (l Ledger) Judge() Verdict {
 	for _, dead := range l.DeadLetters {
 		if fact := facts[dead.Token]; !fact.Poison && !blamed[dead.Token] {
 			blamed[dead.Token] = true
-			v.HealthyDead = append(v.HealthyDead, fmt.Sprintf("%s was dead-lettered: %q", fact, dead.Reason))
+			v.add(HealthyDead, "%s was dead-lettered: %q", fact, dead.Reason)
 		}
 	}
 	return v

@@ -3,25 +3,30 @@ package check
 import (
 	"context"
 	"errors"
+	"io"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// The tables that Load reads. No key stops an effect from being repeated.
+// The tables that Load reads. No key stops an effect from being repeated. Replicas of the
+// released commit fill only the columns that have no default.
 const (
-	ProducerTables = `CREATE TABLE facts (token bigint NOT NULL, aggregate text NOT NULL, seq bigint NOT NULL, poison boolean NOT NULL);`
+	ProducerTables = `
+		CREATE TABLE facts (token bigint NOT NULL, aggregate text NOT NULL, seq bigint NOT NULL, poison boolean NOT NULL,
+			due timestamptz NOT NULL DEFAULT 'epoch', cancelled boolean NOT NULL DEFAULT false);`
 	ConsumerTables = `
-		CREATE TABLE effects (grp text NOT NULL, token bigint NOT NULL, turn bigint NOT NULL);
+		CREATE TABLE effects (grp text NOT NULL, token bigint NOT NULL, turn bigint NOT NULL, at timestamptz NOT NULL DEFAULT clock_timestamp());
 		CREATE TABLE dead_letters (token bigint NOT NULL, reason text NOT NULL);`
 )
 
-// Load reads the ledger from the producers' and the consumers' databases.
-func Load(ctx context.Context, producer, consumer *pgxpool.Pool, groups ...string) (Ledger, error) {
-	facts, factsErr := all[Fact](ctx, producer, "SELECT token, aggregate, seq, poison FROM facts")
-	effects, effectsErr := all[Effect](ctx, consumer, "SELECT grp, token, turn FROM effects")
+// Load reads the ledger from the producers' and the consumers' databases, and the journal.
+func Load(ctx context.Context, producer, consumer *pgxpool.Pool, journal io.Reader, groups ...string) (Ledger, error) {
+	facts, factsErr := all[Fact](ctx, producer, "SELECT token, aggregate, seq, poison, due, cancelled FROM facts")
+	effects, effectsErr := all[Effect](ctx, consumer, "SELECT grp, token, turn, at FROM effects")
 	dead, deadErr := all[DeadLetter](ctx, consumer, "SELECT token, reason FROM dead_letters")
-	return Ledger{Groups: groups, Facts: facts, Effects: effects, DeadLetters: dead}, errors.Join(factsErr, effectsErr, deadErr)
+	seen, seenErr := readJournal(journal)
+	return Ledger{Groups: groups, Facts: facts, Effects: effects, DeadLetters: dead, Journal: seen}, errors.Join(factsErr, effectsErr, deadErr, seenErr)
 }
 
 func all[Row any](ctx context.Context, db *pgxpool.Pool, query string) ([]Row, error) {

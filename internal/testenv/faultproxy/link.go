@@ -61,7 +61,7 @@ func (p *Proxy) serve(client net.Conn) {
 		<-ctx.Done()
 		return
 	}
-	server, err := (&net.Dialer{Timeout: 10 * time.Second}).DialContext(ctx, "tcp", p.target)
+	server, err := (&net.Dialer{Timeout: 10 * time.Second}).DialContext(ctx, "tcp", *p.target.Load())
 	if err != nil {
 		return
 	}

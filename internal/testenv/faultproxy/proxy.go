@@ -22,7 +22,7 @@ const (
 // from any goroutine.
 type Proxy struct {
 	listener net.Listener
-	target   string
+	target   atomic.Pointer[string]
 	running  sync.WaitGroup
 	delay    atomic.Int64
 	trap     atomic.Pointer[trap]
@@ -39,7 +39,8 @@ func Start(target string) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{listener: listener, target: target, links: map[*link]struct{}{}}
+	p := &Proxy{listener: listener, links: map[*link]struct{}{}}
+	p.Retarget(target)
 	p.running.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -83,6 +84,9 @@ func Postgres(t testing.TB, databaseURL string) (p *Proxy, proxiedURL string) {
 
 // Addr is the host:port that clients connect to.
 func (p *Proxy) Addr() string { return p.listener.Addr().String() }
+
+// Retarget sends new connections to another host:port, as a virtual address does in a failover.
+func (p *Proxy) Retarget(target string) { p.target.Store(&target) }
 
 // Cut closes the open connections at both ends, silent ones too.
 func (p *Proxy) Cut() { p.each(func(l *link) { l.cut() }) }
