@@ -12,8 +12,8 @@ import (
 // deployCleanly restarts the consumers in turn, with work under way and nothing going wrong.
 // The checker then expects each handler to have been called once.
 func (w *world) deployCleanly(ctx context.Context, times int) error {
-	w.say("%d clean rolling deploys", times)
-	if err := w.setRate(ctx, sampleRate); err != nil {
+	w.say("clean rolling deploys: %d", times)
+	if err := w.setRate(ctx, 2*trickle); err != nil {
 		return err
 	}
 	for range times {

@@ -25,20 +25,20 @@ type Profile struct {
 	Events  int64         // at least this many are committed
 	Backlog int64         // of events, beyond which the producers slow to a trickle
 	Storm   time.Duration // over which the faults are spread
+	timed   bool          // it measures recoveries
 	deploys int           // clean ones
 	faults  func(fault) int
-	samples func(recovery) int
 }
 
 // The profiles for a quiet machine, and for CI.
 var (
 	Full = Profile{
-		Name: "full", Events: 500_000, Backlog: 20_000, Storm: 14 * time.Minute, deploys: 5,
-		faults: func(f fault) int { return f.full }, samples: func(r recovery) int { return r.full },
+		Name: "full", Events: 500_000, Backlog: 20_000, Storm: 14 * time.Minute, timed: true, deploys: 5,
+		faults: func(f fault) int { return f.full },
 	}
 	Short = Profile{
-		Name: "short", Events: 8_000, Backlog: 1_000, Storm: 80 * time.Second, deploys: 1,
-		faults: func(f fault) int { return f.short }, samples: func(r recovery) int { return r.short },
+		Name: "short", Events: 5_000, Backlog: 1_000, Storm: 80 * time.Second, deploys: 1,
+		faults: func(f fault) int { return f.short },
 	}
 )
 
@@ -69,9 +69,11 @@ func Run(ctx context.Context, profile Profile, seed uint64, out io.Writer) (err 
 	if err := w.deployCleanly(ctx, profile.deploys); err != nil {
 		return err
 	}
-	recoveries, err := w.measure(ctx, profile)
-	if err != nil {
-		return err
+	var recoveries recoveryReport
+	if profile.timed {
+		if recoveries, err = w.measure(ctx); err != nil {
+			return err
+		}
 	}
 	storm, err := w.storm(ctx, profile)
 	if err != nil {

@@ -26,30 +26,25 @@ const (
 // recovery is one fault alone, timed. Its target is reported and never enforced.
 type recovery struct {
 	name, target string
-	full, short  int // samples
+	samples      int
 	time         func(*world, context.Context) (time.Duration, error)
 }
 
 var recoveries = []recovery{
-	{"another relay takes over after kill -9", "10 s", 3, 0, (*world).timeRelayKill},
-	{"another relay takes over after a clean stop", "1 s", 5, 1, (*world).timeRelayStop},
-	{"work resumes after Postgres crashed", "10 s", 3, 0, (*world).timePostgres},
-	{"work resumes after all brokers were killed", "10 s", 2, 0, (*world).timeKafka},
-	{fmt.Sprintf("another consumer takes over after kill -9 (%s session)", bank.Session), "", 1, 0, (*world).timeConsumerKill},
+	{"another relay takes over after kill -9", "10 s", 3, (*world).timeRelayKill},
+	{"another relay takes over after a clean stop", "1 s", 5, (*world).timeRelayStop},
+	{"work resumes after Postgres crashed", "10 s", 3, (*world).timePostgres},
+	{"work resumes after all brokers were killed", "10 s", 2, (*world).timeKafka},
+	{fmt.Sprintf("another consumer takes over after kill -9 (%s session)", bank.Session), "", 1, (*world).timeConsumerKill},
 }
-
-const recoveryMethod = `Each is one fault alone, at %d events/s. A takeover runs from the signal until %d events committed
-after the process ended have left the outbox (relay) or taken effect in both groups (consumer).
-Resuming runs from a fresh client's first success until %[2]d events committed then have taken effect in both groups.
-`
 
 // recoveryReport has the samples, by index in recoveries.
 type recoveryReport [][]time.Duration
 
-func (w *world) measure(ctx context.Context, profile Profile) (recoveryReport, error) {
+func (w *world) measure(ctx context.Context) (recoveryReport, error) {
 	report := make(recoveryReport, len(recoveries))
 	for i, r := range recoveries {
-		for range profile.samples(r) {
+		for range r.samples {
 			took, err := w.sample(ctx, r)
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", r.name, err)
@@ -185,14 +180,14 @@ func (w *world) tryKafka(ctx context.Context) error {
 }
 
 func (r recoveryReport) print(out io.Writer) {
+	if r == nil {
+		return
+	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprint(table, "\nRecovery\tSamples\tFastest\tSlowest\tTarget\n")
 	for i, samples := range r {
-		if len(samples) > 0 {
-			fmt.Fprintf(table, "%s\t%d\t%.2f s\t%.2f s\t%s\n",
-				recoveries[i].name, len(samples), slices.Min(samples).Seconds(), slices.Max(samples).Seconds(), recoveries[i].target)
-		}
+		fmt.Fprintf(table, "%s\t%d\t%.2f s\t%.2f s\t%s\n",
+			recoveries[i].name, len(samples), slices.Min(samples).Seconds(), slices.Max(samples).Seconds(), recoveries[i].target)
 	}
 	_ = table.Flush()
-	fmt.Fprintf(out, recoveryMethod, 2*sampleRate, probes)
 }

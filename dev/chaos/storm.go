@@ -213,7 +213,11 @@ func (s *storm) pace(ctx context.Context) error {
 func (p Profile) rate(now progress, elapsed time.Duration) int {
 	usual := float64(p.Events) / p.Storm.Seconds()
 	needed := float64(p.Events-now.events) / max(p.Storm*9/10-elapsed, time.Second).Seconds()
-	return int(min(max(needed, usual/2), 4*usual, float64(p.Backlog-now.backlog())))
+	room := p.Backlog - now.backlog()
+	if now.events >= p.Events {
+		room -= p.Backlog * 3 / 4 // less is then left for after the last fault
+	}
+	return int(min(max(needed, usual/2), 4*usual, float64(room)))
 }
 
 // setRate orders each producer to add that many events a second.

@@ -45,6 +45,7 @@ func TestThePaceMakesUpForOutagesButBoundsTheBacklog(t *testing.T) {
 		"after an outage":    {60 * time.Second, progress{3000, 6000}, 200},
 		"far too late":       {200 * time.Second, progress{3000, 6000}, 360},
 		"consumers are slow": {45 * time.Second, progress{4500, 7040}, 20},
+		"nearly over":        {95 * time.Second, progress{9000, 17520}, 10},
 		"enough events":      {95 * time.Second, progress{9000, 18000}, 45},
 	} {
 		if got := profile.rate(c.now, c.elapsed); got != c.want {
