@@ -15,7 +15,10 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/testenv/launch"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
@@ -164,4 +167,18 @@ func TestTailPrintsEventsInTimeOrderMaskedAndFollows(t *testing.T) {
 	if stop(); out.has(" e3\n") {
 		t.Error("it printed an old event")
 	}
+}
+
+func TestTraceKnowsARecordByTheIDHeaderThatItsGroupRegistered(t *testing.T) {
+	s := newStage(t)
+	consumer, err := inbox.New(s.Pool, inbox.Config{Service: s.group, Schema: s.Schema, Logger: testenv.Logger(t)})
+	s.Must(err)
+	s.Must((*consume.Engine)(consumer).Add(&consume.Handler{
+		Handler: route.Handler{Key: admintest.Key(s.made), External: true, IDHeader: "Message-Id"},
+		Run:     func(context.Context, pgx.Tx, []consume.Delivery) error { return nil },
+	}))
+	s.publish(envelope.Record{Topic: s.made, Value: []byte(`{}`), Headers: map[string]string{"Message-Id": "7", "Correlation-Id": s.group}})
+	testenv.Go(t, func(ctx context.Context) error { return consumer.Run(ctx, s.broker) })
+	s.awaitDrained(s.group, s.made)
+	s.sh.run(exitFine, "trace --json --topic "+s.made, s.group, databaseFlag("shop", s.Database)).outline("0 " + s.made + ":7 shop:handled")
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/deadletter"
-	"github.com/kazmaps/eventkit/internal/wire/dialect"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -53,9 +52,10 @@ func (s *search) readLog(ctx context.Context) {
 			continue
 		}
 		readers.Go(func() error {
+			envelopeOf := s.readerOf(topic)
 			err := s.log.Scan(ctx, topic, from[topic], to[topic], func(msg *message.Message) error {
 				r := transport.Record(topic, msg)
-				e := s.envelopeOf(r)
+				e := envelopeOf(r)
 				s.mu.Lock()
 				defer s.mu.Unlock()
 				if s.addRecord(r, e); s.correlationID != searched {
@@ -117,12 +117,17 @@ func (s *search) addRecord(r envelope.Record, e envelope.Envelope) {
 	}
 }
 
-// envelopeOf ignores errors, since an unreadable record has an identity too.
-func (o Options) envelopeOf(r envelope.Record) envelope.Envelope {
-	if o.Read != nil {
-		e, _ := o.Read(r)
-		return e
+// readerOf returns what reads a topic's records as their consumers do. That ignores
+// errors, since an unreadable record has an identity too.
+func (s *search) readerOf(topic string) func(envelope.Record) envelope.Envelope {
+	registered := route.NewSet("", 0, s.handlers)
+	byCatalog := s.Read != nil && !slices.Contains(registered.Topics(), topic)
+	return func(r envelope.Record) envelope.Envelope {
+		if byCatalog {
+			e, _ := s.Read(r)
+			return e
+		}
+		read, _ := registered.Read(r)
+		return read.Envelope
 	}
-	read, _ := dialect.Read(r, "")
-	return read.Envelope
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -33,7 +34,7 @@ type Options struct {
 	Since time.Time
 	// Topics are the names or patterns to read; by default all.
 	Topics []string
-	// Read reads a record as its consumers do. By default it knows no catalog.
+	// Read reads a record as a catalog says. It is optional, and what a database's group has registered comes first.
 	Read func(envelope.Record) (envelope.Envelope, error)
 	// Progress is called now and then with the records read, and about how many there are.
 	Progress func(read, total int64)
@@ -100,6 +101,8 @@ type search struct {
 	correlationID string
 	events        map[string]*Event
 	gaps          []string
+	// handlers are those of the databases' groups that take an event's id from a header.
+	handlers []route.Handler
 }
 
 // Run traces one request. The log may be nil. A database or a topic that cannot be read
@@ -109,6 +112,7 @@ func Run(ctx context.Context, log transport.Log, databases []Database, o Options
 		return Trace{}, errors.New("the id is empty")
 	}
 	s := &search{Options: o, log: log, correlationID: o.ID, events: map[string]*Event{}}
+	databases = s.inEach(databases, func(db Database) error { return s.readHandlers(ctx, db) })
 	// An event moves from an outbox to Kafka to a group, so in this order none slips by.
 	// The id of an event leads to its request, for which the search starts again.
 	for searched := ""; searched != s.correlationID; {
@@ -151,6 +155,18 @@ func (s *search) gap(format string, args ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.gaps = append(s.gaps, fmt.Sprintf(format, args...))
+}
+
+func (s *search) readHandlers(ctx context.Context, db Database) error {
+	handlers, err := db.Store.Handlers(ctx, "")
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, h := range handlers {
+		if h.IDHeader != "" {
+			s.handlers = append(s.handlers, h.Handler)
+		}
+	}
+	return err
 }
 
 func (s *search) readStored(ctx context.Context, db Database, id string) error {
