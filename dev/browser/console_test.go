@@ -34,6 +34,9 @@ func TestInABrowser(t *testing.T) {
 
 func testEveryPageFits(t *testing.T, b tab, n night) {
 	address := n.serve(t)
+	stageMedia(t, n.review.Database)
+	b.MustNavigate(address + "?view=group&group=media")
+	b.see("#handlers .state", "held")
 	pages := []struct{ name, query, cause string }{
 		{"overview", "", "the push gateway timed out"},
 		{"letters", "view=letters", "no template for locale"},
@@ -41,6 +44,7 @@ func testEveryPageFits(t *testing.T, b tab, n night) {
 		{"event", "view=event&group=notification&id=" + blocker, "known_platform"},
 		{"group", "view=group&group=notification", "Handled in the last hour"},
 		{"paused", "view=group&group=moderation", "being upgraded"},
+		{"jobs", "view=group&group=media", "Running jobs"},
 		{"outbox", "view=outbox", "MESSAGE_TOO_LARGE"},
 		{"scheduled", "view=outbox&state=scheduled", "remind:3090"},
 		{"confirm", "view=confirm&db=notification&group=notification&do=discard-all", "known_platform"},

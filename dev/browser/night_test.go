@@ -9,10 +9,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/dlq/console"
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/topics"
@@ -88,6 +90,23 @@ func stageNotification(db *admintest.Database) *admintest.Group {
 		FROM generate_series(0, 59) ago, generate_series(1, (60 + 35 * sin(ago / 7.0) + ago * 37 % 19)::int) n`)
 	g.Run(nil)
 	return g
+}
+
+// stageMedia is a group with a job that runs until the test ends, and one whose provider is down.
+func stageMedia(t *testing.T, db *admintest.Database) {
+	g := db.Group("media")
+	g.AddJob(admintest.Key("media.uploaded"), func(context.Context, string) error {
+		<-t.Context().Done()
+		return nil
+	})
+	g.AddJob(route.Raw("media.*"), func(context.Context, string) error {
+		return dlq.Unavailable(errors.New("the CDN answered HTTP 503"), time.Hour)
+	})
+	g.Run(nil)
+	g.Deliver(record("media", "media.uploaded", ulid(50), "media:77"), record("media", "media.deleted", ulid(51), "media:12"))
+	testenv.Eventually(t, "a job and an outage", func() bool {
+		return len(g.Texts(`SELECT event_id FROM running_jobs, holds WHERE kind = 'outage'`)) == 1
+	})
 }
 
 func stageReview(db *admintest.Database) *admintest.Group {

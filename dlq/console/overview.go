@@ -55,6 +55,9 @@ type problem struct {
 func newProblem(db string, of admin.Problem) problem {
 	p := problem{Problem: of, DB: db, Label: "See them"}
 	at := query{}.set("db", db, "group", of.Group, "service", of.Service)
+	if db == of.Group || db == of.Service {
+		p.DB = "" // the text has that name
+	}
 	switch {
 	case of.Code == "dead-letters":
 		p.Link, p.Advice = at.With("view", "letters"), ""

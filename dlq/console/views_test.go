@@ -163,7 +163,7 @@ func TestAStoppedGroupsLagInTimeAndLostRecordsAreProblems(t *testing.T) {
 		t.Helper()
 		testenv.Eventually(t, text, func() bool { return strings.Contains(s.get(http.StatusOK, query), text) })
 	}
-	await("", `"behind by">3h`)
+	await("", `"behind">3h`)
 	await("", "reached Kafka 3h")
 
 	offsets[topic][0] = kadm.Offset{Topic: topic, At: 7}
