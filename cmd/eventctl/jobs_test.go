@@ -2,9 +2,12 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"sync/atomic"
 	"testing"
 
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
 func TestARunningJobIsShownRefusesAReplayAndEndsBeforeItsDiscard(t *testing.T) {
@@ -38,4 +41,27 @@ func TestARunningJobIsShownRefusesAReplayAndEndsBeforeItsDiscard(t *testing.T) {
 	g.WantEffects("next")
 	g.Want(`SELECT event_id FROM starts`)
 	g.Want(`SELECT action || ' ' || outcome FROM audit_trail`, "discard discarded")
+}
+
+func TestADiscardOfJobsThatHangLetsNoneOfThoseBehindThemStart(t *testing.T) {
+	t.Parallel()
+	g := admintest.NewDatabase(t).Group("g")
+	var calls atomic.Int64
+	g.AddJob(admintest.Key("made"), func(ctx context.Context, _ string) error {
+		calls.Add(1)
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	g.Run(nil)
+	for i := range 200 {
+		g.Deliver(admintest.Record("made", fmt.Sprint("e", i), fmt.Sprint("a", i%100)))
+	}
+	const atOnce = 25
+	testenv.Eventually(t, "the replica to be full", func() bool { return calls.Load() == atOnce })
+
+	newShell(t, g.Database).run(exitFine, "dlq discard --all --state all --group g --reason r").has("200 events discarded.")
+	g.Want(`SELECT outcome || ' ' || count(*) FROM inbox GROUP BY outcome`, "discarded 200")
+	if calls.Load() != atOnce {
+		t.Errorf("%d jobs were started, although only %d were running", calls.Load(), atOnce)
+	}
 }

@@ -11,11 +11,9 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kazmaps/eventkit/dlq"
-	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
@@ -158,22 +156,9 @@ func TestStatusSaysWhyCopiesFail(t *testing.T) {
 	s.sh.run(exitFailed, "status --max-age 1ms").has("has not copied 5 dead letters to Kafka: the oldest died")
 }
 
-const crashURL, crashSchema = "EVENTCTL_TEST_CRASH_URL", "EVENTCTL_TEST_CRASH_SCHEMA"
-
-// crash is a replica whose handler ends the process.
-func crash(t *testing.T) {
-	consumer, err := inbox.New(testenv.Pool(t, os.Getenv(crashURL)), inbox.Config{Service: "g", Schema: os.Getenv(crashSchema)})
-	testenv.Check(t, err)
-	inbox.HandleRaw(consumer, []string{"made"}, func(context.Context, pgx.Tx, inbox.Raw) error {
-		os.Exit(3)
-		return nil
-	})
-	t.Fatal(consumer.Run(t.Context(), nil))
-}
-
 func TestStatusSeesACrashLoop(t *testing.T) {
-	if os.Getenv(crashURL) != "" {
-		crash(t)
+	if os.Getenv(replicaURL) != "" {
+		runReplica(t, func() { os.Exit(3) })
 	}
 	t.Parallel()
 	g := admintest.NewDatabase(t).Group("g", route.Raw("made"))
@@ -182,12 +167,12 @@ func TestStatusSeesACrashLoop(t *testing.T) {
 	g.Exec(`UPDATE parked SET due_at = now()`)
 	for range 3 {
 		replica := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-		replica.Env = append(os.Environ(), crashURL+"="+g.URL, crashSchema+"="+g.Schema)
+		replica.Env = append(os.Environ(), replicaEnv(g.Database, "g", "made", "")...)
 		if output, err := replica.CombinedOutput(); replica.ProcessState.ExitCode() != 3 {
 			t.Fatalf("%v: %s", err, output)
 		}
 	}
-	sh.await("status", "ended uncleanly 3 times").has("no live replica of group g handles topic made", "eventctl group show --group g")
+	sh.await("status", "no live replica of group g handles topic made").has("ended uncleanly 3 times", "eventctl group show --group g")
 	sh.run(exitFailed, "group show --group g --json").values("live code", "false; false; false; crash-loop; unserved")
 
 	// A replica that lives for the moment does not hide it, and time does end it.

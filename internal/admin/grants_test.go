@@ -87,6 +87,8 @@ func TestAServiceWithOnlyItsGrantsAddsRelaysAndConsumes(t *testing.T) {
 	_, err := db.Store.Apply(t.Context(), admin.Replay, g.Action(), []string{id})
 	db.Must(err)
 	g.AwaitEffects(1)
+	_, err = admin.New(service.Pool, db.Store.Schema()).Group(t.Context(), "g", nil) // as its gauges do
+	db.Must(err)
 	stopRelay()
 	stop()
 	db.Want(`SELECT outcome FROM audit_trail`, "handled")
@@ -117,6 +119,8 @@ func TestAViewerSeesAllAndChangesNothing(t *testing.T) {
 		"repair":         second(store.Repair(ctx, g.Action(), []admin.Missed{missed("lost", "a")})),
 		"unregister":     second(store.Unregister(ctx, g.Action(), admin.Selection{}, false)),
 		"outbox discard": second(store.Outbox().Discard(ctx, []int64{1}, "", "r")),
+		"outbox cancel":  second(store.Outbox().Cancel(ctx, []int64{1}, "", "r")),
+		"outbox retry":   second(store.Outbox().Retry(ctx, outboxops.Filter{})),
 		"inbox_finish":   second(pool.Exec(ctx, `SELECT inbox_finish('g', 'e0', 'discarded')`)),
 		"redrive": second(store.Redrive(ctx, g.Action(), admin.Stray{ID: "x", Ends: []int64{1}}, func(context.Context) error {
 			return errors.New("it was sent")
@@ -143,6 +147,7 @@ func TestAnOperatorActsButCannotEditTheAuditOrForgeTheRole(t *testing.T) {
 		second(store.Pause(ctx, g.Action(), "", 0)), second(store.Pause(ctx, g.Action(), "", time.Hour)), second(store.Resume(ctx, g.Action(), "")),
 		second(store.Unregister(ctx, g.Action(), admin.Selection{}, false)),
 		second(store.Outbox().Retry(ctx, outboxops.Filter{})),
+		second(store.Outbox().Cancel(ctx, []int64{1}, "", "r")),
 		second(store.Outbox().Discard(ctx, []int64{1}, "", "r"))))
 	g.Want(`SELECT DISTINCT action FROM audit_trail ORDER BY 1`, "discard", "outbox discard", "pause", "redrive", "repair", "replay", "resume", "unregister")
 
