@@ -6,17 +6,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/dev/bench/report"
+	"github.com/kazmaps/eventkit/internal/schema/query"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
@@ -88,22 +87,20 @@ func TestRateLeavesOutTheFirstBatchAndWhatIsSkipped(t *testing.T) {
 
 func TestStatementsAreCountedOnTheWire(t *testing.T) {
 	t.Parallel()
-	var count atomic.Int64
-	frontend := pgproto3.NewFrontend(nil, countingWriter{io.Discard, &count})
-	for _, write := range [][]pgproto3.FrontendMessage{
-		{&pgproto3.StartupMessage{ProtocolVersion: pgproto3.ProtocolVersion30, Parameters: map[string]string{"user": "QE"}}},
-		{&pgproto3.Query{String: "-- ping"}},
-		{&pgproto3.Parse{Query: "SELECT 'Q'"}, &pgproto3.Bind{}, &pgproto3.Execute{}, &pgproto3.Bind{}, &pgproto3.Execute{}, &pgproto3.Sync{}},
-	} {
-		for _, message := range write {
-			frontend.Send(message)
-		}
-		if err := frontend.Flush(); err != nil {
-			t.Fatal(err)
-		}
-	}
-	if count.Load() != 3 {
-		t.Errorf("counted %d statements, want 3", count.Load())
+	pool, _ := testenv.Schema(t)
+	var p probe
+	ctx, config := t.Context(), pool.Config().ConnConfig
+	p.attach(config)
+	conn, err := pgx.ConnectConfig(ctx, config)
+	testenv.Check(t, err)
+	defer conn.Close(ctx)
+	testenv.Check(t, conn.Ping(ctx))
+	_, err = conn.Exec(ctx, "SELECT $1::text", "QE")
+	testenv.Check(t, err)
+	_, err = query.ExecOn(ctx, conn, "SELECT 1")
+	testenv.Check(t, err)
+	if got := p.statements.Load(); got != 5 {
+		t.Errorf("counted %d statements, want a ping, a prepared one, and one of ours between BEGIN and COMMIT", got)
 	}
 }
 

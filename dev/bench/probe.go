@@ -3,13 +3,13 @@ package main
 import (
 	"context"
 	"encoding/binary"
-	"io"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // probe watches a pool's statements. It counts them on the wire, where pings and
@@ -23,18 +23,18 @@ type probe struct {
 
 func (p *probe) attach(config *pgx.ConnConfig) {
 	config.Tracer = p
-	config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
-		return pgproto3.NewFrontend(r, countingWriter{w, &p.statements})
+	config.AfterNetConnect = func(_ context.Context, _ *pgconn.Config, conn net.Conn) (net.Conn, error) {
+		return countingConn{conn, &p.statements}, nil
 	}
 }
 
-// countingWriter relies on pgx writing whole messages.
-type countingWriter struct {
-	io.Writer
+// countingConn relies on pgx writing whole messages.
+type countingConn struct {
+	net.Conn
 	statements *atomic.Int64
 }
 
-func (c countingWriter) Write(data []byte) (int, error) {
+func (c countingConn) Write(data []byte) (int, error) {
 	// The startup message has no type, and begins with the zero of its length.
 	for rest := data; len(rest) >= 5 && rest[0] != 0; {
 		if rest[0] == 'Q' || rest[0] == 'E' { // a simple query, or the execution of a prepared one
@@ -42,7 +42,7 @@ func (c countingWriter) Write(data []byte) (int, error) {
 		}
 		rest = rest[min(1+int(binary.BigEndian.Uint32(rest[1:])), len(rest)):]
 	}
-	return c.Writer.Write(data)
+	return c.Conn.Write(data)
 }
 
 type startKey struct{}
