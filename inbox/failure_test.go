@@ -115,6 +115,24 @@ func TestTheCopyIsRetriedUntilItIsThere(t *testing.T) {
 	}
 }
 
+// killEach sends an event for each letter, and waits until it has died under its timeout. Only
+// handlers that wait for the timeout get a short one: on a busy machine others would miss it too.
+func (r *rig) killEach(timeouts map[string]time.Duration, register func(*inbox.Consumer)) {
+	r.t.Helper()
+	var dead []string
+	for labels, timeout := range timeouts {
+		c := r.consumer(inbox.Config{Retry: oneAttempt, HandlerTimeout: timeout})
+		register(c)
+		stop := r.run(c)
+		for _, label := range labels {
+			r.send(r.forge(opening(string(label))))
+			dead = append(dead, "dead/1")
+		}
+		r.await(parkedSQL, strings.Join(dead, " "))
+		stop()
+	}
+}
+
 func TestEveryWayToMisbehaveIsAFailure(t *testing.T) {
 	t.Parallel()
 	hang := make(chan struct{})
@@ -144,19 +162,9 @@ func TestEveryWayToMisbehaveIsAFailure(t *testing.T) {
 	}
 	r := newRig(t, openedTopic)
 	r.exec(`CREATE TABLE deferred (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)`)
-	dead := ""
-	// Only the ways that wait for the timeout get a short one: a busy machine would make the others miss it too.
-	for labels, timeout := range map[string]time.Duration{"cde": 500 * time.Millisecond, "abfghij": testenv.Patience} {
-		c := r.consumer(inbox.Config{Retry: dlq.Retry{Attempts: 1}, HandlerTimeout: timeout})
+	r.killEach(map[string]time.Duration{"cde": 500 * time.Millisecond, "abfghij": testenv.Patience}, func(c *inbox.Consumer) {
 		inbox.Handle(c, recording[opened](func(ctx context.Context, tx pgx.Tx, label string) error { return ways[label].do(ctx, tx) }))
-		stop := r.run(c)
-		for _, label := range labels {
-			r.send(r.forge(opening(string(label))))
-			dead += " dead/1"
-		}
-		r.await(parkedSQL, dead[1:])
-		stop()
-	}
+	})
 	for label, way := range ways {
 		got := r.query(fmt.Sprintf(`SELECT encode(errors[cardinality(errors)], 'escape') FROM parked WHERE aggregate_id = '%s'`, label))
 		if !strings.Contains(got, way.cause) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
+	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
 const sqlEffect = `INSERT INTO effects (grp, label) VALUES ('lights', $1)`
@@ -67,18 +68,14 @@ func TestEveryWayToMisbehaveWithDatabaseSQLIsAFailure(t *testing.T) {
 		"f": {func(context.Context, *sql.Tx) error { panic("boom") }, "panicked: boom"},
 	}
 	r := newRig(t, openedTopic)
-	c := r.consumer(inbox.Config{Retry: oneAttempt})
-	inbox.HandleSQL(c, func(ctx context.Context, tx *sql.Tx, e event.Event[opened]) error {
-		if _, err := tx.ExecContext(ctx, sqlEffect, e.Payload.Name); err != nil {
-			return err
-		}
-		return ways[e.Payload.Name].do(ctx, tx)
-	}, inbox.Timeout(2*time.Second))
-	r.run(c)
-	for label := range ways {
-		r.send(r.forge(opening(label)))
-	}
-	r.await(parkedSQL, "dead/1 dead/1 dead/1 dead/1 dead/1 dead/1")
+	r.killEach(map[string]time.Duration{"e": 500 * time.Millisecond, "abcdf": testenv.Patience}, func(c *inbox.Consumer) {
+		inbox.HandleSQL(c, func(ctx context.Context, tx *sql.Tx, e event.Event[opened]) error {
+			if _, err := tx.ExecContext(ctx, sqlEffect, e.Payload.Name); err != nil {
+				return err
+			}
+			return ways[e.Payload.Name].do(ctx, tx)
+		})
+	})
 	for label, way := range ways {
 		r.expectError(label, way.cause)
 	}
