@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,13 +25,7 @@ import (
 	"github.com/kazmaps/eventkit/outbox"
 )
 
-func TestMain(m *testing.M) {
-	// Several tests spend their time waiting for a lease or a timeout. The command line wins.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		panic(err)
-	}
-	testenv.Main(m)
-}
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 const service = "shop"
 

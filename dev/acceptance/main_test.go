@@ -3,7 +3,6 @@ package acceptance
 import (
 	"bytes"
 	"context"
-	"flag"
 	"os/exec"
 	"path/filepath"
 	"sync"
@@ -15,13 +14,7 @@ import (
 
 const module = "github.com/kazmaps/eventkit"
 
-func TestMain(m *testing.M) {
-	// These tests mostly wait, so more of them than there are cores can run at once.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		panic(err)
-	}
-	testenv.Main(m)
-}
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // built is a program that is removed when the test binary ends, as long as it is referred to.
 type built struct {

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -23,6 +24,10 @@ import (
 // Patience is how long a test waits for a condition. It is meant for busy machines.
 const Patience = 90 * time.Second
 
+// parallel is how many tests of a package run at once. They mostly wait for a lease or a
+// rebalance, so the bound is the shared servers' connections rather than the cores.
+const parallel = 6
+
 // The shared servers are those that "make test" names in the environment, or else local processes.
 var (
 	postgres = provision.From(provision.GivenPostgres, provision.LocalPostgres(nil))
@@ -32,11 +37,13 @@ var (
 // Main is a whole TestMain. It runs the tests with a fixed seed for property
 // tests unless one is given, stops the servers, and fails if a goroutine is left.
 func Main(m *testing.M, ignore ...goleak.Option) {
+	// The command line is parsed later, and so wins.
+	err := flag.Set("test.parallel", strconv.Itoa(parallel))
 	if seed := flag.Lookup("rapid.seed"); seed != nil && seed.Value.String() == "0" {
-		// The command line is parsed later, and so wins.
-		if err := errors.Join(seed.Value.Set("1"), flag.Set("rapid.nofailfile", "true")); err != nil {
-			panic(err)
-		}
+		err = errors.Join(err, seed.Value.Set("1"), flag.Set("rapid.nofailfile", "true"))
+	}
+	if err != nil {
+		panic(err)
 	}
 	code := m.Run()
 	postgres.Close()
