@@ -140,13 +140,11 @@ func (g *Guard) claim(ctx context.Context, r envelope.Record, read dialect.Readi
 }
 
 // maintain does between records what Run does in the background: it checks the
-// schema once, and prunes a page of old claims when that is due.
+// schema and the grants once, and prunes a page of old claims when that is due.
 func (g *Guard) maintain(ctx context.Context) error {
 	e := g.engine
 	if !g.migrated.Load() {
-		checkCtx, cancel := context.WithTimeout(ctx, park.Timeout)
-		defer cancel()
-		if err := schema.Check(checkCtx, e.pool, e.config.Schema); err != nil {
+		if err := schema.CheckFor(ctx, e.pool, e.config.Schema, schema.Middleware); err != nil {
 			return err
 		}
 		g.migrated.Store(true)

@@ -16,9 +16,7 @@ func (e *Engine) current(ctx context.Context) (*route.Set, error) {
 	if set := e.set.Load(); set != nil {
 		return set, nil
 	}
-	checkCtx, cancel := context.WithTimeout(ctx, park.Timeout)
-	defer cancel()
-	if err := schema.Check(checkCtx, e.pool, e.config.Schema); err != nil {
+	if err := schema.CheckFor(ctx, e.pool, e.config.Schema, schema.Consumer); err != nil {
 		return nil, err
 	}
 	return e.reload(ctx)

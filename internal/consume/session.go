@@ -101,7 +101,7 @@ func (s *session) run(ctx context.Context) {
 	// The first beat comes before any call, since it tells of pauses and of crashes.
 	registered := s.persist(ctx, s.database, func() error {
 		_, err := s.current(ctx)
-		if errors.Is(err, schema.ErrNotMigrated) || errors.Is(err, schema.ErrTooNew) {
+		if schema.Unusable(err) {
 			s.fail(err)
 		}
 		if err != nil {

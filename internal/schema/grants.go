@@ -32,6 +32,32 @@ var (
 		"outbox_scheduled":  "SELECT UPDATE DELETE",
 		"outbox_terms":      "SELECT INSERT UPDATE",
 	}}
+	Consumer = Needs{functions: "^inbox_", tables: map[string]string{
+		"audit":        "INSERT",
+		"flushes":      "SELECT INSERT UPDATE",
+		"groups":       "SELECT INSERT UPDATE",
+		"handlers":     "SELECT INSERT UPDATE",
+		"holds":        readWrite,
+		"inbox":        readWrite,
+		"inbox_pruned": "SELECT INSERT UPDATE",
+		"losses":       "SELECT INSERT UPDATE",
+		"origins":      "SELECT INSERT UPDATE",
+		"parked":       readWrite,
+		"positions":    "SELECT INSERT UPDATE",
+		"rate_calls":   readWrite,
+		"replicas":     readWrite,
+		"running_jobs": "SELECT",
+		"runs":         readWrite,
+		"starts":       readWrite,
+		"steps":        readWrite,
+	}}
+	Middleware = Needs{functions: "^inbox_", tables: map[string]string{
+		"flushes":      "SELECT INSERT UPDATE",
+		"groups":       "SELECT",
+		"inbox":        readWrite,
+		"inbox_pruned": "SELECT INSERT UPDATE",
+		"parked":       "SELECT UPDATE DELETE",
+	}}
 )
 
 // A grant on a column counts, since the audit is granted so. Tables are found in the catalog,
