@@ -56,11 +56,7 @@ func TestWithAStricterDefaultIsolation(t *testing.T) {
 	for level, k := range map[string]kinds{"repeatable read": kindsOf[repeatable](), "serializable": kindsOf[serializable]()} {
 		t.Run(level, func(t *testing.T) {
 			t.Parallel()
-			d := openDatabase(t, testenv.Database(t), "")
-			name := query[string](t, d, `SELECT current_database()`)[0]
-			_, err := d.pool.Exec(t.Context(), fmt.Sprintf(`ALTER DATABASE %s SET default_transaction_isolation = '%s'`, name, level))
-			testenv.Check(t, err)
-			d.pool.Reset()
+			d := databaseWith(t, map[string]string{"default_transaction_isolation": level})
 			if got := query[string](t, d, `SHOW transaction_isolation`)[0]; got != level {
 				t.Fatalf("the default isolation is %s", got)
 			}

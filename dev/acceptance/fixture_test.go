@@ -1,11 +1,14 @@
 package acceptance
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -18,31 +21,64 @@ import (
 	"github.com/kazmaps/eventkit/topics"
 )
 
-// The fixtures are what the first release wrote. Once it is out they never change:
-// a later format gets a folder of its own.
-const (
-	databaseFixture = "testdata/format1/database.sql"
-	wireFixture     = "testdata/format1/records.json"
-	foreignFixture  = "testdata/format1/foreign.json"
+// format is a folder of fixtures: what one release wrote. Once that is out they never change.
+type format string
 
-	regenerate = "go test ./dev/acceptance -run TestFirstFormat -update"
+const (
+	firstFormat  format = "testdata/format1/"
+	secondFormat format = "testdata/format2/"
+
+	// foreignFixture has other producers' records, which every format reads.
+	foreignFixture = string(firstFormat) + "foreign.json"
+
+	regenerate = "go -C dev test ./acceptance -run TestSecondFormat -update"
 	unreadable = "not JSON \x00\xff"
 )
 
-var update = flag.Bool("update", false, "write the fixtures anew with the current code")
+func (f format) database() string { return string(f) + "database.sql" }
+func (f format) records() string  { return string(f) + "records.json" }
+
+var update = flag.Bool("update", false, "write the second format's fixtures anew with the current code")
 
 func TestFirstFormat(t *testing.T) {
 	t.Parallel()
-	if *update && !t.Run("write", writeFixtures) {
+	firstFormat.test(t)
+}
+
+func TestSecondFormat(t *testing.T) {
+	t.Parallel()
+	if *update && !t.Run("write", secondFormat.write) {
 		return
 	}
+	secondFormat.test(t)
+}
+
+func TestTheFirstFormatIsFrozen(t *testing.T) {
+	t.Parallel()
+	for path, want := range map[string]string{
+		"dev/acceptance/testdata/format1/database.sql": "c62e7cc0948357cf",
+		"dev/acceptance/testdata/format1/foreign.json": "254d5a8543c2e9cb",
+		"dev/acceptance/testdata/format1/records.json": "95ab0ee2958263f6",
+		"internal/schema/migrations/001_outbox.sql":    "6e40b91ef5ae2de2",
+		"internal/schema/migrations/002_inbox.sql":     "4595d1f93418acfd",
+		"internal/schema/migrations/003_audit.sql":     "eebf0e8ce8d15907",
+		"internal/schema/migrations/004_views.sql":     "f107ec6703304426",
+	} {
+		text := strings.ReplaceAll(readFile(t, path), "\r\n", "\n")
+		if got := fmt.Sprintf("%.8x", sha256.Sum256([]byte(text))); got != want {
+			t.Errorf("%s is released, and was changed: its SHA-256 begins with %s, want %s", path, got, want)
+		}
+	}
+}
+
+func (f format) test(t *testing.T) {
 	for name, test := range map[string]func(*testing.T){
-		"database": func(t *testing.T) { finishDatabase(t, testenv.Database(t)) },
+		"database": func(t *testing.T) { finishDatabase(t, f, testenv.Database(t)) },
 		"database on the newest Postgres": func(t *testing.T) {
-			finishDatabase(t, privatePostgres(t, launch.PostgresConfig{Bin: testenv.NewestPostgres(t)}).URL)
+			finishDatabase(t, f, privatePostgres(t, launch.PostgresConfig{Bin: testenv.NewestPostgres(t)}).URL)
 		},
-		"migrates to the same tables as a new database": compareDefinitions,
-		"records": finishRecords,
+		"migrates to the same tables as a new database": f.compareDefinitions,
+		"records": func(t *testing.T) { finishRecords(t, f) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -51,8 +87,8 @@ func TestFirstFormat(t *testing.T) {
 	}
 }
 
-func loadDatabase(t *testing.T, url string) database {
-	dump, err := os.ReadFile(databaseFixture)
+func (f format) load(t *testing.T, url string) database {
+	dump, err := os.ReadFile(f.database())
 	testenv.Check(t, err)
 	conn, err := pgx.Connect(t.Context(), url)
 	testenv.Check(t, err)
@@ -62,8 +98,8 @@ func loadDatabase(t *testing.T, url string) database {
 	return openDatabase(t, url, "")
 }
 
-func finishDatabase(t *testing.T, url string) {
-	f := newFleet(t, loadDatabase(t, url))
+func finishDatabase(t *testing.T, from format, url string) {
+	f := newFleet(t, from.load(t, url))
 	f.start(func(string) error { return nil })
 	unblocked := []string{
 		`EvidenceGenerated {"aggregateId":"arc-1","state":"EVIDENCE_READY","reference":"evidence:arc-1:1"}`,
@@ -94,7 +130,7 @@ func finishDatabase(t *testing.T, url string) {
 		`user.push_token.created {"user_id":2,"token":"two again","platform":"ios"}`)...)
 	f.awaitParked()
 
-	entries, err := f.queue.Audit(t.Context(), dlq.AuditFilter{})
+	entries, err := f.queue.Audit(t.Context(), dlq.AuditFilter{Group: operator.Group})
 	testenv.Check(t, err)
 	var audit []string
 	for _, e := range entries {
@@ -107,16 +143,19 @@ func finishDatabase(t *testing.T, url string) {
 	if absent := query[string](t, f.database, `SELECT event_id FROM eventkit.inbox WHERE outcome = 'absent'`); len(absent) > 0 {
 		t.Errorf("the old claims of %v were not recognised", absent)
 	}
+	if from != firstFormat {
+		f.finishMailersWork()
+	}
 }
 
 // compareDefinitions fails when a migration was edited after the fixture had applied it.
-func compareDefinitions(t *testing.T) {
+func (f format) compareDefinitions(t *testing.T) {
 	const definitions = `
 		SELECT concat_ws(' ', 'column', table_name, column_name, udt_name, is_nullable, column_default, collation_name)
 		FROM information_schema.columns WHERE table_schema = 'eventkit'
 		UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'eventkit'
 		UNION ALL SELECT concat_ws(' ', 'function', oid::regprocedure, md5(pg_get_functiondef(oid))) FROM pg_proc WHERE pronamespace = 'eventkit'::regnamespace`
-	old := query[string](t, newFleet(t, loadDatabase(t, testenv.Database(t))).database, definitions)
+	old := query[string](t, newFleet(t, f.load(t, testenv.Database(t))).database, definitions)
 	fresh := query[string](t, newFleet(t, openDatabase(t, testenv.Database(t), "")).database, definitions)
 	for _, definition := range slices.Concat(old, fresh) {
 		if !slices.Contains(old, definition) || !slices.Contains(fresh, definition) {
@@ -124,7 +163,7 @@ func compareDefinitions(t *testing.T) {
 		}
 	}
 	if t.Failed() {
-		t.Log("Add a migration instead of editing one. Before the first release only, run: " + regenerate)
+		t.Log("Add a migration instead of editing one. Until the second format is released, run: " + regenerate)
 	}
 }
 
@@ -135,9 +174,9 @@ func loadRecords(t *testing.T, path string) (records []wireRecord) {
 	return records
 }
 
-func finishRecords(t *testing.T) {
+func finishRecords(t *testing.T, from format) {
 	f := newFleet(t, openDatabase(t, testenv.Database(t), ""))
-	ours := loadRecords(t, wireFixture)
+	ours := loadRecords(t, from.records())
 	// The first try at a token fails, so that only the headers keep its deletion behind it.
 	var tried atomic.Bool
 	f.start(func(aggregate string) error {

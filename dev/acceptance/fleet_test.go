@@ -123,7 +123,7 @@ func (f *fleet) awaitEffects(want ...string) {
 func (f *fleet) awaitParked(states ...string) {
 	f.t.Helper()
 	testenv.Eventually(f.t, fmt.Sprintf("the parked events are %v", states), func() bool {
-		return slices.Equal(states, query[string](f.t, f.database, `SELECT state FROM eventkit.parked ORDER BY 1`))
+		return slices.Equal(states, query[string](f.t, f.database, `SELECT state FROM eventkit.parked WHERE group_name = $1 ORDER BY 1`, operator.Group))
 	})
 }
 

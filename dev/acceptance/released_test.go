@@ -62,16 +62,18 @@ func TestReleasedReplicasWorkThroughTheMigrationAndBesideNewOnes(t *testing.T) {
 
 	// New replicas under the same role are told what it lacks, and then join in.
 	s.producer, s.consumer = service, service
+	limited, cancel := context.WithTimeout(ctx, testenv.Patience)
+	defer cancel()
 	for _, run := range []func() error{
-		func() error { return s.newOutbox().Relay(ctx, s.broker) },
+		func() error { return s.newOutbox().Relay(limited, s.broker) },
+		func() error { return s.newConsumer(s.group).Run(limited, s.broker) },
 	} {
-		_, grants, told := strings.Cut(run().Error(), "run: ")
+		_, grants, told := strings.Cut(fmt.Sprint(run()), "run: ")
 		if !told {
 			t.Fatal("a new replica was not told which grants it lacks")
 		}
 		owner.exec(t, grants)
 	}
-	s.producer, s.consumer = owner, owner
 	s.relay(s.newOutbox())
 	s.consume(s.newConsumer(s.group))
 	s.check(pgx.BeginFunc(ctx, owner.pool, func(tx pgx.Tx) error { return s.box.Schedule(ctx, tx, "k", time.Now(), s.event("repeat", 7)) }))

@@ -14,9 +14,9 @@ const (
 	// movePoll bounds how late an event is that was scheduled after the last look. For the
 	// others, the mover sleeps until the very time.
 	movePoll = 750 * time.Millisecond
-	// busyPoll follows a pass that found due events locked.
-	busyPoll = 25 * time.Millisecond
-	moveRows = 200
+	// movePause is the least between two passes, so that events which fall due close together share one.
+	movePause = 25 * time.Millisecond
+	moveRows  = 200
 
 	moveDue = `SELECT moved, busy, more, next_due_ms FROM {{schema}}.outbox_move($1, $2, $3, $4)`
 )
@@ -64,16 +64,16 @@ func (m *mover) pass(ctx, work context.Context) (next time.Time, err error) {
 		}
 		busy = append(busy, p.busy...)
 		more = p.more
-		next = asked.Add(min(movePoll, time.Duration(p.nextDueMS)*time.Millisecond))
+		next = asked.Add(min(movePoll, max(movePause, time.Duration(p.nextDueMS)*time.Millisecond)))
 	}
-	if len(busy) == 0 || ctx.Err() != nil {
+	if len(busy) == 0 {
 		return next, nil
 	}
 	m.turn++
 	if _, err = m.move(work, []string{}, busy[m.turn%len(busy)]); query.HasCode(err, statementCancelled) {
 		err = nil // the role's statement_timeout is shorter than the wait, which comes to the same
 	}
-	return time.Now().Add(busyPoll), err
+	return time.Now().Add(movePause), err
 }
 
 func (m *mover) move(ctx context.Context, passed []string, awaited string) (p page, err error) {
