@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/IBM/sarama"
@@ -56,11 +57,12 @@ func TestWithAStricterDefaultIsolation(t *testing.T) {
 	for level, k := range map[string]kinds{"repeatable read": kindsOf[repeatable](), "serializable": kindsOf[serializable]()} {
 		t.Run(level, func(t *testing.T) {
 			t.Parallel()
-			d := databaseWith(t, map[string]string{"default_transaction_isolation": level})
+			d := databaseWith(t, map[string]string{"default_transaction_isolation": level}, roomy)
 			if got := query[string](t, d, `SHOW transaction_isolation`)[0]; got != level {
 				t.Fatalf("the default isolation is %s", got)
 			}
-			s := newSystem(t, k, setting{producer: d, also: func(ctx context.Context, tx pgx.Tx) error {
+			logs := newLogs(t)
+			s := newSystem(t, k, setting{producer: d, logger: logs.logger, also: func(ctx context.Context, tx pgx.Tx) error {
 				var got string
 				err := tx.QueryRow(ctx, `SHOW transaction_isolation`).Scan(&got)
 				if err == nil && got != "read committed" {
@@ -68,10 +70,14 @@ func TestWithAStricterDefaultIsolation(t *testing.T) {
 				}
 				return err
 			}})
-			s.start()
+			s.relay(s.box)
 			s.relay(s.newOutbox())
+			s.openEntrances().exercise("account")
 			s.consume(s.newConsumer(s.group))
 			s.incident("strict")
+			if strings.Contains(logs.String(), "40001") {
+				t.Error("a statement of eventkit's met a serialisation failure")
+			}
 		})
 	}
 }

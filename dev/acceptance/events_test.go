@@ -2,6 +2,7 @@ package acceptance
 
 import (
 	"context"
+	"database/sql"
 	"reflect"
 	"sync"
 
@@ -52,7 +53,9 @@ type handler func(context.Context, pgx.Tx, envelope.Envelope, step) error
 type kinds struct {
 	odd, even string // each is a type and a topic
 	event     func(account string, n int) event.Any
-	handle    func(*inbox.Consumer, handler)
+	handle    func(*inbox.Consumer, handler, ...inbox.Option)
+	handleSQL func(*inbox.Consumer, func(context.Context, *sql.Tx, envelope.Envelope, step) error, ...inbox.Option)
+	handleJob func(*inbox.Consumer, func(context.Context, envelope.Envelope, step) error, ...inbox.Option)
 }
 
 func kindsOf[Own any]() kinds {
@@ -64,13 +67,25 @@ func kindsOf[Own any]() kinds {
 			}
 			return event.New(even[Own]{account, n, secret})
 		},
-		handle: func(c *inbox.Consumer, h handler) {
+		handle: func(c *inbox.Consumer, h handler, opts ...inbox.Option) {
 			inbox.Handle(c, func(ctx context.Context, tx pgx.Tx, e event.Event[odd[Own]]) error {
 				return h(ctx, tx, e.Envelope, step(e.Payload))
-			})
+			}, opts...)
 			inbox.Handle(c, func(ctx context.Context, tx pgx.Tx, e event.Event[even[Own]]) error {
 				return h(ctx, tx, e.Envelope, step(e.Payload))
-			})
+			}, opts...)
+		},
+		handleSQL: func(c *inbox.Consumer, h func(context.Context, *sql.Tx, envelope.Envelope, step) error, opts ...inbox.Option) {
+			inbox.HandleSQL(c, func(ctx context.Context, tx *sql.Tx, e event.Event[odd[Own]]) error {
+				return h(ctx, tx, e.Envelope, step(e.Payload))
+			}, opts...)
+			inbox.HandleSQL(c, func(ctx context.Context, tx *sql.Tx, e event.Event[even[Own]]) error {
+				return h(ctx, tx, e.Envelope, step(e.Payload))
+			}, opts...)
+		},
+		handleJob: func(c *inbox.Consumer, h func(context.Context, envelope.Envelope, step) error, opts ...inbox.Option) {
+			inbox.HandleJob(c, func(ctx context.Context, e event.Event[odd[Own]]) error { return h(ctx, e.Envelope, step(e.Payload)) }, opts...)
+			inbox.HandleJob(c, func(ctx context.Context, e event.Event[even[Own]]) error { return h(ctx, e.Envelope, step(e.Payload)) }, opts...)
 		},
 	}
 }

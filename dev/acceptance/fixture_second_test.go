@@ -93,7 +93,10 @@ func (f *fleet) finishMailersWork() {
 	m := f.startMailer("rendered now", nil)
 	unbanned := []string{"user:10: rendered before, for tenant=7", "user:12: rendered now, for tenant=7"}
 	m.await(f.t, unbanned...)
-	contains(f.t, "the resume", eventctl(f.t, f.database, f.brokers, 0, "group", "resume", "--group", "mailer", "--type", topics.UserBanned, "--reason", "it is ready"), topics.UserBanned)
+	testenv.Eventually(f.t, "the paused handler's event is stored", func() bool {
+		return slices.Equal(query[string](f.t, f.database, `SELECT event_type FROM eventkit.parked WHERE group_name = 'mailer'`), []string{topics.UserBanned})
+	})
+	eventctl(f.t, f.database, f.brokers, 0, "group", "resume", "--group", "mailer", "--type", topics.UserBanned, "--reason", "it is ready")
 	m.await(f.t, slices.Insert(unbanned, 1, "user:11: banned")...)
 	testenv.Check(f.t, pgx.BeginFunc(f.t.Context(), f.pool, func(tx pgx.Tx) error {
 		cancelled, err := f.outbox("user").Unschedule(f.t.Context(), tx, "unban:13")

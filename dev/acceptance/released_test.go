@@ -9,8 +9,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/testenv"
-	"github.com/kazmaps/eventkit/internal/testenv/provision"
 )
 
 // firstFormatGrants are what the released manual gives a service, and the test's own tables.
@@ -36,12 +37,11 @@ func TestReleasedReplicasWorkThroughTheMigrationAndBesideNewOnes(t *testing.T) {
 	t.Parallel()
 	type own struct{}
 	ctx, program := t.Context(), testenv.BuildReleased(t, "testdata/released")
-	owner, role := openDatabase(t, testenv.Database(t), ""), "eventkit_test_"+provision.Unique()
+	owner := openDatabase(t, testenv.Database(t), "")
 	s := newSystem(t, kindsOf[own](), setting{producer: owner, unmigrated: true})
 	mustRun(t, program, owner.url)
-	owner.exec(t, "CREATE TABLE writing AS SELECT true AS wanted, 0 AS last; CREATE ROLE "+role+";"+strings.ReplaceAll(firstFormatGrants, "ROLE", role))
-	t.Cleanup(func() { owner.exec(t, "DROP OWNED BY "+role+"; DROP ROLE "+role) })
-	service := openDatabase(t, owner.url+"&role="+role, "")
+	owner.exec(t, "CREATE TABLE writing AS SELECT true AS wanted, 0 AS last")
+	service := owner.newRole(t, firstFormatGrants)
 
 	released := testenv.Start(t, nil, program, service.url, strings.Join(s.brokers, ","), s.group, s.odd, s.even)
 	awaitProgress := func(when string) {
@@ -64,16 +64,8 @@ func TestReleasedReplicasWorkThroughTheMigrationAndBesideNewOnes(t *testing.T) {
 	s.producer, s.consumer = service, service
 	limited, cancel := context.WithTimeout(ctx, testenv.Patience)
 	defer cancel()
-	for _, run := range []func() error{
-		func() error { return s.newOutbox().Relay(limited, s.broker) },
-		func() error { return s.newConsumer(s.group).Run(limited, s.broker) },
-	} {
-		_, grants, told := strings.Cut(fmt.Sprint(run()), "run: ")
-		if !told {
-			t.Fatal("a new replica was not told which grants it lacks")
-		}
-		owner.exec(t, grants)
-	}
+	owner.grantAsTold(t, fmt.Sprint(s.newOutbox().Relay(limited, s.broker)))
+	owner.grantAsTold(t, fmt.Sprint(s.newConsumer(s.group).Run(limited, s.broker)))
 	s.relay(s.newOutbox())
 	s.consume(s.newConsumer(s.group))
 	s.check(pgx.BeginFunc(ctx, owner.pool, func(tx pgx.Tx) error { return s.box.Schedule(ctx, tx, "k", time.Now(), s.event("repeat", 7)) }))
@@ -90,5 +82,69 @@ func TestReleasedReplicasWorkThroughTheMigrationAndBesideNewOnes(t *testing.T) {
 	s.awaitParked()
 	if output := released.Output(); strings.Contains(output, "SQLSTATE") {
 		t.Errorf("Postgres refused the released replica something:\n%s", output)
+	}
+}
+
+// A released replica knows no lease, pause or handler's queue. It must leave a running job
+// alone, and finish all that a new replica has stored, as after a rollback.
+func TestAReleasedReplicaWorksAroundJobsPausesAndOverflow(t *testing.T) {
+	t.Parallel()
+	type own struct{}
+	const accounts = 20
+	program, d := testenv.BuildReleased(t, "testdata/released"), openDatabase(t, testenv.Database(t), "")
+	s := newSystem(t, kindsOf[own](), setting{producer: d})
+	d.exec(t, "CREATE TABLE writing AS SELECT false AS wanted, 0 AS last")
+	s.relay(s.box)
+
+	// The one job that may run does not end, so the other events overflow.
+	c, started := s.bareConsumer(s.group), make(chan struct{}, 1)
+	proceed := make(chan struct{})
+	s.handleJob(c, func(ctx context.Context, e envelope.Envelope, p step) error {
+		if p.Account == "long" && p.N == 1 {
+			started <- struct{}{}
+			select {
+			case <-proceed:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		return inbox.Complete(ctx, func(tx pgx.Tx) error { return s.effect(s.group)(ctx, tx, e, p) })
+	}, inbox.Concurrency(1))
+	stop := s.consume(c)
+	s.add("long", 1, 3)
+	testenv.Eventually(t, "the job has begun", func() bool { return len(started) > 0 })
+	s.eventctl(0, "group", "pause", "--group", s.group, "--type", s.even, "--reason", "a rest")
+	addToAll := func(first, last int) {
+		for i := range accounts {
+			s.add(fmt.Sprint("account", i), first, last)
+		}
+	}
+	awaitAll := func(last int) {
+		t.Helper()
+		for i := range accounts {
+			s.await(fmt.Sprint("account", i), last)
+		}
+	}
+	addToAll(1, 4)
+	s.awaitQuiet()
+
+	released := testenv.Start(t, nil, program, d.url, strings.Join(s.brokers, ","), s.group, s.odd, s.even)
+	// The new replica can run nothing, so these are the released one's work.
+	awaitAll(4)
+	if got := s.applied(s.group, "long"); len(got) > 0 {
+		t.Fatalf("steps %v were applied while the job of step 1 runs", got)
+	}
+	close(proceed)
+	s.await("long", 3)
+
+	// Both at once, and then the released one alone.
+	addToAll(5, 8)
+	s.eventctl(0, "group", "resume", "--group", s.group, "--type", s.even, "--reason", "it is over")
+	addToAll(9, 12)
+	stop()
+	awaitAll(12)
+	s.awaitParked()
+	if output := released.Output(); strings.Contains(output, "SQLSTATE") || strings.Contains(output, "eventkit-queue") {
+		t.Errorf("the released replica met something that it does not know:\n%s", output)
 	}
 }

@@ -31,9 +31,10 @@ func TestWithOddSettingsForHowValuesArePrinted(t *testing.T) {
 	for mode, k := range map[pgx.QueryExecMode]kinds{pgx.QueryExecModeCacheStatement: kindsOf[prepared](), pgx.QueryExecModeExec: kindsOf[unprepared]()} {
 		t.Run(mode.String(), func(t *testing.T) {
 			t.Parallel()
-			d := databaseWith(t, testenv.Odd, func(c *pgxpool.Config) { c.ConnConfig.DefaultQueryExecMode = mode })
+			d := databaseWith(t, testenv.Odd, roomy, func(c *pgxpool.Config) { c.ConnConfig.DefaultQueryExecMode = mode })
 			s := newSystem(t, k, setting{producer: d})
-			s.start()
+			s.relay(s.box)
+			s.openEntrances().exercise("account")
 			dead := s.breakDown("odd")
 			contains(t, "dlq show", s.eventctl(0, "dlq", "show", dead, "--group", s.group), "the ledger refuses")
 			s.recover("odd", dead)
@@ -45,26 +46,32 @@ func TestWithOddSettingsForHowValuesArePrinted(t *testing.T) {
 func TestUnderAPublicationOfAllTables(t *testing.T) {
 	t.Parallel()
 	type own struct{}
-	d := openDatabase(t, testenv.Database(t), "")
+	d := openDatabase(t, testenv.Database(t), "", roomy)
 	d.exec(t, `CREATE PUBLICATION cdc FOR ALL TABLES`)
 	s := newSystem(t, kindsOf[own](), setting{producer: d})
-	stop := s.start()
+	s.relay(s.box)
+	e := s.openEntrances()
+	e.exercise("account")
 	s.eventctl(0, "dlq", "discard", s.breakDown("discarded"), "--group", s.group, "--reason", "it is wrong")
 	s.awaitParked()
 	s.breakDown("unregistered")
-	stop()
-	s.eventctl(0, "group", "unregister", "--group", s.group, "--reason", "it is retired")
+	e.close()
+	for _, group := range []string{s.group, s.group + "-job"} {
+		s.eventctl(0, "group", "unregister", "--group", group, "--reason", "it is retired")
+	}
 	s.awaitParked()
 }
 
 func TestInALatin1Database(t *testing.T) {
 	t.Parallel()
 	type own struct{}
-	d := openDatabase(t, testenv.DatabaseIn(t, "LATIN1"), "")
+	d := openDatabase(t, testenv.DatabaseIn(t, "LATIN1"), "", roomy)
 	s := newSystem(t, kindsOf[own](), setting{producer: d})
-	stop := s.start()
+	stop, e := s.relay(s.box), s.openEntrances()
+	e.exercise("Астана")
 	s.incident("Алматы")
 	stop()
+	e.close()
 
 	// With a client that Postgres converts for, all are refused at once.
 	converted := openDatabase(t, d.url+"&client_encoding=UTF8", "")

@@ -66,6 +66,7 @@ type setting struct {
 	logger             *slog.Logger
 	tracers            trace.TracerProvider
 	meters             metric.MeterProvider
+	handlerTimeout     time.Duration
 	unmigrated         bool // the test migrates
 	// also runs in each handler, before its effect.
 	also func(context.Context, pgx.Tx) error
@@ -137,19 +138,31 @@ func (s *system) newOutbox() *outbox.Outbox {
 }
 
 func (s *system) newConsumer(group string) *inbox.Consumer {
+	c := s.bareConsumer(group)
+	s.handle(c, s.effect(group))
+	return c
+}
+
+func (s *system) bareConsumer(group string) *inbox.Consumer {
 	c, err := inbox.New(s.consumer.pool, inbox.Config{
 		Service: "ledger", Group: group, Schema: s.consumer.schema, Logger: s.logger, TracerProvider: s.tracers, MeterProvider: s.meters,
-		Retry: dlq.Retry{Attempts: attempts, Initial: 20 * time.Millisecond},
+		Retry: dlq.Retry{Attempts: attempts, Initial: 20 * time.Millisecond}, HandlerTimeout: s.handlerTimeout,
 	})
 	s.check(err)
-	s.handle(c, func(ctx context.Context, tx pgx.Tx, e envelope.Envelope, p step) error {
+	return c
+}
+
+const insertEffect = `INSERT INTO effects (group_name, account, n, event_id) VALUES ($1, $2, $3, $4)`
+
+func (s *system) effect(group string) handler {
+	return func(ctx context.Context, tx pgx.Tx, e envelope.Envelope, p step) error {
 		if s.also != nil {
 			if err := s.also(ctx, tx); err != nil {
 				return err
 			}
 		}
 		// The effect comes before the failure, which has to undo it.
-		if _, err := tx.Exec(ctx, `INSERT INTO effects (group_name, account, n, event_id) VALUES ($1, $2, $3, $4)`, group, p.Account, p.N, e.ID); err != nil {
+		if _, err := tx.Exec(ctx, insertEffect, group, p.Account, p.N, e.ID); err != nil {
 			return err
 		}
 		s.mu.Lock()
@@ -159,8 +172,7 @@ func (s *system) newConsumer(group string) *inbox.Consumer {
 			return fmt.Errorf("the ledger refuses %q", p.Secret)
 		}
 		return nil
-	})
-	return c
+	}
 }
 
 // fail makes a step's next calls fail.

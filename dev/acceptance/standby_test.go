@@ -1,0 +1,234 @@
+package acceptance
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
+)
+
+// pair is a consumer's primary and its standby.
+type pair struct {
+	primary, standby *launch.Postgres
+}
+
+func newPair(t *testing.T, synchronous bool) pair {
+	primary := privatePostgres(t, launch.PostgresConfig{})
+	standby, err := primary.StartStandby(t.Context(), synchronous)
+	testenv.Check(t, err)
+	t.Cleanup(standby.Close)
+	return pair{primary, standby}
+}
+
+// roomy gives a pool a connection for each loop of all the entrances.
+func roomy(c *pgxpool.Config) { c.MaxConns = 40 }
+
+// open returns a database whose URL names both servers.
+func (p pair) open(t *testing.T, tune ...func(*pgxpool.Config)) database {
+	return openDatabase(t, launch.PrimaryURL(p.primary, p.standby), "", append(tune, roomy)...)
+}
+
+// failOver promotes the stopped standby with what it has. The system's own queries get a new
+// pool, so that only eventkit can have mended the one that its consumers use.
+func (p pair) failOver(s *system) {
+	p.primary.Crash()
+	s.check(p.standby.Restart(s.t.Context()))
+	s.check(p.standby.Promote(s.t.Context()))
+	s.consumer = openDatabase(s.t, p.standby.URL, "")
+}
+
+func TestNothingIsAcknowledgedThatASynchronousStandbyLacks(t *testing.T) {
+	t.Parallel()
+	type closing struct{}
+	type cancelling struct{}
+	for name, c := range map[string]struct {
+		kinds kinds
+		tune  func(*pgxpool.Config)
+	}{
+		"the end of a context closes the connection": {kindsOf[closing](), func(*pgxpool.Config) {}},
+		// The cancelled COMMIT then reports success.
+		"it cancels the statement": {kindsOf[cancelling](), func(c *pgxpool.Config) {
+			c.ConnConfig.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+				return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: time.Minute}
+			}
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			servers := newPair(t, true)
+			s := newSystem(t, c.kinds, setting{producer: sharedDatabase(t), consumer: servers.open(t, c.tune), handlerTimeout: 8 * time.Second})
+			s.relay(s.box)
+			e := s.openEntrances()
+			s.fail("held", 1, always)
+			dead := s.add("held", 1, 1)
+			e.finish(e.publish("account", 1))
+			s.awaitParked("dead")
+
+			// Each commit now stands on the primary alone, once it is cancelled. The try after
+			// that finds a claim, or an event that is parked already.
+			servers.standby.Stop()
+			second := e.publish("account", 2)
+			s.add("held", 2, 2)
+			e.wantRefused(second)
+			s.await("account", 2)
+			s.awaitParked("dead", "waiting")
+			e.wantRefused(second)
+			for _, c := range e.consumers {
+				s.awaitUnhealthy(c, "")
+			}
+
+			servers.failOver(s)
+			e.finish(second)
+			s.awaitParked("dead", "waiting")
+			s.replay(dead)
+			s.await("held", 2)
+			e.awaitHealthy()
+		})
+	}
+}
+
+func TestACommitThatAnAdministratorCancelsIsNotAcknowledged(t *testing.T) {
+	t.Parallel()
+	type own struct{}
+	servers := newPair(t, true)
+	s := newSystem(t, kindsOf[own](), setting{producer: sharedDatabase(t), consumer: servers.open(t)})
+	s.start()
+	s.add("account", 1, 1)
+	s.await("account", 1)
+	servers.standby.Stop()
+	s.add("account", 2, 2)
+	// As a watchdog of long statements would, again and again.
+	began := time.Now()
+	testenv.Eventually(t, "the commit and several more tries are cancelled", func() bool {
+		query[bool](t, s.consumer, `SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query_start < now() - interval '1.2 s'`)
+		return len(s.applied(s.group, "account")) == 2 && time.Since(began) > 6*time.Second
+	})
+	servers.failOver(s)
+	s.await("account", 2)
+}
+
+func TestAClaimThatAnAsynchronousStandbyLacksCountsAsAbsent(t *testing.T) {
+	t.Parallel()
+	type own struct{}
+	servers, logs := newPair(t, false), newLogs(t)
+	s := newSystem(t, kindsOf[own](), setting{producer: sharedDatabase(t), consumer: servers.open(t), logger: logs.logger})
+	s.start()
+	s.add("account", 1, 1)
+	s.await("account", 1)
+	s.check(servers.primary.AwaitStandbys(t.Context()))
+	servers.standby.Stop()
+	lost := s.add("account", 2, 2)
+	s.await("account", 2)
+	s.awaitQuiet()
+
+	servers.failOver(s)
+	s.add("account", 3, 3)
+	testenv.Eventually(t, "the successor has run", func() bool { return slices.Equal(s.applied(s.group, "account"), []int{1, 3}) })
+	if absent := query[string](t, s.consumer, `SELECT event_id FROM eventkit.inbox WHERE outcome = 'absent'`); !slices.Equal(absent, []string{lost}) {
+		t.Errorf("the absent events are %q, want %s", absent, lost)
+	}
+	testenv.Eventually(t, "the log says what to do", func() bool { return strings.Contains(logs.String(), "eventctl reconcile") })
+	s.awaitQuiet()
+	contains(t, "reconcile", s.eventctl(1, "reconcile", "--group", s.group), lost)
+	s.eventctl(0, "reconcile", "--group", s.group, "--repair", "--reason", "a failover")
+	testenv.Eventually(t, "the lost event has run", func() bool { return slices.Equal(s.applied(s.group, "account"), []int{1, 3, 2}) })
+}
+
+func TestConsumersCallNoHandlerWhileReadOnlyAndFollowASwitchover(t *testing.T) {
+	t.Parallel()
+	type oneHost struct{}
+	type bothHosts struct{}
+	for name, k := range map[string]kinds{"one host": kindsOf[oneHost](), "both hosts": kindsOf[bothHosts]()} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ctx, servers, logs := t.Context(), newPair(t, false), newLogs(t)
+			d := servers.open(t)
+			if name == "one host" {
+				d = openDatabase(t, servers.primary.URL, "", roomy)
+			}
+			s := newSystem(t, k, setting{producer: sharedDatabase(t), consumer: d, logger: logs.logger})
+			s.relay(s.box)
+			e := s.openEntrances()
+			e.finish(e.publish("account", 1))
+
+			s.check(servers.primary.Set(ctx, "default_transaction_read_only", "on"))
+			calls, logged := e.calls.Load(), len(logs.String())
+			second, began := e.publish("account", 2), time.Now()
+			testenv.Eventually(t, "many tries have been made", func() bool {
+				e.wantRefused(second)
+				for _, c := range e.consumers {
+					if c.Health(ctx) == nil {
+						t.Fatal("Health is nil with no server that takes writes")
+					}
+				}
+				return time.Since(began) > 4*time.Second
+			})
+			if made := e.calls.Load() - calls; made > 0 {
+				t.Errorf("%d calls were made that could not commit", made)
+			}
+			if text := logs.String()[logged:]; !strings.Contains(text, "read-only") || strings.Contains(text, "works again") {
+				t.Error("the log does not give the cause, or reports a recovery")
+			}
+
+			if name == "one host" {
+				s.check(servers.primary.Set(ctx, "default_transaction_read_only", "off"))
+			} else {
+				s.check(servers.primary.AwaitStandbys(ctx))
+				s.check(servers.standby.Promote(ctx))
+				s.consumer = openDatabase(t, servers.standby.URL, "")
+			}
+			e.finish(second)
+			e.awaitHealthy()
+		})
+	}
+}
+
+func TestAnIdleConsumerBacksOffWhilePostgresIsStopped(t *testing.T) {
+	t.Parallel()
+	type own struct{}
+	var (
+		mu    sync.Mutex
+		tries []time.Time
+	)
+	postgres := privatePostgres(t, launch.PostgresConfig{})
+	d := openDatabase(t, postgres.URL, "", func(c *pgxpool.Config) {
+		c.BeforeConnect = func(context.Context, *pgx.ConnConfig) error {
+			mu.Lock()
+			defer mu.Unlock()
+			tries = append(tries, time.Now())
+			return nil
+		}
+	})
+	s := newSystem(t, kindsOf[own](), setting{producer: sharedDatabase(t), consumer: d})
+	s.start()
+	s.add("account", 1, 2)
+	s.await("account", 2)
+	s.awaitQuiet()
+	postgres.Stop()
+	// A steady retry, however slow the machine, would leave no such pauses in a row.
+	testenv.Eventually(t, "three long pauses in a row", func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		n := len(tries)
+		for i := n - 1; i > 0 && tries[i].Sub(tries[i-1]) > 1200*time.Millisecond; i-- {
+			if n-i == 3 {
+				return true
+			}
+		}
+		return false
+	})
+	s.check(postgres.Restart(t.Context()))
+	s.consumer = openDatabase(t, postgres.URL, "")
+	s.add("account", 3, 3)
+	s.await("account", 3)
+}
