@@ -64,9 +64,9 @@ func Step[R any](ctx context.Context, name string, do func(context.Context) (R, 
 // Complete finishes a job's event in one transaction with write, so that what write does,
 // events added to an outbox included, takes effect once. Call it last, and return its error.
 //
-// write runs under the rules of [Handle], and should be brief. Once Complete has returned
-// nil the event is handled, whatever the job then returns. Outside a job, Complete returns
-// an error and does not call write.
+// write runs under the rules of [Handle], and should be brief. While Postgres refuses the claim,
+// it is rolled back and called again. Once Complete has returned nil the event is handled,
+// whatever the job then returns. Outside a job, Complete returns an error and does not call write.
 func Complete(ctx context.Context, write func(pgx.Tx) error) error {
 	if err := consume.Complete(ctx, write); err != nil {
 		return fmt.Errorf("inbox.Complete: %w", err)

@@ -80,7 +80,7 @@ func New(pool *pgxpool.Pool, config Config) (*Engine, error) {
 		pool: pool, config: config, replica: envelope.NewID(), store: park.New(pool, config.Schema, config.Group),
 		positions: position.New(pool, config.Schema, config.Group),
 		scheduler: newScheduler(sharedBy(pool), config.Concurrency), telemetry: t,
-		leases: leases{jobs: map[string]*job{}, probes: map[string]bool{}, changed: retry.NewSignal()},
+		leases: leases{jobs: map[string]*job{}, probes: map[string]bool{}, failing: map[string]error{}, changed: retry.NewSignal()},
 	}
 	e.handlers.Store(&map[route.Key]*Handler{})
 	return e, nil

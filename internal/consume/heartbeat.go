@@ -47,7 +47,7 @@ func (h *heart) run(ctx context.Context) {
 		}
 		h.recording.Observe(ctx, h.scheduler.trouble())
 		if h.runningJobs() == 0 {
-			h.jobs.Observe(ctx, nil)
+			h.noteWrite(ctx, "", nil)
 		}
 	}
 }

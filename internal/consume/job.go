@@ -98,7 +98,10 @@ func (j *job) run() (Outcome, error) {
 	span.end(t.ctx, result.Err, it.ending.blame)
 
 	j.record(&it)
-	e.keep(func(l *leases) { delete(l.jobs, it.Lease) })
+	e.keep(func(l *leases) {
+		delete(l.jobs, it.Lease)
+		delete(l.failing, it.Lease)
+	})
 	e.withdrawStart(&it)
 	return it.outcome, it.err
 }
@@ -125,9 +128,7 @@ func (j *job) record(it *item) {
 		_, err := e.complete(j.leaseCtx, it, func() (*turn, func(), error) {
 			return &turn{ctx: t.ctx, startCtx: t.startCtx, mode: t.mode}, func() {}, nil
 		})
-		if s := e.session.Load(); s != nil {
-			s.jobs.Observe(j.leaseCtx, err)
-		}
+		e.noteWrite(j.leaseCtx, it.Lease, err)
 		if err != nil {
 			retry.Sleep(j.leaseCtx, retry.Server.Delay(failures))
 		}

@@ -18,8 +18,10 @@ type leases struct {
 	probes map[string]bool
 	// withdrawn are starts whose calls are over, and which would count as crashes.
 	withdrawn []string
-	kept      bool // a goroutine does so
-	changed   retry.Signal
+	// failing has the error of each lease's latest write, if that failed; the renewal's is under "".
+	failing map[string]error
+	kept    bool // a goroutine does so
+	changed retry.Signal
 }
 
 func (l *leases) empty() bool { return len(l.jobs)+len(l.probes)+len(l.withdrawn) == 0 }
@@ -59,8 +61,8 @@ func (e *Engine) keepLeases() {
 		err := e.renew(jobs, probes, withdrawn)
 		renewed = time.Now()
 		s := e.session.Load()
-		if s != nil && len(jobs) > 0 {
-			s.jobs.Observe(context.Background(), err)
+		if len(jobs) > 0 {
+			e.noteWrite(context.Background(), "", err)
 		}
 		if failures++; err == nil {
 			failures = 0
@@ -96,6 +98,22 @@ func (e *Engine) renew(jobs []*job, probes, withdrawn []string) error {
 		}
 	}
 	return nil
+}
+
+// noteWrite reports how a write under a lease went. No success hides another lease's failure.
+func (e *Engine) noteWrite(ctx context.Context, token string, err error) {
+	l := &e.leases
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.failing[token] = err; err == nil || ctx.Err() != nil {
+		delete(l.failing, token)
+	}
+	for _, err = range l.failing {
+		break
+	}
+	if s := e.session.Load(); s != nil {
+		s.jobs.Observe(ctx, err)
+	}
 }
 
 // runningJobs counts this replica's.

@@ -70,8 +70,8 @@ func (j *job) persist(ctx context.Context, try func(context.Context) ([]byte, er
 		case err != nil && failures == 1 && ctx.Err() != nil && j.leaseCtx.Err() == nil:
 			return nil, err // the handler's own context had ended
 		}
-		if s := j.engine.session.Load(); s != nil {
-			s.jobs.Observe(ctx, err)
+		if !j.over.Load() {
+			j.engine.noteWrite(ctx, j.item.Lease, err)
 		}
 		if err == nil || j.over.Load() || !retry.Sleep(ctx, retry.Server.Delay(failures)) {
 			return result, retry.Blameless(err)
@@ -102,9 +102,17 @@ func Complete(ctx context.Context, write func(pgx.Tx) error) error {
 		return retry.Blameless(context.Cause(j.leaseCtx))
 	}
 	it.handler = h
-	failed, err := e.complete(ctx, &it, func() (*turn, func(), error) {
-		giveBack, err := e.scheduler.borrow(ctx, e.scheduler.guests)
-		return &turn{ctx: j.turn.ctx, callCtx: ctx, startCtx: ctx, handler: h, room: 1, mode: forGuest}, giveBack, err
+	var failed error
+	// A refused claim is tried again here, which spares the job's work.
+	_, _ = j.persist(ctx, func(ctx context.Context) ([]byte, error) {
+		failed, err = e.complete(ctx, &it, func() (*turn, func(), error) {
+			giveBack, err := e.scheduler.borrow(ctx, e.scheduler.guests)
+			return &turn{ctx: j.turn.ctx, callCtx: ctx, startCtx: ctx, handler: h, room: 1, mode: forGuest}, giveBack, err
+		})
+		if errors.Is(err, park.ErrUnrecorded) {
+			return nil, err
+		}
+		return nil, nil
 	})
 	switch {
 	case failed != nil && ctx.Err() != nil && !retry.IsPermanent(failed):

@@ -80,6 +80,9 @@ func (p *pass) transact() (again bool, err error) {
 		return false, nil
 	}
 	t.room = 0
+	if committing && errors.Is(result.Err, park.ErrUnrecorded) {
+		return false, result.Err
+	}
 	return p.blame(last, end, err) && err == nil, err
 }
 

@@ -19,8 +19,6 @@ const (
 	// otherTransaction is the code that inbox_same_transaction raises.
 	otherTransaction = "EK001"
 	uniqueViolation  = "23505"
-	// slowCommit is a COMMIT long enough for someone to have cancelled its wait for a standby.
-	slowCommit = time.Second
 )
 
 // txStatements are the per-event statements with the schema filled in.
@@ -94,6 +92,8 @@ var (
 	ErrRefused = errors.New("commit refused")
 	// ErrEnded is the error of Commit if the handler ended the transaction and began another.
 	ErrEnded = errors.New("the handler ended its transaction: its writes may be committed")
+	// ErrUnrecorded is wrapped by an error of Commit if Postgres refuses our writes, whatever the handler did.
+	ErrUnrecorded = errors.New("the claim cannot be written")
 )
 
 // Commit sends the writes and commits, and returns the events that they woke.
@@ -110,7 +110,9 @@ func (t *Tx) Commit(ctx context.Context, patience time.Duration) ([]Woken, error
 	if t.flush && t.writes.Len() == 0 {
 		t.writes.Queue(t.store.sql.flush)
 	}
+	ours, written := t.writes.QueuedQueries, false
 	t.writes.Queue("COMMIT").Fn = func(results pgx.BatchResults) error {
+		written = true
 		tag, err := results.Exec()
 		if err == nil && tag.String() != "COMMIT" {
 			return pgx.ErrTxCommitRollback
@@ -123,13 +125,13 @@ func (t *Tx) Commit(ctx context.Context, patience time.Duration) ([]Woken, error
 		if refusal.Code == otherTransaction {
 			return nil, ErrEnded
 		}
+		if !written && t.failAlone(ctx, ours[1:]) {
+			return nil, fmt.Errorf("%w: %w", ErrUnrecorded, err)
+		}
 		return nil, fmt.Errorf("%w: %w", ErrRefused, err)
 	}
 	if err == nil && time.Since(began) > slowCommit {
-		// Postgres tells of an administrator's cancel only in a notice, so wait for the standby again.
-		confirmCtx, cancel := context.WithTimeout(ctx, Timeout)
-		defer cancel()
-		if _, err = query.ExecOn(confirmCtx, t.conn, t.store.sql.flush); err != nil {
+		if err = t.confirm(ctx); err != nil {
 			err = fmt.Errorf("confirming a slow commit: %w", err)
 		}
 	}
@@ -143,6 +145,22 @@ func (t *Tx) Commit(ctx context.Context, patience time.Duration) ([]Woken, error
 // aggregate's lock. That is no fault of the handler, and the next look finds a duplicate.
 func (t *Tx) lostClaim(refusal *pgconn.PgError) bool {
 	return refusal.Code == uniqueViolation && refusal.TableName == "inbox" && refusal.SchemaName == t.store.schema.String()
+}
+
+// failAlone tries our writes once more without the handler's work, which may be why they
+// were refused: it can change the role, for one. The caller rolls them back.
+func (t *Tx) failAlone(ctx context.Context, writes []*pgx.QueuedQuery) bool {
+	var again pgx.Batch
+	if !t.Retreat(ctx) {
+		if t.Rollback(ctx) != nil {
+			return false
+		}
+		again.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
+	}
+	for _, write := range writes {
+		again.Queue(write.SQL, write.Arguments...)
+	}
+	return t.send(ctx, &again, Timeout) != nil
 }
 
 // Retreat undoes the handler's work but keeps the locks, and reports whether it could.

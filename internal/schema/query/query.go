@@ -110,6 +110,11 @@ func send(ctx context.Context, conn *pgx.Conn, sql string, args []any, read func
 	if !wire.IsClosed() && wire.TxStatus() != 'I' {
 		_ = wire.Exec(ctx, "ROLLBACK").Close() // if it fails, the pool drops the connection
 	}
+	if err == nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		// The pool may have sent a cancel request, and a COMMIT that is cancelled while it
+		// waits for a standby reports success.
+		return ctx.Err()
+	}
 	return err
 }
 
