@@ -15,7 +15,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/testenv"
@@ -25,7 +24,7 @@ import (
 func TestWhatAConsumerCannotRecordFailsHealthAndIsLogged(t *testing.T) {
 	t.Parallel()
 	const cause = "the disk is full"
-	failed, down := errors.New("not yet"), dlq.Unavailable(errors.New("it is down"), time.Millisecond)
+	failed := errors.New("not yet")
 	for _, c := range []struct {
 		outcome, write string
 		kinds          kinds
@@ -35,7 +34,6 @@ func TestWhatAConsumerCannotRecordFailsHealthAndIsLogged(t *testing.T) {
 		{"a claim", "INSERT ON inbox", kindsOf[[1]bool](), false, nil},
 		{"a failure", "INSERT ON parked", kindsOf[[2]bool](), false, []error{failed}},
 		{"a retry's success", "DELETE ON parked", kindsOf[[3]bool](), false, []error{failed}},
-		{"an outage", "INSERT ON holds", kindsOf[[4]bool](), false, []error{down, down, down, down, down, down, down, down}},
 		{"a job's start", "INSERT ON starts", kindsOf[[5]bool](), true, nil},
 		{"a job's step", "INSERT ON steps", kindsOf[[6]bool](), true, nil},
 		{"a job's completion", "INSERT ON inbox", kindsOf[[7]bool](), true, nil},
@@ -75,6 +73,18 @@ func TestWhatAConsumerCannotRecordFailsHealthAndIsLogged(t *testing.T) {
 			e.awaitHealthy()
 		})
 	}
+}
+
+func TestAHandlerThatMakesItsClaimFailSpendsAttempts(t *testing.T) {
+	t.Parallel()
+	type own struct{}
+	s := newSystem(t, kindsOf[own](), setting{producer: sharedDatabase(t), also: func(ctx context.Context, tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `ALTER TABLE inbox ADD CHECK (false) NOT VALID`)
+		return err
+	}})
+	s.start()
+	s.add("account", 1, 1)
+	s.awaitParked("dead")
 }
 
 func TestAMissingDeadLetterTopicIsTriedAsAWhole(t *testing.T) {

@@ -69,29 +69,32 @@ func TestNothingIsAcknowledgedThatASynchronousStandbyLacks(t *testing.T) {
 			s := newSystem(t, c.kinds, setting{producer: sharedDatabase(t), consumer: servers.open(t, c.tune), handlerTimeout: 8 * time.Second})
 			s.relay(s.box)
 			e := s.openEntrances()
-			s.fail("held", 1, always)
-			dead := s.add("held", 1, 1)
+			// Both topics have been read before, since a partition's first record waits for a write of its own.
+			s.fail("held", 2, always)
+			e.finish(e.publish("held", 1))
+			dead := s.add("held", 2, 2)
 			e.finish(e.publish("account", 1))
+			e.finish(e.publish("account", 2))
 			s.awaitParked("dead")
 
 			// Each commit now stands on the primary alone, once it is cancelled. The try after
 			// that finds a claim, or an event that is parked already.
 			servers.standby.Stop()
-			second := e.publish("account", 2)
-			s.add("held", 2, 2)
-			e.wantRefused(second)
-			s.await("account", 2)
+			third := e.publish("account", 3)
+			s.add("held", 3, 3)
+			e.wantRefused(third)
+			s.await("account", 3)
 			s.awaitParked("dead", "waiting")
-			e.wantRefused(second)
+			e.wantRefused(third)
 			for _, c := range e.consumers {
 				s.awaitUnhealthy(c, "")
 			}
 
 			servers.failOver(s)
-			e.finish(second)
+			e.finish(third)
 			s.awaitParked("dead", "waiting")
 			s.replay(dead)
-			s.await("held", 2)
+			s.await("held", 3)
 			e.awaitHealthy()
 		})
 	}
@@ -103,18 +106,18 @@ func TestACommitThatAnAdministratorCancelsIsNotAcknowledged(t *testing.T) {
 	servers := newPair(t, true)
 	s := newSystem(t, kindsOf[own](), setting{producer: sharedDatabase(t), consumer: servers.open(t)})
 	s.start()
-	s.add("account", 1, 1)
-	s.await("account", 1)
+	s.add("account", 1, 2)
+	s.await("account", 2)
 	servers.standby.Stop()
-	s.add("account", 2, 2)
+	s.add("account", 3, 3)
 	// As a watchdog of long statements would, again and again.
 	began := time.Now()
 	testenv.Eventually(t, "the commit and several more tries are cancelled", func() bool {
-		query[bool](t, s.consumer, `SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query_start < now() - interval '1.2 s'`)
-		return len(s.applied(s.group, "account")) == 2 && time.Since(began) > 6*time.Second
+		query[bool](t, s.consumer, `SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query_start < now() - interval '0.5 s'`)
+		return len(s.applied(s.group, "account")) == 3 && time.Since(began) > 6*time.Second
 	})
 	servers.failOver(s)
-	s.await("account", 2)
+	s.await("account", 3)
 }
 
 func TestAClaimThatAnAsynchronousStandbyLacksCountsAsAbsent(t *testing.T) {
