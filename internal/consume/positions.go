@@ -39,9 +39,7 @@ func (w *positionWatch) withGaps(ctx context.Context) context.Context {
 }
 
 func (w *positionWatch) run(ctx context.Context) {
-	for alive := true; alive; alive = retry.Sleep(ctx, lookInterval) {
-		w.look(ctx)
-	}
+	w.every(ctx, lookInterval, nil, func() { w.look(ctx) })
 }
 
 // beforeRecords has the first look come before the first commit, which would hide what expired
