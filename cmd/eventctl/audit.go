@@ -28,7 +28,8 @@ func (a *app) auditCommand() *cobra.Command {
 				return err
 			}
 			total, err := paged(a.out, limit, func(last admin.AuditEntry, size int) ([]admin.AuditEntry, error) {
-				filter.BeforeID, filter.Limit = last.ID, size
+				filter.BeforeID = last.ID
+				filter.Limit = size
 				return store.Audit(cmd.Context(), filter)
 			}, func(entries []admin.AuditEntry) {
 				for _, e := range entries {

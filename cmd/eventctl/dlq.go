@@ -96,7 +96,8 @@ func (a *app) listLetters(cmd *cobra.Command, store *admin.Store, filter admin.F
 		filter = admin.Filter{Group: filter.Group, State: filter.State, Chosen: &chosen}
 	}
 	return paged(a.out, limit, func(last admin.Letter, size int) ([]admin.Letter, error) {
-		filter.AfterSeq, filter.Limit = last.Seq, size
+		filter.AfterSeq = last.Seq
+		filter.Limit = size
 		return store.List(cmd.Context(), filter)
 	}, func(letters []admin.Letter) {
 		for _, l := range letters {

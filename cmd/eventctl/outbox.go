@@ -49,7 +49,8 @@ func (a *app) outboxListCommand() *cobra.Command {
 				return a.listScheduled(cmd.Context(), store.Outbox(), f, limit)
 			}
 			total, err := paged(a.out, limit, func(last outboxops.Row, size int) ([]outboxops.Row, error) {
-				filter.AfterID, filter.Limit = last.ID, size
+				filter.AfterID = last.ID
+				filter.Limit = size
 				return store.Outbox().List(cmd.Context(), filter)
 			}, a.printRows)
 			if err == nil && total == 0 {

@@ -46,7 +46,8 @@ func (a *app) redriveCommand() *cobra.Command {
 
 func (a *app) redrive(cmd *cobra.Command, f *redriveFlags) (err error) {
 	o := f.options
-	o.Topic, o.DryRun = strings.TrimSuffix(o.Topic, topics.DLQ("")), f.dryRun
+	o.Topic = strings.TrimSuffix(o.Topic, topics.DLQ(""))
+	o.DryRun = f.dryRun
 	switch err := topics.Validate(o.Topic); {
 	case o.Topic == "":
 		return usagef("--topic is required")

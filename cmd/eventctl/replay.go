@@ -153,7 +153,8 @@ func (m *mending) report(r admin.Result) {
 	j := resultJSON{Group: m.flags.Group, ID: r.ID, Type: r.Type, Result: m.past, AuditID: r.AuditID, Kept: r.Kept}
 	switch {
 	case r.Refused != nil:
-		j.Result, j.Error = "refused", r.Refused.Error()
+		j.Result = "refused"
+		j.Error = r.Refused.Error()
 		m.out.warn("%s", j.Error)
 		m.refused++
 		// Somebody else's replay is as good to wait for.

@@ -40,9 +40,9 @@ func TestNoSettingOfTheSessionChangesWhatACommandDoes(t *testing.T) {
 			address.RawQuery = query.Encode()
 			odd := usual.with("DATABASE_URL", address.String())
 
-			until := odd.run(exitFine, "group pause --group g --type sold --for 26h --reason r --json").objects()[0]["until"]
+			until, _ := odd.run(exitFine, "group pause --group g --type sold --for 26h --reason r --json").objects()[0]["until"].(string)
 			g.Want(`SELECT (until - since)::text FROM holds`, "1 day 02:00:00")
-			if at, err := time.Parse(time.RFC3339, until.(string)); err != nil || time.Until(at).Round(time.Hour) != 26*time.Hour {
+			if at, err := time.Parse(time.RFC3339, until); err != nil || time.Until(at).Round(time.Hour) != 26*time.Hour {
 				t.Errorf("the pause ends at %v", until)
 			}
 			for _, line := range []string{

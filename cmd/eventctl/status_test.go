@@ -166,10 +166,9 @@ func TestStatusSeesACrashLoop(t *testing.T) {
 	failMany(g, "e", 1)
 	g.Exec(`UPDATE parked SET due_at = now()`)
 	for range 3 {
-		replica := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-		replica.Env = append(os.Environ(), replicaEnv(g.Database, "g", "made", "")...)
-		if output, err := replica.CombinedOutput(); replica.ProcessState.ExitCode() != 3 {
-			t.Fatalf("%v: %s", err, output)
+		replica := testenv.Start(t, replicaEnv(g.Database, "g", "made", ""), os.Args[0], "-test.run=^"+t.Name()+"$")
+		if exit, ok := errors.AsType[*exec.ExitError](replica.Wait()); !ok || exit.ExitCode() != 3 {
+			t.Fatalf("the replica ended with %v", exit)
 		}
 	}
 	sh.await("status", "no live replica of group g handles topic made").has("ended uncleanly 3 times", "eventctl group show --group g")

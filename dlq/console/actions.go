@@ -77,7 +77,8 @@ func (p *page) begin() (*action, error) {
 	case a == nil:
 		return nil, refusef(http.StatusBadRequest, "there is no action %q", p.Query.Get("do"))
 	}
-	p.template, p.Tab = "confirm.html", a.back
+	p.template = "confirm.html"
+	p.Tab = a.back
 	p.Confirm = &confirmation{
 		Warning: a.warning, Danger: a.danger, Timed: p.Query.Get("do") == "pause",
 		Cancel: p.Query.only(append([]string{"db", "service"}, filterFields...)...).With("view", a.back),

@@ -182,7 +182,10 @@ func (p *page) view(ctx context.Context) error {
 	if err := p.narrow(); err != nil {
 		return err
 	}
-	p.Title, p.Tab, p.template, p.Refresh = v.title, v.tab, v.template, v.refresh
+	p.Title = v.title
+	p.Tab = v.tab
+	p.template = v.template
+	p.Refresh = v.refresh
 	start := time.Now()
 	err := v.load(p, ctx)
 	if p.Refresh > 0 {

@@ -54,7 +54,8 @@ func (p *page) event(ctx context.Context) error {
 	if len(r.Value) <= maxIndented && json.Indent(&indented, r.Value, "", "  ") == nil && indented.Len() <= maxShown {
 		v.Value = indented.String()
 	}
-	p.Title, p.Event = d.ID, v
+	p.Title = d.ID
+	p.Event = v
 	return nil
 }
 
@@ -77,12 +78,15 @@ func (p *page) search(ctx context.Context) error {
 		return err
 	}
 	// A request that went well is known only to Kafka.
-	p.Notices, p.template = nil, "trace.html"
+	p.Notices = nil
+	p.template = "trace.html"
 	return p.trace(ctx)
 }
 
 func (p *page) find(ctx context.Context, id string) error {
-	p.Title, p.template, p.Notices = id, "found.html", nil
+	p.Title = id
+	p.template = "found.html"
+	p.Notices = nil
 	parts, err := gather(ctx, p, func(ctx context.Context, d *database) (admin.Found, error) { return d.store.Find(ctx, id) })
 	p.Found = &found{id, slices.DeleteFunc(parts, func(in part[admin.Found]) bool { return in.Value.Empty() })}
 	return err

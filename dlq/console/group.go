@@ -80,7 +80,8 @@ func (p *page) group(ctx context.Context) error {
 	v.Shown = cut(v.Jobs, previewSize, func(last admin.Job) string { return last.ID })
 	replicas := v.GroupStatus.Processes
 	v.Processes = cut(replicas[min(skip, int64(len(replicas))):], pageSize, func(admin.Replica) string { return decimal(skip + pageSize) })
-	p.Group, p.Alarm = v, len(v.Problems) > 0
+	p.Group = v
+	p.Alarm = len(v.Problems) > 0
 	return nil
 }
 
@@ -126,7 +127,8 @@ func previewResume(ctx context.Context, p *page, d *database) error {
 	p.Confirm.Empty = true
 	for _, h := range holds {
 		if h.Kind == admin.Paused && h.Handler == p.Query.Get("handler") {
-			p.Confirm.Cautions, p.Confirm.Empty = []string{h.String()}, false
+			p.Confirm.Cautions = []string{h.String()}
+			p.Confirm.Empty = false
 		}
 	}
 	return err

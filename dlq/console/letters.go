@@ -111,12 +111,15 @@ func (p *page) parked(ctx context.Context, d *database, asked filter, after int6
 		if err != nil {
 			return v, err
 		}
-		f.Chosen, f.Cause, f.Error = &chosen, "", ""
+		f.Chosen = &chosen
+		f.Cause = ""
+		f.Error = ""
 	}
 	var reads errgroup.Group
 	reads.Go(func() error {
 		page := f
-		page.AfterSeq, page.Limit = after, p.listSize()+1
+		page.AfterSeq = after
+		page.Limit = p.listSize() + 1
 		rows, err := d.store.List(ctx, page)
 		v.listing = cut(rows, p.listSize(), func(last admin.Letter) string { return decimal(last.Seq) })
 		return err

@@ -110,7 +110,8 @@ var (
 
 // outboxAction completes an action on the ticked rows of the outbox or, with that state, on scheduled ones.
 func outboxAction(state string, a action, do func(context.Context, outboxops.Store, []int64, admin.Action) (int, error)) action {
-	a.back, a.fields = "outbox", append([]string{"id"}, outboxFields...)
+	a.back = "outbox"
+	a.fields = append([]string{"id"}, outboxFields...)
 	a.check = func(form query) error {
 		_, err := rowIDs(form)
 		return err
@@ -118,7 +119,8 @@ func outboxAction(state string, a action, do func(context.Context, outboxops.Sto
 	a.preview = func(ctx context.Context, p *page, d *database) error {
 		ids, _ := rowIDs(p.Query) // checked
 		rows, err := readOutbox(ctx, d, query{}.set("state", state), ids, len(ids))
-		p.Confirm.Outbox, p.Confirm.Empty = &rows, rows.Empty()
+		p.Confirm.Outbox = &rows
+		p.Confirm.Empty = rows.Empty()
 		return err
 	}
 	a.do = func(ctx context.Context, p *page, d *database, request admin.Action) (query, error) {

@@ -60,17 +60,22 @@ func newProblem(db string, of admin.Problem) problem {
 	}
 	switch {
 	case of.Code == "dead-letters":
-		p.Link, p.Advice = at.With("view", "letters"), ""
+		p.Link = at.With("view", "letters")
+		p.Advice = ""
 	case of.Code == "parked-long":
-		p.Link, p.Advice = at.With("view", "letters", "state", "all"), ""
+		p.Link = at.With("view", "letters", "state", "all")
+		p.Advice = ""
 	case of.Code == "rejected":
-		p.Link, p.Advice = at.With("view", "outbox", "state", "rejected"), ""
+		p.Link = at.With("view", "outbox", "state", "rejected")
+		p.Advice = ""
 	case of.Code == "schedule-overdue":
 		p.Link = at.With("view", "outbox", "state", scheduled)
 	case of.Service != "":
-		p.Link, p.Label = at.With("view", "outbox"), "See the outbox"
+		p.Link = at.With("view", "outbox")
+		p.Label = "See the outbox"
 	case of.Code != "no-broker":
-		p.Link, p.Label = at.With("view", "group"), "See the group"
+		p.Link = at.With("view", "group")
+		p.Label = "See the group"
 	}
 	return p
 }
@@ -120,7 +125,8 @@ func (p *page) overview(ctx context.Context) error {
 	}
 	v.Problems = append(blind[:min(1, len(blind))], v.Problems...)
 	if n := len(v.Problems) + len(p.Notices); n > 0 {
-		p.Title, p.Alarm = fmt.Sprintf("(%d) Overview", n), true
+		p.Title = fmt.Sprintf("(%d) Overview", n)
+		p.Alarm = true
 	}
 	p.Overview = v
 	return nil

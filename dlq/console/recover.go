@@ -23,9 +23,11 @@ var (
 
 // recovery completes an action on parked events.
 func recovery(verb admin.Verb, a action) action {
-	a.noun, a.back = "event", "letters"
+	a.noun = "event"
+	a.back = "letters"
 	a.fields = append([]string{"id", "chosen", "audit"}, filterFields...)
-	a.check, a.preview = checkRecovery, previewRecovery
+	a.check = checkRecovery
+	a.preview = previewRecovery
 	a.do = func(ctx context.Context, p *page, d *database, request admin.Action) (query, error) {
 		r := &recovering{page: p, database: d, verb: verb, name: strings.ToLower(a.verb), request: request}
 		err := r.run(ctx)
@@ -70,7 +72,8 @@ func previewRecovery(ctx context.Context, p *page, d *database) error {
 	p.Query = p.Query.set("chosen", chosen.String(), "count", decimal(chosen.Len()), "audit", decimal(last))
 	v, size := p.Confirm, len(p.Query["id"])
 	if takesAll(p.Query) {
-		p.Query, size = p.Query.set("id", ""), previewSize
+		p.Query = p.Query.set("id", "")
+		size = previewSize
 		v.Filters = p.Query.Fields("state", "type", "aggregate", "error", "match", "since", "until")
 	}
 	f := admin.Filter{Group: p.Query.Get("group"), State: admin.AnyState, Chosen: &chosen, Limit: size + 1}

@@ -62,7 +62,8 @@ func (p *page) reachKafka(ctx context.Context) transport.Log {
 
 func (p *page) trace(ctx context.Context) error {
 	v := &flow{ID: p.Query.text("q"), Since: cmp.Or(p.Query.text("since"), traceSince), NoKafka: p.kafka() == nil}
-	p.Title, p.Trace = "Trace", v
+	p.Title = "Trace"
+	p.Trace = v
 	since, err := p.Query.set("since", v.Since).moment("since")
 	if err != nil || v.ID == "" {
 		return err

@@ -84,16 +84,6 @@ func distinct(ids []string) []string {
 	return kept
 }
 
-// ApplyAll is ApplyChosen for the group's events that f selects now.
-func (s *Store) ApplyAll(ctx context.Context, verb Verb, a Action, f Filter, each func(Result)) error {
-	f.Group = a.Group
-	chosen, err := s.Choose(ctx, f)
-	if err != nil {
-		return err
-	}
-	return s.ApplyChosen(ctx, verb, a, chosen, each)
-}
-
 // ApplyChosen does verb to the group's chosen events, and passes on the results as they
 // commit. It leaves out those that have finished since they were chosen, and those that an
 // operator has acted on: a second call does only what an interrupted first one left.

@@ -1,6 +1,7 @@
 package admin_test
 
 import (
+	"context"
 	"slices"
 	"strconv"
 	"sync"
@@ -11,6 +12,15 @@ import (
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
+
+// applyAll acts on all the group's dead letters.
+func applyAll(ctx context.Context, store *admin.Store, verb admin.Verb, a admin.Action, each func(admin.Result)) error {
+	chosen, err := store.Choose(ctx, admin.Filter{Group: a.Group})
+	if err != nil {
+		return err
+	}
+	return store.ApplyChosen(ctx, verb, a, chosen, each)
+}
 
 func TestTwoBulkReplaysBesideALiveConsumerRunEachEventOnce(t *testing.T) {
 	t.Parallel()
@@ -38,7 +48,7 @@ func TestTwoBulkReplaysBesideALiveConsumerRunEachEventOnce(t *testing.T) {
 	}
 	for range 2 {
 		wg.Go(func() {
-			if err := g.Store.ApplyAll(t.Context(), admin.Replay, g.Action(), admin.Filter{}, count); err != nil {
+			if err := applyAll(t.Context(), g.Store, admin.Replay, g.Action(), count); err != nil {
 				t.Error(err)
 			}
 		})
@@ -86,7 +96,7 @@ func TestEverythingWorksThroughPgBouncer(t *testing.T) {
 	g.Must(err)
 	_, err = store.Apply(ctx, admin.Discard, g.Action(), []string{"e0"})
 	g.Must(err)
-	g.Must(store.ApplyAll(ctx, admin.Replay, g.Action(), admin.Filter{}, func(admin.Result) {}))
+	g.Must(applyAll(ctx, store, admin.Replay, g.Action(), func(admin.Result) {}))
 	_, err = store.Repair(ctx, g.Action(), []admin.Missed{missed("lost", "x")})
 	g.Must(err)
 	g.Must(store.ReleaseRepairs(ctx, g.Action()))

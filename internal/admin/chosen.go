@@ -76,7 +76,7 @@ func (c Chosen) Len() (events int64) {
 // String is a form for ParseChosen that is safe in a URL and a shell. It takes about
 // three bytes for each run of events that were parked one after the other.
 func (c Chosen) String() string {
-	packed := binary.BigEndian.AppendUint64(nil, uint64(c.at.UnixMicro())) //nolint:gosec // ParseChosen converts it back
+	packed := binary.BigEndian.AppendUint64(nil, uint64(c.at.UnixMicro()))
 	packed = binary.AppendVarint(packed, int64(len(c.seqs)))
 	var end int64
 	for _, s := range c.seqs {

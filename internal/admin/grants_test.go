@@ -115,7 +115,7 @@ func TestAViewerSeesAllAndChangesNothing(t *testing.T) {
 		"discard":        second(store.Apply(ctx, admin.Discard, g.Action(), []string{"e0"})),
 		"pause":          second(store.Pause(ctx, g.Action(), "made", 0)),
 		"resume":         second(store.Resume(ctx, g.Action(), "")),
-		"discard all":    store.ApplyAll(ctx, admin.Discard, g.Action(), admin.Filter{}, func(admin.Result) {}),
+		"discard all":    applyAll(ctx, store, admin.Discard, g.Action(), func(admin.Result) {}),
 		"repair":         second(store.Repair(ctx, g.Action(), []admin.Missed{missed("lost", "a")})),
 		"unregister":     second(store.Unregister(ctx, g.Action(), admin.Selection{}, false)),
 		"outbox discard": second(store.Outbox().Discard(ctx, []int64{1}, "", "r")),

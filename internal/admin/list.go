@@ -174,7 +174,9 @@ func scanLetter(row pgx.CollectableRow) (Letter, error) {
 		&l.Queued, &l.Paused, &payload); err != nil {
 		return l, err
 	}
-	l.ParkedAt, l.DeadAt, l.DueAt = l.ParkedAt.UTC(), utc(dead), utc(due)
+	l.ParkedAt = l.ParkedAt.UTC()
+	l.DeadAt = utc(dead)
+	l.DueAt = utc(due)
 	l.Age = now.Sub(l.ParkedAt)
 	if dead != nil {
 		l.Age = now.Sub(*dead)

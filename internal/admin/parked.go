@@ -101,7 +101,8 @@ func (g *GroupStatus) add(t tally) {
 func (s *Store) Jobs(ctx context.Context, group string) ([]Job, error) {
 	jobs, err := query(ctx, s, pgx.RowToStructByPos[Job], jobsSQL, sendable(group))
 	for i, j := range jobs {
-		jobs[i].StartedAt, jobs[i].TimeoutAt = j.StartedAt.UTC(), j.TimeoutAt.UTC()
+		jobs[i].StartedAt = j.StartedAt.UTC()
+		jobs[i].TimeoutAt = j.TimeoutAt.UTC()
 	}
 	return jobs, err
 }

@@ -51,7 +51,9 @@ func scanStored(row pgx.CollectableRow) (Stored, error) {
 	// The columns say what matters most, whatever the state of the headers.
 	_ = outboxops.DecodeHeaders(string(encoded), r.Headers)
 	e, _ := envelope.Read(r)
-	e.ID, e.Type, e.CorrelationID = id, eventType, correlationID
+	e.ID = id
+	e.Type = eventType
+	e.CorrelationID = correlationID
 	return Stored{e, r.Topic}, nil
 }
 

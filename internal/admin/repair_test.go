@@ -69,7 +69,7 @@ func TestAnEventOnItsWayFromParkedToHandledIsAlwaysKnown(t *testing.T) {
 	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"))
 	ids := g.KillMany("made", "e", 100, "bug")
 	g.Fix()
-	g.Must(g.Store.ApplyAll(t.Context(), admin.Replay, g.Action(), admin.Filter{}, func(admin.Result) {}))
+	g.Must(applyAll(t.Context(), g.Store, admin.Replay, g.Action(), func(admin.Result) {}))
 	g.Run(nil)
 	for deadline := time.Now().Add(testenv.Patience); ; {
 		known, err := g.Store.Know(t.Context(), "g", ids)

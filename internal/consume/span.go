@@ -109,11 +109,12 @@ func errorType(err error, blame retry.Blame) string {
 	if _, ok := errors.AsType[panicError](err); ok {
 		return "panic"
 	}
-	switch {
-	case blame == retry.Stop || blame == retry.Database:
+	switch blame {
+	case retry.Stop, retry.Database:
 		return "interrupted"
-	case blame == retry.Fatal:
+	case retry.Fatal:
 		return "permanent"
+	default:
+		return "handler"
 	}
-	return "handler"
 }

@@ -56,6 +56,7 @@ var (
 		"groups":       "SELECT",
 		"inbox":        readWrite,
 		"inbox_pruned": "SELECT INSERT UPDATE",
+		"origins":      "SELECT INSERT UPDATE",
 		"parked":       "SELECT UPDATE DELETE",
 	}}
 )

@@ -22,10 +22,14 @@ func Contract(name, root string) (contract.Contract, error) {
 	}
 	switch name {
 	case "kazmaps":
-		c.Title, c.Catalog, c.Source = "KazMaps", event.KazMaps, filepath.Join(root, "event")
+		c.Title = "KazMaps"
+		c.Catalog = event.KazMaps
+		c.Source = filepath.Join(root, "event")
 		c.Related = []*event.Catalog{ltans.Catalog}
 	case "ltans":
-		c.Title, c.Catalog, c.Source = "Archive (LTANS)", ltans.Catalog, filepath.Join(root, "event", "ltans")
+		c.Title = "Archive (LTANS)"
+		c.Catalog = ltans.Catalog
+		c.Source = filepath.Join(root, "event", "ltans")
 	default:
 		return c, fmt.Errorf("unknown catalog %q, want kazmaps or ltans", name)
 	}

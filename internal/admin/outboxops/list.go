@@ -174,7 +174,10 @@ func scanRow(row pgx.CollectableRow) (Row, error) {
 	case r.ID > *failedID:
 		r.State = Waiting
 	default:
-		r.State, r.Attempts, r.RetryAt, r.Error = Retrying, *attempts, *retryAt, string(cause)
+		r.State = Retrying
+		r.Attempts = *attempts
+		r.RetryAt = *retryAt
+		r.Error = string(cause)
 		if *rejected {
 			r.State = Rejected
 		}
