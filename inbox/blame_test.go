@@ -53,6 +53,7 @@ func TestAHandlerThatEndsItsTransactionDiesAtOnceAndIsNotClaimed(t *testing.T) {
 		"e": running("COMMIT; BEGIN; SELECT 1/0", nil),
 		"f": running("ROLLBACK AND CHAIN", nil),
 		"g": running("COMMIT", dlq.Snooze(time.Millisecond)),
+		"k": running("COMMIT; BEGIN READ ONLY", nil),
 		"h": func(ctx context.Context, tx pgx.Tx) error {
 			return errors.Join(pgx.BeginFunc(ctx, tx.Conn(), func(pgx.Tx) error { return nil }), failure)
 		},

@@ -5,6 +5,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -27,6 +28,7 @@ type connection struct {
 	forSQL bool
 	pooled *pgxpool.Conn
 	driver *stdlib.Conn
+	since  time.Time
 }
 
 func (c *connection) usable() bool { return c.Conn != nil && !c.IsClosed() }
@@ -49,6 +51,7 @@ func (c *connection) acquire(parent context.Context) error {
 	} else if c.pooled, err = c.pool.Acquire(ctx); err == nil {
 		c.Conn = c.pooled.Conn()
 	}
+	c.since = time.Now()
 	if err != nil && ctx.Err() != nil && parent.Err() == nil {
 		if stat := c.pool.Stat(); stat.AcquiredConns() == stat.MaxConns() {
 			return fmt.Errorf("%w for %s", errPoolFull, park.Timeout)

@@ -58,6 +58,9 @@ type Engine struct {
 	hooks     hooks
 	pulse     pulse
 	watch     crashWatch
+	ends      jobEnds
+	// cleansConnections: the pool has a hook that expects to run between two uses of one.
+	cleansConnections bool
 
 	mu       sync.Mutex
 	mistakes []error
@@ -81,6 +84,7 @@ func New(pool *pgxpool.Pool, config Config) (*Engine, error) {
 		positions: position.New(pool, config.Schema, config.Group),
 		scheduler: newScheduler(sharedBy(pool), config.Concurrency), telemetry: t,
 		leases: leases{jobs: map[string]*job{}, probes: map[string]bool{}, failing: map[string]error{}, changed: retry.NewSignal()},
+		ends:   jobEnds{writer: make(chan struct{}, 1)}, cleansConnections: pool.Config().AfterRelease != nil,
 	}
 	e.handlers.Store(&map[route.Key]*Handler{})
 	return e, nil

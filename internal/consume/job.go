@@ -123,6 +123,8 @@ func (j *job) record(it *item) {
 
 	if j.completed.Load() {
 		it.outcome, it.start = Handled, ""
+	} else if t.mode == forGroup && j.leaseCtx.Err() == nil {
+		e.recordWithOthers(t, it)
 	}
 	for failures := 1; it.outcome == pending && j.leaseCtx.Err() == nil; failures++ {
 		_, err := e.complete(j.leaseCtx, it, func() (*turn, func(), error) {

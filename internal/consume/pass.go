@@ -25,6 +25,7 @@ type pass struct {
 	set   *route.Set
 	marks decide.Marks
 
+	asked    park.Question
 	statuses map[string]park.Status
 	blockers map[*item]*park.Blockers
 	// watched are the items whose calls must leave a trace if they crash.
@@ -37,16 +38,7 @@ type pass struct {
 // perform takes a turn. Items that it leaves pending are for a later one. An error means
 // that the database is in trouble, or that the turn's context has ended.
 func (e *Engine) perform(t *turn) error {
-	var (
-		set *route.Set // a guest has no routing, and waits for nothing
-		err error
-	)
-	if t.mode != forGuest {
-		set, err = e.current(t.ctx)
-	}
-	if err == nil {
-		err = e.makePasses(t, set)
-	}
+	err := e.makePasses(t)
 	if errors.Is(err, errStaleSet) {
 		_, err = e.reload(t.ctx)
 	}
@@ -63,33 +55,65 @@ func (e *Engine) perform(t *turn) error {
 	return err
 }
 
-func (e *Engine) makePasses(t *turn, set *route.Set) error {
-	conn := &connection{pool: e.pool, forSQL: t.handler != nil && t.handler.RunSQL != nil}
-	defer conn.release()
-	defer e.returnPermits(t.ctx, conn, t.handler, &t.permit)
-	if err := conn.acquire(t.ctx); err != nil {
-		return err
+func (e *Engine) makePasses(t *turn) (err error) {
+	p := t.begun
+	if p == nil {
+		var set *route.Set // a guest has no routing, and waits for nothing
+		if t.mode != forGuest {
+			if set, err = e.current(t.ctx); err != nil {
+				return err
+			}
+		}
+		p = e.newPass(t, &connection{pool: e.pool, forSQL: t.handler != nil && t.handler.RunSQL != nil}, set)
 	}
-	err := e.takePermits(t, conn.Conn)
-	if t.refused = t.handler != nil && t.room == 0; err != nil || t.refused {
-		return err
-	}
-	for {
-		p := &pass{Engine: e, turn: t, conn: conn, tx: e.store.Open(conn.Conn), set: set}
-		again, err := p.run()
-		if err != nil || !again {
-			p.rollback()
+	defer func() { p.leave() }()
+	if t.begun == nil {
+		if err := p.conn.acquire(t.ctx); err != nil {
 			return err
 		}
+		err := e.takePermits(t, p.conn.Conn)
+		if t.refused = t.handler != nil && t.room == 0; err != nil || t.refused {
+			return err
+		}
+		p.prepare()
+	}
+	for {
+		if again, err := p.run(); err != nil || !again {
+			return err
+		}
+		p = e.newPass(t, p.conn, p.set)
+		p.prepare()
 	}
 }
 
-// run reports whether the turn needs another pass, which may go on in the same transaction.
-func (p *pass) run() (again bool, err error) {
+func (e *Engine) newPass(t *turn, conn *connection, set *route.Set) *pass {
+	return &pass{Engine: e, turn: t, conn: conn, set: set}
+}
+
+// prepare does all that comes before the look.
+func (p *pass) prepare() {
 	// Read before the look: whatever a mark says was consumed, the look then sees.
 	if s := p.session.Load(); s != nil {
 		p.marks = *s.marks.Load()
 	}
+	p.tx, p.asked = p.store.Open(p.conn.Conn), p.question()
+}
+
+// leave ends the turn's use of the connection, unless that is in the next turn's transaction.
+func (p *pass) leave() {
+	t := p.turn
+	if t.next != nil && t.next.begun != nil {
+		return
+	}
+	if p.conn.usable() {
+		_ = p.store.Open(p.conn.Conn).Rollback(t.ctx) // a connection that fails is closed
+	}
+	p.returnPermits(t.ctx, p.conn, t.handler, &t.permit)
+	p.conn.release()
+}
+
+// run reports whether the turn needs another pass, which may go on in the same transaction.
+func (p *pass) run() (again bool, err error) {
 	locked, err := p.look()
 	if err != nil {
 		return false, err
@@ -115,7 +139,7 @@ func (p *pass) run() (again bool, err error) {
 
 // look locks the aggregates that are free, and reads all that the decisions need.
 func (p *pass) look() (locked []bool, err error) {
-	q := p.question()
+	q := p.asked
 	answer, err := p.tx.Look(p.turn.ctx, q)
 	if err != nil {
 		return nil, err
@@ -260,13 +284,6 @@ func (p *pass) commit() error {
 		p.turn.woken = append(p.turn.woken, it)
 	}
 	return nil
-}
-
-// rollback undoes what is left of the pass.
-func (p *pass) rollback() {
-	if p.conn.usable() {
-		_ = p.store.Open(p.conn.Conn).Rollback(p.turn.ctx) // a connection that fails is closed
-	}
 }
 
 // complete gives one item turns on the caller's goroutine, until it has an outcome or a

@@ -25,6 +25,8 @@ type permit struct {
 	unused          int
 }
 
+func (p *permit) granted() bool { return p.probe != nil || !p.asked.IsZero() }
+
 // probe is the one call that a held handler may make.
 type probe struct {
 	token    string

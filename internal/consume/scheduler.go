@@ -114,40 +114,39 @@ func (s *scheduler) update(change func(now time.Time)) {
 // keep, it returns this consumer's first instead of starting a goroutine for it.
 func (s *scheduler) dispatch(now time.Time, keep bool) (kept *turn) {
 	for {
-		var (
-			owner *scheduler
-			best  *share
-			from  *readyQueue
-		)
-		for _, other := range s.schedulers {
-			for _, sh := range other.shares {
-				if best != nil && !sh.before(best) {
-					continue
-				}
-				if rq := other.nextOf(sh, now); (rq != nil || len(sh.borrowers) > 0) && other.room(sh) > 0 {
-					owner, best, from = other, sh, rq
-				}
-			}
-		}
+		owner, best, from := s.pick(now)
 		if best == nil {
 			return kept
 		}
-		s.clock = max(s.clock, best.busy)
-		best.busy = s.clock
 		if len(best.borrowers) > 0 {
+			s.serve(best)
 			owner.occupy(best, 1)
 			close(best.borrowers[0])
 			best.borrowers = best.borrowers[1:]
 			continue
 		}
 		t := owner.cut(from, now)
-		owner.turns.Add(1)
 		if keep && kept == nil && owner == s {
 			kept = t
 		} else {
 			go owner.work(t)
 		}
 	}
+}
+
+// pick finds the share that has the best claim to a turn, among those that could begin one.
+func (p *poolSlots) pick(now time.Time) (owner *scheduler, best *share, from *readyQueue) {
+	for _, s := range p.schedulers {
+		for _, sh := range s.shares {
+			if best != nil && !sh.before(best) {
+				continue
+			}
+			if rq := s.nextOf(sh, now); (rq != nil || len(sh.borrowers) > 0) && s.room(sh) > 0 {
+				owner, best, from = s, sh, rq
+			}
+		}
+	}
+	return owner, best, from
 }
 
 // nextOf returns a ready queue of the share that has something to do now, or nil.

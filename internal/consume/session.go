@@ -180,7 +180,10 @@ func (s *session) work(t *turn) {
 		t.ctx, t.callCtx, t.startCtx = s.workCtx, s.callCtx, s.startCtx
 		all := t.parts
 		var err error
-		if t.parts = dropRevoked(all); len(t.parts) > 0 {
+		if t.begun == nil {
+			t.parts = dropRevoked(all)
+		}
+		if len(t.parts) > 0 {
 			err = s.perform(t)
 			acknowledge(t.parts)
 		}
@@ -194,7 +197,7 @@ func (s *session) work(t *turn) {
 
 // dropRevoked gives up the items that now belong to another replica, and returns the rest.
 func dropRevoked(parts [][]*item) [][]*item {
-	if !slices.ContainsFunc(parts, func(items []*item) bool { return slices.ContainsFunc(items, (*item).revoked) }) {
+	if !anyRevoked(parts) {
 		return parts
 	}
 	var live [][]*item
@@ -211,6 +214,10 @@ func dropRevoked(parts [][]*item) [][]*item {
 		}
 	}
 	return live
+}
+
+func anyRevoked(parts [][]*item) bool {
+	return slices.ContainsFunc(parts, func(items []*item) bool { return slices.ContainsFunc(items, (*item).revoked) })
 }
 
 func acknowledge(parts [][]*item) {

@@ -47,6 +47,12 @@ func sharedBy(pool *pgxpool.Pool) *poolSlots {
 	return shared
 }
 
+// serve notes that the share gets a turn.
+func (p *poolSlots) serve(sh *share) {
+	p.clock = max(p.clock, sh.busy)
+	sh.busy = p.clock
+}
+
 // idleRivals counts the pool's handlers that may need a connection, and have none.
 func (p *poolSlots) idleRivals() (n int) {
 	for _, s := range p.schedulers {

@@ -60,10 +60,10 @@ func (p *pass) transact() (again bool, err error) {
 	if committing && t.mode == forRehearsal {
 		result = retry.Call{Err: errInterrupted, Stopped: true}
 	} else if committing {
-		result, last = commitResult(p.commit(), p.conn), p.runs
+		result, last = commitResult(p.commitAndChain(lender), p.conn), p.runs
 	}
 	if result.Err != nil {
-		err = p.undo(&result, committing)
+		err = p.undo(&result, committing && !result.Aborted)
 	}
 	end := newEnding(h, result)
 	for i, span := range spans {
@@ -136,8 +136,8 @@ func commitResult(err error, conn *connection) retry.Call {
 }
 
 // undo rolls a failed call back, finds out what only the server knows of it, and leaves the
-// turn a working connection.
-func (p *pass) undo(c *retry.Call, committing bool) error {
+// turn a working connection. mayHaveCommitted is of our own COMMIT.
+func (p *pass) undo(c *retry.Call, mayHaveCommitted bool) error {
 	ctx := p.turn.ctx
 	if p.conn.usable() && p.tx.Retreat(ctx) {
 		return nil
@@ -147,7 +147,7 @@ func (p *pass) undo(c *retry.Call, committing bool) error {
 	}
 	// After a crash of the server, another transaction may have the same id.
 	sameServer := p.conn.usable() || (c.Cut || c.TimedOut || c.Stopped) && !c.Stalled
-	if err := p.conn.acquire(ctx); err != nil || committing || c.Ended || !sameServer {
+	if err := p.conn.acquire(ctx); err != nil || mayHaveCommitted || c.Ended || !sameServer {
 		return err
 	}
 	committed, err := p.tx.Committed(ctx, p.conn.Conn)

@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -38,6 +39,10 @@ type turn struct {
 	queues   []*aggregateQueue
 	occupied int
 	began    time.Time
+
+	// next has taken over its permits. begun is its own first pass, if the turn before has begun that.
+	next  *turn
+	begun *pass
 
 	permit  permit
 	refused bool // a permit
@@ -117,6 +122,8 @@ func (s *scheduler) cut(rq *readyQueue, now time.Time) *turn {
 		}
 	}
 	rq.served = now
+	s.serve(sh)
+	s.turns.Add(1)
 	s.occupy(sh, t.occupied)
 	s.clerkBusy = s.clerkBusy || sh.kind != inTransaction
 	sh.asking = sh.held || sh.Rate > 0
@@ -148,7 +155,7 @@ func (s *scheduler) finish(t *turn, err error) *turn {
 	for i, q := range t.queues {
 		s.giveBack(q, t.parts[i], err, now)
 	}
-	return s.dispatch(now, true)
+	return cmp.Or(t.next, s.dispatch(now, t.next == nil))
 }
 
 // giveBack returns an aggregate from a turn, with the items that are still pending in front.

@@ -17,6 +17,9 @@ const slowCommit = 100 * time.Millisecond
 // A COMMIT whose wait is cancelled succeeds with a warning, and pgx gives warnings only to
 // the pool's owner. So this commits another write, and reads the answer itself.
 func (t *Tx) confirm(ctx context.Context) (err error) {
+	if err := t.Rollback(ctx); err != nil { // of a chained transaction
+		return err
+	}
 	wire := t.conn.PgConn()
 	wire.Frontend().SendQuery(&pgproto3.Query{
 		String: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL client_min_messages = warning; " + t.store.sql.flush + "; COMMIT",

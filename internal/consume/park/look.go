@@ -66,37 +66,41 @@ type History struct {
 // Look begins the transaction, unless the connection is in it already. It locks the
 // aggregates that are free, and then answers the question.
 func (t *Tx) Look(ctx context.Context, q Question) (Answer, error) {
-	var (
-		a        Answer
-		batch    pgx.Batch
-		statuses []string
-		readOnly bool
-	)
-	if t.conn.PgConn().TxStatus() == 'I' {
-		batch.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	if !t.looked {
+		var batch pgx.Batch
+		if t.conn.PgConn().TxStatus() == 'I' {
+			batch.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+		}
+		t.queueLook(&batch, q)
+		if err := t.send(ctx, &batch, Timeout); err != nil {
+			return Answer{}, err
+		}
 	}
+	if t.readOnly {
+		return Answer{}, query.LeaveReadOnly(t.store.pool, errReadOnly)
+	}
+	return t.answer, nil
+}
+
+func (t *Tx) queueLook(batch *pgx.Batch, q Question) {
+	a := &t.answer
 	batch.Queue(t.store.sql.look, t.store.group, q.LockIDs, q.Probe, q.IDs, strconv.FormatInt(q.IdleLimit.Milliseconds(), 10)).
 		QueryRow(func(row pgx.Row) error {
-			return row.Scan(&a.Generation, &a.Locked, &a.HasParked, &statuses, &readOnly, &t.id)
+			var statuses []string
+			err := row.Scan(&a.Generation, &a.Locked, &a.HasParked, &statuses, &t.readOnly, &t.id)
+			a.Statuses = make([]Status, len(statuses))
+			for i, status := range statuses {
+				a.Statuses[i] = Status(status)
+			}
+			return err
 		})
-	t.store.queueBlockers(&batch, q.Blockers)
+	t.store.queueBlockers(batch, q.Blockers)
 	if len(q.Histories) > 0 {
 		batch.Queue(t.store.sql.history, t.store.group, q.Histories, q.Replica).Query(a.scanHistories)
 	}
 	if t.savepoint = q.Savepoint; t.savepoint {
 		batch.Queue("SAVEPOINT eventkit_handler")
 	}
-	if err := t.send(ctx, &batch, Timeout); err != nil {
-		return a, err
-	}
-	if readOnly {
-		return a, query.LeaveReadOnly(t.store.pool, errReadOnly)
-	}
-	a.Statuses = make([]Status, len(statuses))
-	for i, status := range statuses {
-		a.Statuses[i] = Status(status)
-	}
-	return a, nil
 }
 
 func (a *Answer) scanHistories(rows pgx.Rows) error {

@@ -14,8 +14,7 @@ import (
 )
 
 const (
-	sameTransactionSQL = `SELECT {{schema}}.inbox_same_transaction($1)`
-	committedSQL       = `SELECT pg_xact_status($1::text::xid8) IS NOT DISTINCT FROM 'committed'`
+	committedSQL = `SELECT pg_xact_status($1::text::xid8) IS NOT DISTINCT FROM 'committed'`
 	// otherTransaction is the code that inbox_same_transaction raises.
 	otherTransaction = "EK001"
 	uniqueViolation  = "23505"
@@ -39,7 +38,7 @@ func newTxStatements(n schema.Name) txStatements {
 }
 
 // Tx is a transaction that holds the locks of some aggregates. It costs two round
-// trips: Look locks and looks, and Commit sends every write.
+// trips: Look locks and looks, and Commit sends every write. With Chain it costs one.
 type Tx struct {
 	store     *Store
 	conn      *pgx.Conn
@@ -51,21 +50,31 @@ type Tx struct {
 	writes    pgx.Batch
 	claims    []string
 	woken     []Woken
+
+	looked   bool // by the Commit before it
+	answer   Answer
+	readOnly bool
+
+	next         *Tx
+	nextQuestion Question
 }
 
 // Open returns a transaction on conn, which begins with its Look. Whatever fails, the
 // caller ends it with Commit or Rollback.
 func (s *Store) Open(conn *pgx.Conn) *Tx { return &Tx{store: s, conn: conn} }
 
-// Lend returns the transaction for a handler's statements. It comes before any write,
-// so that Commit first makes sure that the handler has left the same transaction.
+// Lend returns the transaction for a handler's statements. Commit then makes sure that
+// the handler has left the same transaction.
 func (t *Tx) Lend() pgx.Tx {
-	if !t.lent {
-		t.lent = true
-		t.writes.Queue(t.store.sql.sameTransaction, t.id)
-	}
+	t.lent = true
 	return t.inner
 }
+
+// Chain has Commit also begin the connection's next transaction, and make its Look.
+func (t *Tx) Chain(next *Tx, q Question) { t.next, t.nextQuestion = next, q }
+
+// Begun reports whether the Commit before it has begun the transaction.
+func (t *Tx) Begun() bool { return t.looked }
 
 // Flush makes Commit wait for a synchronous standby even if there is nothing to write.
 // What the transaction has read may be there only by a COMMIT whose wait was cancelled.
@@ -100,43 +109,43 @@ var (
 // Deferred triggers may take as long as patience. If Commit fails, the caller
 // still calls Rollback; if the connection is then lost, it may have committed.
 func (t *Tx) Commit(ctx context.Context, patience time.Duration) ([]Woken, error) {
-	switch len(t.claims) {
-	case 0:
-	case 1:
-		t.writes.Queue(t.store.sql.claim, t.store.group, t.claims[0])
-	default:
-		t.writes.Queue(t.store.sql.claimAll, t.store.group, t.claims)
-	}
+	others := t.writes.QueuedQueries
+	t.queueClaims(&t.writes, &t.id)
 	if t.flush && t.writes.Len() == 0 {
 		t.writes.Queue(t.store.sql.flush)
 	}
-	ours, written := t.writes.QueuedQueries, false
-	t.writes.Queue("COMMIT").Fn = func(results pgx.BatchResults) error {
-		written = true
+	commit, written, committed := "COMMIT", false, false
+	if t.next != nil {
+		commit = "COMMIT AND CHAIN"
+	}
+	t.writes.Queue(commit).Fn = func(results pgx.BatchResults) error {
 		tag, err := results.Exec()
-		if err == nil && tag.String() != "COMMIT" {
+		if written, committed = true, tag.String() == "COMMIT"; err == nil && !committed {
 			return pgx.ErrTxCommitRollback
 		}
 		return err
 	}
+	if t.next != nil {
+		t.next.queueLook(&t.writes, t.nextQuestion)
+	}
 	began := time.Now()
 	err := t.send(ctx, &t.writes, max(Timeout, patience))
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && t.lent && !t.lostClaim(refusal) {
-		if refusal.Code == otherTransaction {
-			return nil, ErrEnded
-		}
-		if !written && t.failAlone(ctx, ours[1:]) {
-			return nil, fmt.Errorf("%w: %w", ErrUnrecorded, err)
-		}
+	refusal, refused := errors.AsType[*pgconn.PgError](err)
+	switch refused = refused && t.lent && !committed && !t.lostClaim(refusal); {
+	case refused && refusal.Code == otherTransaction:
+		return nil, ErrEnded
+	case refused && !written && t.failAlone(ctx, others):
+		return nil, fmt.Errorf("%w: %w", ErrUnrecorded, err)
+	case refused:
 		return nil, fmt.Errorf("%w: %w", ErrRefused, err)
-	}
-	if err == nil && time.Since(began) > slowCommit {
-		if err = t.confirm(ctx); err != nil {
-			err = fmt.Errorf("confirming a slow commit: %w", err)
-		}
-	}
-	if err != nil {
+	case err != nil:
 		return nil, err
+	case time.Since(began) > slowCommit:
+		if err := t.confirm(ctx); err != nil {
+			return nil, fmt.Errorf("confirming a slow commit: %w", err)
+		}
+	case t.next != nil:
+		t.next.inner, t.next.looked = t.inner, true
 	}
 	return t.woken, nil
 }
@@ -160,6 +169,7 @@ func (t *Tx) failAlone(ctx context.Context, writes []*pgx.QueuedQuery) bool {
 	for _, write := range writes {
 		again.Queue(write.SQL, write.Arguments...)
 	}
+	t.queueClaims(&again, nil)
 	return t.send(ctx, &again, Timeout) != nil
 }
 

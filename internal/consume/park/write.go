@@ -9,10 +9,12 @@ import (
 )
 
 const (
+	inSameTransaction  = ` WHERE (SELECT {{schema}}.inbox_same_transaction($3))`
+	sameTransactionSQL = `SELECT {{schema}}.inbox_same_transaction($1)`
 	// A claim has no ON CONFLICT: were the id claimed under another aggregate's
 	// lock meanwhile, the violation must undo the handler's work.
-	claimSQL    = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) VALUES ($1, $2, 'handled')`
-	claimAllSQL = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) SELECT $1, unnest($2::text[]), 'handled'`
+	claimSQL    = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) SELECT $1, $2, 'handled'` + inSameTransaction
+	claimAllSQL = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) SELECT $1, unnest($2::text[]), 'handled'` + inSameTransaction
 	absentSQL   = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) SELECT $1, unnest($2::text[]), 'absent'
 		ON CONFLICT DO NOTHING`
 	// Any further events that it woke are left for the poll.
@@ -60,6 +62,19 @@ const maxError = 8 << 10
 // as absent, of an aggregate with nothing parked; Finish is for all others.
 func (t *Tx) Claim(id string) {
 	t.claims = append(t.claims, id)
+}
+
+// queueClaims also makes sure of the transaction's id, in the same statement if there is one.
+// A nil id allows any.
+func (t *Tx) queueClaims(batch *pgx.Batch, id *int64) {
+	switch {
+	case len(t.claims) == 1:
+		batch.Queue(t.store.sql.claim, t.store.group, t.claims[0], id)
+	case len(t.claims) > 1:
+		batch.Queue(t.store.sql.claimAll, t.store.group, t.claims, id)
+	case t.lent:
+		batch.Queue(t.store.sql.sameTransaction, id)
+	}
 }
 
 // Woken is an event that the end of another made due.

@@ -123,13 +123,14 @@ BEGIN
 END $$;
 
 -- Fails in any transaction but the given one: a handler may have ended that, and begun another.
-CREATE FUNCTION {{schema}}.inbox_same_transaction(expected bigint) RETURNS void
+CREATE FUNCTION {{schema}}.inbox_same_transaction(expected bigint) RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 BEGIN
     IF pg_catalog.pg_current_xact_id()::text::bigint <> expected THEN
         RAISE 'the handler ended its transaction' USING ERRCODE = 'EK001';
     END IF;
+    RETURN true;
 END $$;
 
 -- Grants up to want calls of a handler, each of which then counts for span. It says until
