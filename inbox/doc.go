@@ -1,11 +1,19 @@
 // Package inbox applies each event once in a consumer group's database, in its
 // aggregate's order.
 //
-// Make a [Consumer], give it handlers with [Handle], [HandleBatch] or [HandleRaw],
-// and call [Consumer.Run] on every replica. A handler gets the transaction in which
-// its event's id is claimed, so the effect and the claim commit together, and any
-// further copy of the event is dropped. What a handler does outside that
-// transaction happens at least once.
+// Make a [Consumer], give it handlers, and call [Consumer.Run] on every replica.
+//
+// For brief work in the service's database, use [Handle], or its variants [HandleSQL],
+// [HandleBatch] and [HandleRaw]. The handler gets the transaction in which its event's
+// id is claimed, so the effect and the claim commit together, and any further copy of
+// the event is dropped.
+//
+// For work that calls other systems or takes minutes, use [HandleJob], which holds no
+// connection. A job runs at least once; [Step] keeps its finished parts from being
+// repeated, and what it writes in [Complete] takes effect once.
+//
+// No handler can starve another. Each may have its own [Timeout], [Retry],
+// [Concurrency] and [RateLimit].
 //
 // An event that cannot run yet is parked in Postgres, so that its partition never
 // waits. It is waiting if an earlier event of its aggregate is unfinished, on
