@@ -50,7 +50,7 @@ func run(ctx context.Context, firstPort int) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(bin) //nolint:errcheck // only a temporary directory
+	defer os.RemoveAll(bin)
 	if err := build(ctx, bin); err != nil {
 		return err
 	}

@@ -53,14 +53,14 @@ func send(ctx context.Context, e event.Event[pushRequested]) error {
 	defer response.Body.Close()
 
 	refusal := fmt.Errorf("the provider answered %s", response.Status)
-	switch status := response.StatusCode; {
-	case status == http.StatusOK:
+	switch response.StatusCode {
+	case http.StatusOK:
 		return nil
-	case status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable:
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		// No event is at fault, so all pushes wait, and none spends an attempt.
 		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
 		return dlq.Unavailable(refusal, time.Duration(seconds)*time.Second)
-	case status == http.StatusBadRequest:
+	case http.StatusBadRequest:
 		return dlq.Permanent(refusal)
 	}
 	return refusal
