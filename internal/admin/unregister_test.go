@@ -114,7 +114,7 @@ func TestUnregisterWaitsForATransactionThatSawTheOldHandlers(t *testing.T) {
 	g.Must(err)
 	defer conn.Close(ctx)
 	tx := park.New(g.Pool, g.Store.Schema(), "g").Open(conn)
-	_, err = tx.Look(ctx, park.Question{LockIDs: []int64{late.LockID}, Probe: []bool{true}, IDs: []string{"late"}})
+	_, err = tx.Look(ctx, park.Question{LockIDs: []int64{late.LockID}, Probed: []int64{late.LockID}, IDs: []string{"late"}})
 	g.Must(err)
 
 	done := make(chan error, 1)

@@ -160,6 +160,11 @@ func (it *item) delivery() Delivery {
 // stored reports whether the item is known to have a row in the parked table.
 func (it *item) stored() bool { return it.Stamp.Seq != 0 || it.Lease != "" }
 
+// onlyFinishes reports whether the item is a job that has succeeded. Its lease is then all that matters.
+func (it *item) onlyFinishes() bool {
+	return it.Lease != "" && (it.ending == nil || it.ending.err == nil)
+}
+
 // revoked reports whether the broker has taken the item's message back. The end of a call
 // is still recorded then.
 func (it *item) revoked() bool {

@@ -139,28 +139,25 @@ func (p *pass) run() (again bool, err error) {
 
 // look locks the aggregates that are free, and reads all that the decisions need.
 func (p *pass) look() (locked []bool, err error) {
-	q := p.asked
-	answer, err := p.tx.Look(p.turn.ctx, q)
+	answer, err := p.tx.Look(p.turn.ctx, p.asked)
 	if err != nil {
 		return nil, err
 	}
 	if p.set != nil && p.set.Generation != answer.Generation {
 		return nil, errStaleSet
 	}
-	for i, id := range q.IDs {
-		p.statuses[id] = answer.Statuses[i]
-	}
+	p.statuses = answer.Statuses
 	var more []*park.Blockers
 	for i, items := range p.turn.parts {
 		for _, it := range items {
 			if history, read := answer.Histories[it.ID]; read {
 				it.history = history
 			}
-			it.hasParked = answer.HasParked[i] || it.stored() || p.statuses[it.ID] == park.Parked
+			it.hasParked = slices.Contains(answer.WithParked, items[0].LockID) || it.stored() || p.statuses[it.ID] == park.Parked
 			for _, entry := range it.Route.After {
 				it.hasParked = it.hasParked || p.statuses[entry.ID] == park.Parked
 			}
-			if it.hasParked && answer.Locked[i] && p.blockers[it] == nil && !p.statuses[it.ID].Final() {
+			if it.hasParked && answer.Locked[i] && p.blockers[it] == nil && !p.statuses[it.ID].Final() && !it.onlyFinishes() {
 				more = append(more, p.askBlockers(it))
 			}
 		}
@@ -178,15 +175,16 @@ func (p *pass) question() park.Question {
 	if t.handler != nil && t.handler.Job == nil {
 		q.IdleLimit = cmp.Or(t.handler.idleLimit, t.handler.Timeout+2*grace)
 	}
-	p.statuses = map[string]park.Status{}
 	ask := func(id string) {
-		if _, asked := p.statuses[id]; !asked && id != "" {
-			p.statuses[id], q.IDs = park.Unknown, append(q.IDs, id)
+		if id != "" {
+			q.IDs = append(q.IDs, id)
 		}
 	}
 	for _, items := range t.parts {
 		q.LockIDs = append(q.LockIDs, items[0].LockID)
-		q.Probe = append(q.Probe, slices.ContainsFunc(items, func(it *item) bool { return !it.stored() }))
+		if slices.ContainsFunc(items, func(it *item) bool { return !it.stored() }) {
+			q.Probed = append(q.Probed, items[0].LockID)
+		}
 		for _, it := range items {
 			if it.set != p.set && p.set != nil {
 				p.route(p.set, it)
@@ -198,7 +196,7 @@ func (p *pass) question() park.Question {
 					ask(entry.ID)
 				}
 			}
-			if it.stored() {
+			if it.stored() && !it.onlyFinishes() {
 				q.Blockers = append(q.Blockers, p.askBlockers(it))
 			}
 			watched := t.handler != nil && t.mode == forGroup && (it.start != "" || p.watch.covers(it))

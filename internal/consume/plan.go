@@ -210,6 +210,8 @@ func (p *pass) write(st *step) {
 		tx.Claim(it.ID)
 	case st.Action == decide.Run:
 		tx.Finish(it.ID, park.Handled)
+	case st.Action == decide.Park && st.before == park.Unknown:
+		tx.Insert(row, st.Hold)
 	case st.Action == decide.Park:
 		if st.before == park.Absent {
 			tx.Forget(it.ID)

@@ -15,8 +15,10 @@ import (
 
 const (
 	// A standby refuses to give a transaction an id.
-	lookSQL = `SELECT *, current_setting('transaction_read_only')::boolean, pg_current_xact_id()::text::bigint
-		FROM {{schema}}.inbox_look($1, $2, $3, $4, $5)`
+	lockSQL = `SELECT pg_try_advisory_xact_lock({{schema}}.inbox_lock_key(unnest($1::bigint[]))), pg_current_xact_id()::text::bigint,
+		current_setting('transaction_read_only')::boolean, set_config('idle_in_transaction_session_timeout', $2, true)`
+	// A statement of its own, so that it sees all that was committed before the locks were taken.
+	statusesSQL   = `SELECT coalesce(generation, 0), with_parked, claims, parked FROM {{schema}}.inbox_statuses($1, $2, $3)`
 	neighboursSQL = `SELECT * FROM {{schema}}.inbox_neighbours($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`
 	historySQL    = `SELECT * FROM {{schema}}.inbox_history($1, $2, $3)`
 	cycleSQL      = `SELECT {{schema}}.inbox_cycle($1, $2, $3, $4, $5)`
@@ -28,7 +30,7 @@ var errReadOnly = &pgconn.PgError{Severity: "ERROR", Code: "25006", Message: "th
 // Question is what Look is to lock and look up.
 type Question struct {
 	LockIDs []int64
-	Probe   []bool // for each aggregate, whether to find out if it has parked events
+	Probed  []int64 // those of which to find out whether they have parked events
 	IDs     []string
 	// Blockers are loaded too, after the look.
 	Blockers []*Blockers
@@ -42,12 +44,12 @@ type Question struct {
 	IdleLimit time.Duration
 }
 
-// Answer is parallel to a Question. It says nothing of use about an aggregate that is not Locked.
+// Answer is what Look has found. It says nothing of use about an aggregate that is not Locked.
 type Answer struct {
 	Generation int64
-	Locked     []bool
-	HasParked  []bool
-	Statuses   []Status
+	Locked     []bool // for each of LockIDs
+	WithParked []int64
+	Statuses   map[string]Status // leaves out Unknown
 	Histories  map[string]History
 }
 
@@ -84,16 +86,15 @@ func (t *Tx) Look(ctx context.Context, q Question) (Answer, error) {
 
 func (t *Tx) queueLook(batch *pgx.Batch, q Question) {
 	a := &t.answer
-	batch.Queue(t.store.sql.look, t.store.group, q.LockIDs, q.Probe, q.IDs, strconv.FormatInt(q.IdleLimit.Milliseconds(), 10)).
-		QueryRow(func(row pgx.Row) error {
-			var statuses []string
-			err := row.Scan(&a.Generation, &a.Locked, &a.HasParked, &statuses, &t.readOnly, &t.id)
-			a.Statuses = make([]Status, len(statuses))
-			for i, status := range statuses {
-				a.Statuses[i] = Status(status)
-			}
-			return err
+	batch.Queue(t.store.sql.lock, q.LockIDs, strconv.FormatInt(q.IdleLimit.Milliseconds(), 10)).Query(func(rows pgx.Rows) error {
+		var locked bool
+		_, err := pgx.ForEachRow(rows, []any{&locked, &t.id, &t.readOnly, nil}, func() error {
+			a.Locked = append(a.Locked, locked)
+			return nil
 		})
+		return err
+	})
+	batch.Queue(t.store.sql.statuses, t.store.group, q.Probed, q.IDs).QueryRow(a.scanStatuses)
 	t.store.queueBlockers(batch, q.Blockers)
 	if len(q.Histories) > 0 {
 		batch.Queue(t.store.sql.history, t.store.group, q.Histories, q.Replica).Query(a.scanHistories)
@@ -101,6 +102,20 @@ func (t *Tx) queueLook(batch *pgx.Batch, q Question) {
 	if t.savepoint = q.Savepoint; t.savepoint {
 		batch.Queue("SAVEPOINT eventkit_handler")
 	}
+}
+
+func (a *Answer) scanStatuses(row pgx.Row) error {
+	var claims, parked []string
+	err := row.Scan(&a.Generation, &a.WithParked, &claims, &parked)
+	a.Statuses = map[string]Status{}
+	for _, id := range parked {
+		a.Statuses[id] = Parked
+	}
+	for _, claim := range claims {
+		outcome, id, _ := strings.Cut(claim, " ")
+		a.Statuses[id] = Status(outcome)
+	}
+	return err
 }
 
 func (a *Answer) scanHistories(rows pgx.Rows) error {

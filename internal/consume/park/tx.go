@@ -22,17 +22,17 @@ const (
 
 // txStatements are the per-event statements with the schema filled in.
 type txStatements struct {
-	look, neighbours, history, cycle      string
-	claim, claimAll, finish, forget, wake string
-	absent, hold, replayFailed            string
-	start, end, flush, sameTransaction    string
+	lock, statuses, neighbours, history, cycle string
+	claim, claimAll, finish, forget, wake      string
+	absent, insert, hold, replayFailed         string
+	start, end, flush, sameTransaction         string
 }
 
 func newTxStatements(n schema.Name) txStatements {
 	return txStatements{
-		look: n.SQL(lookSQL), neighbours: n.SQL(neighboursSQL), history: n.SQL(historySQL), cycle: n.SQL(cycleSQL),
+		lock: n.SQL(lockSQL), statuses: n.SQL(statusesSQL), neighbours: n.SQL(neighboursSQL), history: n.SQL(historySQL), cycle: n.SQL(cycleSQL),
 		claim: n.SQL(claimSQL), claimAll: n.SQL(claimAllSQL), finish: n.SQL(finishSQL), forget: n.SQL(forgetSQL),
-		wake: n.SQL(wakeSQL), absent: n.SQL(absentSQL), hold: n.SQL(holdSQL), replayFailed: n.SQL(replayFailedSQL),
+		wake: n.SQL(wakeSQL), absent: n.SQL(absentSQL), insert: n.SQL(insertSQL), hold: n.SQL(holdSQL), replayFailed: n.SQL(replayFailedSQL),
 		start: n.SQL(startSQL), end: n.SQL(endSQL), flush: n.SQL(flushSQL), sameTransaction: n.SQL(sameTransactionSQL),
 	}
 }

@@ -22,17 +22,17 @@ const (
 	forgetSQL = `SELECT {{schema}}.inbox_forget($1, $2, 'skipped')`
 	wakeSQL   = `SELECT count(*) FROM {{schema}}.inbox_wake($1, $2)`
 
-	// An upsert finds its row through the index, whatever the statistics say.
-	upsertSQL = `INSERT INTO {{schema}}.parked AS p (
+	insertSQL = `INSERT INTO {{schema}}.parked AS p (
 			group_name, event_id, lane, aggregate_id, event_type, major, correlation_id, handler, outbox, outbox_row,
 			topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers,
 			state, due_at, waits_for, awaited_topic, tried, attempts, cause, errors, failed_at, dead_at, copy_at)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,
 			$18::text, clock_timestamp() + $19::bigint * interval '1 microsecond', nullif($20, ''), nullif($21, ''),
 			$22, $23, $24, $25::bytea[], array_fill(now(), ARRAY[cardinality($25::bytea[])]),
-			CASE WHEN $18::text = 'dead' THEN now() END, CASE WHEN $18::text = 'dead' THEN now() END)
-		ON CONFLICT (event_id, group_name) DO UPDATE SET `
-	holdSQL = upsertSQL + `
+			CASE WHEN $18::text = 'dead' THEN now() END, CASE WHEN $18::text = 'dead' THEN now() END)`
+	// An upsert finds its row through the index, whatever the statistics say.
+	upsertSQL = insertSQL + ` ON CONFLICT (event_id, group_name) DO UPDATE SET `
+	holdSQL   = upsertSQL + `
 			handler = excluded.handler, state = excluded.state, due_at = excluded.due_at,
 			waits_for = excluded.waits_for, awaited_topic = excluded.awaited_topic,
 			tried = excluded.tried, attempts = excluded.attempts, cause = coalesce(nullif(excluded.cause, ''), p.cause),
@@ -140,6 +140,11 @@ type Hold struct {
 	Err          error  // added to its history, unless nil
 	Cause        string // in place of that of Err
 	ReplayID     int64  // the replay under way, which fails if State is Dead
+}
+
+// Insert parks an event that is not parked yet.
+func (t *Tx) Insert(e *Event, h Hold) {
+	t.writes.Queue(t.store.sql.insert, t.store.holdArgs(e, h)...)
 }
 
 // Hold parks an event, or changes how it is parked.

@@ -80,8 +80,28 @@ CREATE TABLE {{schema}}.flushes (
     flushed_at timestamptz NOT NULL
 );
 
--- What the earlier calls of these events have left, for the replica me. As in the inbox
--- migration, the functions rule out the scans that suit only small tables.
+-- What a pass reads once it has its locks: which of the probed aggregates have parked
+-- events, and the claims, each as "<outcome> <id>", and parked rows of the ids. Setting a plan up
+-- costs more than running it, so this has fewer nodes than inbox_look, which format 1 calls.
+-- As in the inbox migration, the functions rule out the scans that suit only small tables.
+CREATE FUNCTION {{schema}}.inbox_statuses(
+    grp text, probed bigint[], ids text[],
+    OUT generation bigint, OUT with_parked bigint[], OUT claims text[], OUT parked text[])
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    SELECT (SELECT g.generation FROM {{schema}}.groups g WHERE g.group_name = grp),
+        ARRAY(SELECT p.lane FROM {{schema}}.parked p WHERE p.lane = ANY (probed) LIMIT 1),
+        ARRAY(SELECT c.outcome || ' ' || c.event_id FROM {{schema}}.inbox c WHERE c.event_id = ANY (ids) AND c.group_name = grp),
+        ARRAY(SELECT p.event_id FROM {{schema}}.parked p WHERE p.event_id = ANY (ids) AND p.group_name = grp)
+    INTO generation, with_parked, claims, parked;
+    IF with_parked <> '{}' AND cardinality(probed) > 1 THEN
+        with_parked := ARRAY(SELECT l FROM unnest(probed) l WHERE (SELECT true FROM {{schema}}.parked p WHERE p.lane = l LIMIT 1));
+    END IF;
+END $$;
+
+-- What the earlier calls of these events have left, for the replica me.
 CREATE FUNCTION {{schema}}.inbox_history(grp text, ids text[], me text)
 RETURNS TABLE (event_id text, awaited_topic text, failures integer, error_start text, crashes bigint, lease text, leased_micros bigint)
 LANGUAGE plpgsql
