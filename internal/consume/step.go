@@ -9,11 +9,13 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/retry"
-	"github.com/kazmaps/eventkit/internal/wire/names"
 )
 
-// MaxStepBytes bounds a step's result.
-const MaxStepBytes = 1 << 20
+const (
+	maxStepBytes = 1 << 20
+	// A step's name may be any bytes, since it is often made of the event's data.
+	maxStepName = 255
+)
 
 var errNoJob = retry.Permanent(errors.New("the context is not that of a job: call it from a handler given to HandleJob, with that handler's context"))
 
@@ -39,8 +41,8 @@ func Step(ctx context.Context, name string, do func(context.Context) ([]byte, er
 	if err != nil {
 		return nil, err
 	}
-	if err := names.Check("the name", name); err != nil {
-		return nil, retry.Permanent(err)
+	if name == "" || len(name) > maxStepName {
+		return nil, retry.Permanent(fmt.Errorf("the name has %d bytes, want 1 to %d", len(name), maxStepName))
 	}
 	store := j.engine.store
 	result, err := j.persist(ctx, func(ctx context.Context) ([]byte, error) { return store.LoadStep(ctx, j.lease(), name) })
@@ -52,8 +54,8 @@ func Step(ctx context.Context, name string, do func(context.Context) ([]byte, er
 	if end(err); err != nil {
 		return nil, err
 	}
-	if len(result) > MaxStepBytes {
-		return nil, retry.Permanent(fmt.Errorf("the result has %d bytes as JSON, want at most %d: store it elsewhere, and return its address", len(result), MaxStepBytes))
+	if len(result) > maxStepBytes {
+		return nil, retry.Permanent(fmt.Errorf("the result has %d bytes as JSON, want at most %d: store it elsewhere, and return its address", len(result), maxStepBytes))
 	}
 	// The work is done, so its result is stored even if the job has been cancelled meanwhile.
 	return j.persist(j.leaseCtx, func(ctx context.Context) ([]byte, error) { return store.StoreStep(ctx, j.lease(), name, result) })
