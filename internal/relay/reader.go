@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// idlePoll, with the refreshes, renewals and moves, makes under 10 statements a second.
+	// idlePoll, with the refreshes, renewals and moves, makes under 10 round trips a second.
 	idlePoll   = 150 * time.Millisecond
 	activePoll = 5 * time.Millisecond
 	commitPoll = time.Millisecond

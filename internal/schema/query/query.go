@@ -70,7 +70,7 @@ func ExecOn(ctx context.Context, conn *pgx.Conn, sql string, args ...any) (chang
 
 // run shows the statement to the connection's tracer, as pgx does its own.
 func run(ctx context.Context, conn *pgx.Conn, sql string, args []any, read func(pgx.Rows) error) (tag pgconn.CommandTag, err error) {
-	if tracer := conn.Config().Tracer; tracer != nil {
+	if tracer := tracerOf(conn); tracer != nil {
 		ctx = tracer.TraceQueryStart(ctx, conn, pgx.TraceQueryStartData{SQL: sql, Args: args})
 		defer func() { tracer.TraceQueryEnd(ctx, conn, pgx.TraceQueryEndData{CommandTag: tag, Err: err}) }()
 	}
@@ -81,6 +81,17 @@ func run(ctx context.Context, conn *pgx.Conn, sql string, args []any, read func(
 		return cmp.Or(err, rows.Err())
 	})
 	return tag, err
+}
+
+// tracerOf asks each connection once, since Config copies the whole configuration.
+func tracerOf(conn *pgx.Conn) pgx.QueryTracer {
+	const key = "eventkit.tracer"
+	data := conn.PgConn().CustomData()
+	if _, asked := data[key]; !asked {
+		data[key] = conn.Config().Tracer
+	}
+	tracer, _ := data[key].(pgx.QueryTracer)
+	return tracer
 }
 
 func send(ctx context.Context, conn *pgx.Conn, sql string, args []any, read func(pgx.Rows) error) error {
