@@ -2,9 +2,12 @@ package outbox_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"log"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	wsql "github.com/ThreeDotsLabs/watermill-sql/v3/pkg/sql"
@@ -112,6 +115,53 @@ func ExampleOutbox_SchemaAdapter() {
 	}
 	if err := run(context.Background()); err != nil {
 		log.Fatal(err)
+	}
+}
+
+// A request that the client repeats makes one event.
+func ExampleOutbox_Add() {
+	var (
+		box       *outbox.Outbox // from outbox.New, for the service "review"
+		pool      *pgxpool.Pool
+		requestID string
+	)
+	ctx := context.Background()
+	err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `INSERT INTO reviews (id, rating) VALUES (1001, 5) ON CONFLICT DO NOTHING`); err != nil {
+			return err
+		}
+		created := event.ReviewCreated{ReviewID: 1001, PlaceID: 7, UserID: 1234, Rating: 5}
+		return box.Add(ctx, tx, event.New(created, event.WithIdempotencyKey(requestID)))
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleOutbox_AddSQL() {
+	var (
+		box *outbox.Outbox // from outbox.New, for the service "review"
+		tx  *sql.Tx        // with GORM: outbox.SQLTx(tx.Statement.ConnPool)
+	)
+	created := event.ReviewCreated{ReviewID: 1001, PlaceID: 7, UserID: 1234, Rating: 5}
+	if err := box.AddSQL(context.Background(), tx, event.New(created)); err != nil {
+		log.Fatal(err)
+	}
+	if err := tx.Commit(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// Every replica runs the relay until it is told to stop. One of them at a time is active.
+func ExampleOutbox_Relay() {
+	var (
+		box    *outbox.Outbox // from outbox.New
+		broker *kafka.Broker  // from kafka.Connect
+	)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if err := box.Relay(ctx, broker); err != nil {
+		log.Print(err) // not an outage, which the relay waits out, but a missing migration or grant
 	}
 }
 
