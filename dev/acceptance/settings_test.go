@@ -57,7 +57,7 @@ func TestUnderAPublicationOfAllTables(t *testing.T) {
 	s.breakDown("unregistered")
 	e.close()
 	for _, group := range []string{s.group, s.group + "-job"} {
-		s.eventctl(0, "group", "unregister", "--group", group, "--reason", "it is retired")
+		s.eventctl(0, "group", "unregister", "--group", group, "--all", "--reason", "it is retired")
 	}
 	s.awaitParked()
 }
