@@ -50,12 +50,10 @@ func (w *world) occupy(ctx context.Context, job bank.Entry, limit time.Duration)
 	if err != nil {
 		return err
 	}
-	waitCtx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	_ = untilTrue(waitCtx, w.consumerDB, "a slow job has begun", `
+	awhile(ctx, limit, w.consumerDB, `
 		SELECT EXISTS (SELECT FROM eventkit.running_jobs JOIN eventkit.parked p USING (event_id, group_name) WHERE token_of(p.record_value) = ANY ($1))
 			OR EXISTS (SELECT FROM turns, unnest($1::bigint[]) token WHERE grp = $2 AND account = 'planted-' || token)`, tokens, bank.SingleGroup)
-	return ctx.Err()
+	return nil
 }
 
 // plant is Teller.Plant, as soon as Postgres is up.

@@ -23,7 +23,6 @@ import (
 type Profile struct {
 	Name    string
 	Events  int64         // at least this many are committed
-	Backlog int64         // of events, beyond which the producers slow to a trickle
 	Storm   time.Duration // over which the faults are spread
 	timed   bool          // it measures recoveries
 	deploys int           // clean ones
@@ -33,11 +32,11 @@ type Profile struct {
 // The profiles for a quiet machine, and for CI.
 var (
 	Full = Profile{
-		Name: "full", Events: 500_000, Backlog: 20_000, Storm: 14 * time.Minute, timed: true, deploys: 5,
+		Name: "full", Events: 500_000, Storm: 14 * time.Minute, timed: true, deploys: 5,
 		faults: func(f fault) int { return f.full },
 	}
 	Short = Profile{
-		Name: "short", Events: 5_000, Backlog: 1_000, Storm: 80 * time.Second, deploys: 1,
+		Name: "short", Events: 5_000, Storm: 80 * time.Second, deploys: 1,
 		faults: func(f fault) int { return f.short },
 	}
 )
@@ -79,7 +78,7 @@ func Run(ctx context.Context, profile Profile, seed uint64, out io.Writer) (err 
 	if err != nil {
 		return err
 	}
-	unsettled := w.settle(ctx) // the verdict still says what that cost
+	undrained := w.drain(ctx) // the verdict still says what that cost
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -87,7 +86,7 @@ func Run(ctx context.Context, profile Profile, seed uint64, out io.Writer) (err 
 	fmt.Fprintf(out, "%d cores, %s/%s, %s; Postgres %s with fsync; Apache Kafka %s, 3 brokers, replication 3, 2 in sync\n",
 		runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version(), w.postgres.Version, launch.KafkaVersion)
 	recoveries.print(out)
-	return errors.Join(unsettled, w.judge(ctx, storm))
+	return errors.Join(undrained, w.judge(ctx, storm))
 }
 
 // Main makes this process a replica, and never returns, if Run started it as one.

@@ -8,12 +8,12 @@ import (
 	"github.com/kazmaps/eventkit/dev/chaos/bank"
 )
 
-// A lane's faults come one after another, since they need the same processes.
-// Those of different lanes overlap.
-type lane int
+// A track's faults come one after another, since they need the same processes.
+// Those of different tracks overlap.
+type track int
 
 const (
-	brokers lane = iota
+	brokers track = iota
 	database
 	producers
 	consumers
@@ -21,12 +21,12 @@ const (
 	operator
 	provider
 	killers
-	lanes
+	tracks
 )
 
 type fault struct {
 	name        string
-	lane        lane
+	track       track
 	lasts       time.Duration // roughly, on an idle machine
 	full, short int           // how many each profile has
 	// inflict returns once the fault has happened and whatever it stopped runs again.

@@ -20,13 +20,16 @@ const (
 	countEffects = "SELECT coalesce(sum(turn), 0) FROM turns"
 	// trickle is each producer's least rate in the storm: some faults need a commit to strike.
 	trickle = 6
+	// The producers slow to the trickle at a backlog of so long, or of so many events if that is more.
+	backlogTime  = 15 * time.Second
+	leastBacklog = 1000
 	// leastShare of all effects must be applied between the first fault and the end of the last.
 	leastShare = 0.8
 	// maxRounds ends a storm in which part of the work is stuck, so that the verdict can say which.
 	maxRounds = 12
 )
 
-// planned is a fault that comes once it is due and its lane is free.
+// planned is a fault that comes once it is due and its track is free.
 type planned struct {
 	fault int // index in faults
 	due   time.Duration
@@ -36,26 +39,26 @@ type planned struct {
 	patient bool
 }
 
-// plan shuffles each lane's faults, and shares out among them the time that they leave free.
-func plan(profile Profile, seed, round uint64) (byLane [lanes][]planned) {
+// plan shuffles each track's faults, and shares out among them the time that they leave free.
+func plan(profile Profile, seed, round uint64) (byTrack [tracks][]planned) {
 	random := rand.New(rand.NewPCG(seed, round))
-	var busy [lanes]time.Duration
+	var busy [tracks]time.Duration
 	for i, f := range faults {
 		for range profile.faults(f) {
-			byLane[f.lane] = append(byLane[f.lane], planned{fault: i, seed: random.Uint64(), patient: random.IntN(3) > 0})
-			busy[f.lane] += f.lasts
+			byTrack[f.track] = append(byTrack[f.track], planned{fault: i, seed: random.Uint64(), patient: random.IntN(3) > 0})
+			busy[f.track] += f.lasts
 		}
 	}
-	for lane, queue := range byLane {
+	for track, queue := range byTrack {
 		random.Shuffle(len(queue), func(i, j int) { queue[i], queue[j] = queue[j], queue[i] })
-		gap := float64(max(0, profile.Storm-busy[lane])) / float64(len(queue))
+		gap := float64(max(0, profile.Storm-busy[track])) / float64(len(queue))
 		var earlier time.Duration
 		for i := range queue {
 			queue[i].due = earlier + time.Duration(gap*(float64(i)+random.Float64()))
 			earlier += faults[queue[i].fault].lasts
 		}
 	}
-	return byLane
+	return byTrack
 }
 
 // progress is how far the work has come.
@@ -73,7 +76,7 @@ func (w *world) progress(ctx context.Context) (progress, error) {
 	return progress{events, effects}, errors.Join(eventsErr, effectsErr)
 }
 
-// storm is the state that the lanes and the pacer share, and then the record of what they did.
+// storm is the state that the tracks and the pacer share, and then the record of what they did.
 type storm struct {
 	*world
 	profile Profile
@@ -161,7 +164,7 @@ func (s *storm) round(ctx context.Context, round uint64) error {
 
 func (s *storm) await(ctx context.Context, p planned, start time.Time) {
 	bank.Sleep(ctx, time.Until(start.Add(p.due)))
-	// Its wait counts from when it was due, so a lane that is late does not get later.
+	// Its wait counts from when it was due, so a track that is late does not get later.
 	for p.patient && !s.flowing.Load() && time.Since(start) < p.due+s.profile.Storm/20 && ctx.Err() == nil {
 		bank.Sleep(ctx, 50*time.Millisecond)
 	}
@@ -201,7 +204,7 @@ func (s *storm) pace(ctx context.Context) error {
 			said = time.Now()
 			s.say("  so far %d of %d events, with a backlog of %d", now.events, s.profile.Events, now.backlog())
 		}
-		if err := s.setRate(ctx, max(trickle, s.profile.rate(now, time.Since(s.start))/2)); err != nil { // for each of two producers
+		if err := s.setRate(ctx, max(trickle, s.rate(now, time.Since(s.start))/2)); err != nil { // for each of two producers
 			return err
 		}
 		bank.Sleep(ctx, time.Second)
@@ -209,15 +212,18 @@ func (s *storm) pace(ctx context.Context) error {
 }
 
 // rate is how many events to commit in the next second. It aims at the profile's number a
-// little before the storm is due to end, making up for outages, but bounds the backlog.
-func (p Profile) rate(now progress, elapsed time.Duration) int {
+// little before the storm is due to end, making up for outages. But it keeps the backlog to
+// what this machine has been doing in backlogTime.
+func (s *storm) rate(now progress, elapsed time.Duration) int {
+	p := s.profile
 	usual := float64(p.Events) / p.Storm.Seconds()
 	needed := float64(p.Events-now.events) / max(p.Storm*9/10-elapsed, time.Second).Seconds()
-	room := p.Backlog - now.backlog()
+	done := float64(now.effects-s.before.effects) / float64(len(bank.Groups))
+	allowed := max(leastBacklog, done*backlogTime.Seconds()/max(elapsed, backlogTime).Seconds())
 	if now.events >= p.Events {
-		room -= p.Backlog * 3 / 4 // less is then left for after the last fault
+		allowed /= 4 // less is then left for after the last fault
 	}
-	return int(min(max(needed, usual/2), 4*usual, float64(room)))
+	return int(min(max(needed, usual/2), 4*usual, allowed-float64(now.backlog())))
 }
 
 // setRate orders each producer to add that many events a second.

@@ -35,7 +35,7 @@ func TestEachPlanHasEveryKindOfFaultAndFitsItsStorm(t *testing.T) {
 
 func TestThePaceMakesUpForOutagesButBoundsTheBacklog(t *testing.T) {
 	t.Parallel()
-	profile := Profile{Events: 9000, Backlog: 1000, Storm: 100 * time.Second}
+	s := &storm{profile: Profile{Events: 9000, Storm: 100 * time.Second}}
 	for name, c := range map[string]struct {
 		elapsed time.Duration
 		now     progress
@@ -44,11 +44,12 @@ func TestThePaceMakesUpForOutagesButBoundsTheBacklog(t *testing.T) {
 		"on time":            {45 * time.Second, progress{4500, 9000}, 100},
 		"after an outage":    {60 * time.Second, progress{3000, 6000}, 200},
 		"far too late":       {200 * time.Second, progress{3000, 6000}, 360},
-		"consumers are slow": {45 * time.Second, progress{4500, 7040}, 20},
-		"nearly over":        {95 * time.Second, progress{9000, 17520}, 10},
-		"enough events":      {95 * time.Second, progress{9000, 18000}, 45},
+		"consumers are slow": {45 * time.Second, progress{2480, 3000}, 20},
+		"consumers are fast": {30 * time.Second, progress{5980, 8000}, 20},
+		"enough events":      {90 * time.Second, progress{9000, 18000}, 45},
+		"nearly over":        {200 * time.Second, progress{9000, 17520}, 10},
 	} {
-		if got := profile.rate(c.now, c.elapsed); got != c.want {
+		if got := s.rate(c.now, c.elapsed); got != c.want {
 			t.Errorf("%s: %d events a second, want %d", name, got, c.want)
 		}
 	}

@@ -19,9 +19,9 @@ import (
 	"github.com/kazmaps/eventkit/dev/chaos/check"
 )
 
-// settle ends production, replays what dies, and waits until nothing is on its way.
+// drain ends production, replays what dies, and waits until nothing is on its way.
 // No replica is restarted for it: they must finish in whatever state the storm left them.
-func (w *world) settle(ctx context.Context) error {
+func (w *world) drain(ctx context.Context) error {
 	w.say("the storm is over; waiting for the rest")
 	// The constraint waits for the transactions in flight, and refuses later ones.
 	if err := execute(ctx, w.producerDB, "UPDATE orders SET rate = 0; ALTER TABLE facts ADD CHECK (false) NOT VALID"); err != nil {

@@ -37,13 +37,25 @@ func every(ctx context.Context, pause time.Duration, what string, try func(conte
 
 // untilTrue waits for a query to return true. It asks often enough to time the wait.
 func untilTrue(ctx context.Context, db *pgxpool.Pool, what, query string, args ...any) error {
-	return every(ctx, 50*time.Millisecond, what, func(ctx context.Context) error {
+	return every(ctx, 25*time.Millisecond, what, isTrue(db, query, args...))
+}
+
+func isTrue(db *pgxpool.Pool, query string, args ...any) func(context.Context) error {
+	return func(ctx context.Context) error {
 		var done bool
 		if err := db.QueryRow(ctx, query, args...).Scan(&done); err != nil || done {
 			return err
 		}
 		return errNotYet
-	})
+	}
+}
+
+// awhile waits for a query to return true, but no longer than limit. It is for what comes at the
+// consumers' pace: on a slow machine the fault then bites less, and what never comes is the verdict's.
+func awhile(ctx context.Context, limit time.Duration, db *pgxpool.Pool, query string, args ...any) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	_ = every(ctx, 200*time.Millisecond, query, isTrue(db, query, args...))
 }
 
 // execute runs a statement, which must be safe to repeat, as soon as Postgres is up.

@@ -93,12 +93,12 @@ const (
 // kinds begins with one type of each style, in their order.
 var kinds = []kind{
 	// The released commit knows neither of these, and must leave them to the other replicas.
-	kindOf[exported](Job, 2), kindOf[audited](SQL, 4),
-	kindOf[debited](Plain, 10), kindOf[opened](Coalesced, 30), kindOf[credited](Coalesced, 30),
+	kindOf[exported](Job, 2), kindOf[audited](SQL, 3),
+	kindOf[debited](Plain, 6), kindOf[opened](Coalesced, 60), kindOf[credited](Coalesced, 6),
 	// Each later release adds a type to a topic that old replicas read, and one to a new topic.
 	// What is a job here is a transactional handler in the released commit.
 	kindOf[refunded](Job, 1), kindOf[frozen](Coalesced, 10),
-	kindOf[charged](SQL, 3), kindOf[closed](Coalesced, 10),
+	kindOf[charged](SQL, 2), kindOf[closed](Coalesced, 10),
 }
 
 // LastRelease is the newest of the application's releases, which count from 0.

@@ -32,9 +32,9 @@ const book = `
 
 const (
 	writers      = 3
-	accounts     = 10_000
-	busyAccounts = 20 // get a twentieth of the entries
-	maxEntries   = 9  // in a transaction
+	accounts     = 1000 // of each event type, and as many that all types share
+	busyAccounts = 20   // among the shared ones
+	maxEntries   = 9    // in a transaction
 	flawedOneIn  = 500
 	poisonOneIn  = 5000
 	undoneOneIn  = 30
@@ -145,14 +145,25 @@ func (t *Teller) orders(ctx context.Context) (o orders) {
 }
 
 func (t *Teller) commitRandom(ctx context.Context, random *rand.Rand, o orders) int {
-	entries := make([]Entry, 1+random.IntN(maxEntries))
-	for i := range entries {
-		e := Entry{Token: newToken(), Account: fmt.Sprint("account-", random.IntN(accounts)), Calm: o.calm}
-		switch roll := random.IntN(20); {
-		case roll == 0:
+	type drawn struct {
+		Entry
+		kind kind
+	}
+	draws := make([]drawn, 1+random.IntN(maxEntries))
+	for i := range draws {
+		k := drawKind(random, o.release)
+		e := Entry{Token: newToken(), Calm: o.calm}
+		// Under a backlog most events of shared accounts must be parked, which costs several
+		// times as much. With more of them, the full profile would not fit its time.
+		switch roll := random.IntN(100); {
+		case roll < 3:
 			e.Account = fmt.Sprint("account-", random.IntN(busyAccounts))
-		case roll < 3 && i > 0: // neighbours on different topics race each other
-			e.Account = entries[i-1].Account
+		case roll < 10:
+			e.Account = fmt.Sprint("account-", random.IntN(accounts))
+		case roll < 16 && i > 0: // neighbours on different topics race each other
+			e.Account = draws[i-1].Account
+		default:
+			e.Account = fmt.Sprint(k.name, "-", random.IntN(accounts))
 		}
 		switch {
 		case o.calm:
@@ -161,12 +172,12 @@ func (t *Teller) commitRandom(ctx context.Context, random *rand.Rand, o orders) 
 		default:
 			e.Poison = random.IntN(poisonOneIn) == 0
 		}
-		entries[i] = e
+		draws[i] = drawn{e, k}
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Account, b.Account) }) // against deadlocks
-	events := make([]event.Any, len(entries))
-	for i, e := range entries {
-		events[i] = drawKind(random, o.release).event(e)
+	slices.SortFunc(draws, func(a, b drawn) int { return cmp.Compare(a.Account, b.Account) }) // against deadlocks
+	entries, events := make([]Entry, len(draws)), make([]event.Any, len(draws))
+	for i, d := range draws {
+		entries[i], events[i] = d.Entry, d.kind.event(d.Entry)
 	}
 	var outcome error
 	if random.IntN(undoneOneIn) == 0 {

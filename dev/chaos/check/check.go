@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -51,6 +52,7 @@ const (
 	Twice            Breach = "applied twice"
 	OutOfOrder       Breach = "out of order"
 	HealthyDead      Breach = "healthy events dead-lettered"
+	Unnamed          Breach = "lethal events not named as such"
 	Invented         Breach = "applied without a commit"
 	Early            Breach = "applied before they were due"
 	Uncancelled      Breach = "applied though cancelled"
@@ -60,7 +62,7 @@ const (
 )
 
 // Breaches lists them all, in the order of the report.
-var Breaches = []Breach{Lost, Twice, OutOfOrder, HealthyDead, Invented, Early, Uncancelled, RanAtOnce, StepRepeated, RepeatedInDeploy}
+var Breaches = []Breach{Lost, Twice, OutOfOrder, HealthyDead, Unnamed, Invented, Early, Uncancelled, RanAtOnce, StepRepeated, RepeatedInDeploy}
 
 // Verdict describes each case of each breach. It is empty if the promises held.
 type Verdict map[Breach][]string
@@ -117,6 +119,14 @@ func (l Ledger) Judge() Verdict {
 		if fact := facts[dead.Token]; !fact.Poison && !blamed[dead.Token] {
 			blamed[dead.Token] = true
 			v.add(HealthyDead, "%s was dead-lettered: %q", fact, dead.Reason)
+		}
+	}
+	for _, s := range l.Journal {
+		named := func(dead DeadLetter) bool {
+			return dead.Token == s.Token && strings.Contains(dead.Reason, "kills its process")
+		}
+		if s.Act == Crashed && !slices.ContainsFunc(l.DeadLetters, named) {
+			v.add(Unnamed, "%s killed its process, and no dead letter says so", s)
 		}
 	}
 	return v

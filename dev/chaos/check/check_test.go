@@ -67,6 +67,14 @@ func TestCheckerFindsEachBrokenPromise(t *testing.T) {
 			want: counts{check.OutOfOrder: 1},
 		},
 
+		"a lethal event is named": {
+			damage: `UPDATE facts SET poison = true; INSERT INTO dead_letters VALUES (11, 'the event kills its process')`,
+			seen:   []string{"crashed 1 0 0"},
+		},
+		"a lethal event dies of something else": {
+			damage: `UPDATE facts SET poison = true; INSERT INTO dead_letters VALUES (11, 'timeout')`,
+			seen:   []string{"crashed 1 0 0"}, want: counts{check.Unnamed: 1},
+		},
 		"a job is taken over":      {seen: []string{"began 1 1 0", "worked 1 1 1", "began 2 2 20", "worked 2 2 21"}},
 		"two runs at once":         {seen: []string{"began 1 1 0", "began 2 2 20", "worked 1 1 21", "worked 1 1 22"}, want: counts{check.RanAtOnce: 1}},
 		"two runs in one process":  {seen: []string{"began 1 1 0", "began 1 2 1", "worked 1 1 2"}, want: counts{check.RanAtOnce: 1}},
