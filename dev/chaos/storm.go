@@ -141,8 +141,8 @@ func (s *storm) round(ctx context.Context, round uint64) error {
 	for _, queue := range plan(s.profile, s.seed, round) {
 		running.Go(func() error {
 			for _, p := range queue {
-				if round > 0 && faults[p.fault].lasts > 15*time.Second {
-					continue // it would keep the storm going for long after it is needed
+				if round > 0 && faults[p.fault].lasts > 6*time.Second {
+					continue // it would hold up the work that this round waits for
 				}
 				if s.await(waitCtx, p, start); waitCtx.Err() != nil {
 					break
