@@ -1,7 +1,7 @@
 // Package chaos checks the library's promise under faults. It runs package bank's
 // replicas against three Kafka brokers and Postgres, all real processes on
-// loopback, deploys them cleanly, measures recovery from single faults, lets loose a storm of
-// overlapping ones, and has package check judge the outcome.
+// loopback. It deploys them cleanly, measures recovery from single faults, lets loose
+// a storm of overlapping ones, and has package check judge the outcome.
 //
 // The seed fixes which faults come, when they are due and how long they last. It
 // cannot fix how processes interleave, so a rerun is alike, not identical.
