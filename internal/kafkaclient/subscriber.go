@@ -158,6 +158,8 @@ func (s *Subscriber) Close() error {
 		s.hangUp()
 		s.kgo.Close()
 		s.workers.Wait()
+		// franz-go's Close ends with a poll, which its own goroutine for leaving may be waiting behind.
+		s.kgo.AllowRebalance()
 		s.onClose(s)
 	})
 	return nil
