@@ -239,6 +239,43 @@ func TestTheRelayBacksOffWhilePostgresIsAway(t *testing.T) {
 	check(t, awaitHealth(t, box, true))
 }
 
+func TestAScheduledEventEntersTheOutboxOnceThroughCrashesOfPostgres(t *testing.T) {
+	t.Parallel()
+	const events = 60
+	server, b := privatePostgres(t, ""), &broker{}
+	f := setupAt(t, server.URL+"&search_path=eventkit", "")
+	// Each move is slow, so that the crashes come in the middle of one.
+	f.exec(`CREATE TABLE entered (event_id text); CREATE SEQUENCE begun;
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$
+		BEGIN PERFORM nextval('begun'), pg_sleep(0.03); INSERT INTO entered VALUES (NEW.event_id); RETURN NULL; END $$;
+		CREATE TRIGGER note AFTER INSERT ON outbox FOR EACH ROW EXECUTE FUNCTION note()`)
+	for n := range events {
+		f.schedule(fmt.Sprint(n), past, place(fmt.Sprint(n%3), n/3))
+	}
+	pool := testenv.Pool(t, f.url)
+	relay(t, f.replica(pool), batching{b})
+	relay(t, f.replica(pool), batching{b})
+	count := func(sql string) (n int) {
+		check(t, f.pool.QueryRow(t.Context(), sql).Scan(&n))
+		return n
+	}
+	for range 2 {
+		before := count(`SELECT last_value FROM begun`)
+		testenv.Eventually(t, "a move has begun", func() bool {
+			return count(`SELECT last_value FROM begun`) > before || count(`SELECT count(*) FROM outbox_scheduled`) == 0
+		})
+		server.Crash()
+		check(t, server.Restart(t.Context()))
+		f.pool.Reset()
+	}
+	f.awaitScheduled(0)
+	f.awaitDepth(0)
+	wantInOrder(t, b.all(), events)
+	if entered := count(`SELECT count(*) FROM entered`); entered != events {
+		t.Errorf("%d rows entered the outbox, want %d", entered, events)
+	}
+}
+
 func TestMigrateAndTheRelayWorkUnderATransactionTimeout(t *testing.T) {
 	t.Parallel()
 	server := privatePostgres(t, testenv.NewestPostgres(t))
