@@ -3,6 +3,7 @@ package inbox_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -136,4 +137,27 @@ func TestWaitingForARateHoldsNothingAndOutlastsARestart(t *testing.T) {
 		r.awaitEffects("b", 2)
 		r.expect(`SELECT count(*) || ' with ' || sum(attempts) FROM parked`, "48 with 0")
 	})
+}
+
+func TestEventsBehindAHangingHandlersDoNotHideTheRestOfTheirTopic(t *testing.T) {
+	t.Parallel()
+	const aggregates = 200
+	r := newRig(t, openedTopic, closedTopic)
+	wait, open := gate(t)
+	var p provider
+	c := r.consumerOn(r.poolOf(4), patient)
+	handle[opened](c, inTransaction, p.serve(wait))
+	handle[closed](c, inTransaction, nil)
+	r.add(spread(aggregates, "a", opening)...)
+	r.run(c)
+	p.awaitRunning(t, 2)
+	var later []event.Any
+	for n := range window {
+		later = append(later, closing(fmt.Sprintf("a%d/%d", n%aggregates, 2+n/aggregates)))
+	}
+	r.add(later...)
+	r.add(spread(20, "b", closing)...)
+	r.awaitEffects("b", 20)
+	open()
+	r.awaitEffects("a", aggregates+window)
 }

@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -62,7 +63,7 @@ func (d *desk) offerAll(h *Handler, n int, lockID int64) {
 	items := make([]*item, n)
 	for i := range items {
 		items[i] = &item{handler: h}
-		items[i].Record.Key = []byte("key")
+		items[i].Record.Topic, items[i].Record.Key = strings.TrimSuffix(h.Topic, "*"), []byte("key")
 		if items[i].LockID = lockID; lockID == 0 {
 			items[i].LockID = int64(h.Major)<<32 + int64(i) + 1
 		}
@@ -139,19 +140,19 @@ func TestALoneHandlerGetsEveryWorkerUnlessItAsksForFewer(t *testing.T) {
 
 func TestOnlyABacklogThatHidesSomethingIsParked(t *testing.T) {
 	for name, c := range map[string]struct {
-		lockID      int64
-		sharedTopic bool
-		parked      bool
+		lockID        int64
+		topic, others string
+		parked        bool
 	}{
-		"spread out":            {0, false, false},
-		"one hot aggregate":     {7, false, true},
-		"before another's type": {0, true, true},
+		"spread out":            {0, "a", "b", false},
+		"one hot aggregate":     {7, "a", "b", true},
+		"before another's type": {0, "a", "a", true},
+		"before a pattern's":    {0, "a", "a*", true},
+		"of a pattern":          {0, "a*", "a", true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			h, other := taking(1, 100*time.Millisecond), taking(2, 0)
-			if c.sharedTopic {
-				other.Topic = h.Topic
-			}
+			h.Topic, other.Topic = c.topic, c.others
 			d := newDesk(t, connections(3), 16, h, other)
 			d.offerAll(h, 1000, c.lockID)
 			done, _ := d.after(patience+time.Second, h)

@@ -3,6 +3,8 @@ package consume
 import (
 	"slices"
 	"time"
+
+	"github.com/kazmaps/eventkit/internal/consume/route"
 )
 
 // The broker lets only so many records of a partition go unacknowledged. Those that wait
@@ -38,8 +40,8 @@ func (s *scheduler) spill(q *aggregateQueue, now time.Time) {
 	switch {
 	case hot, rq.paused, sh.held:
 	case (waited || spilling) && (now.Before(sh.notBefore) || sh.kind == asJob && sh.running >= sh.Concurrency):
-	case overdue && s.hidesOthers(rq):
-	case sh.slow && len(head.Record.Key) == 0 && !head.stored() && s.hidesOthers(rq):
+	case overdue && s.hidesOthers(head), waited && q.keepsOthersIdle(now):
+	case sh.slow && len(head.Record.Key) == 0 && !head.stored() && s.hidesOthers(head):
 		// Records with no key come one at a time, so even one slow call holds up the rest.
 	default:
 		return
@@ -53,16 +55,24 @@ func (s *scheduler) spill(q *aggregateQueue, now time.Time) {
 	}
 }
 
-// hidesOthers reports whether a handler with nothing to do reads the same topic.
-func (s *scheduler) hidesOthers(rq *readyQueue) bool {
+// hidesOthers reports whether another handler, with nothing to do, reads the item's topic.
+func (s *scheduler) hidesOthers(it *item) bool {
 	for _, sh := range s.shares {
 		for _, other := range sh.queues {
-			if sh != rq.share && other.handler != nil && other.handler.Topic == rq.handler.Topic && other.Len() == 0 && !other.paused {
+			if sh != it.counted.share && other.handler != nil && other.Len() == 0 && !other.paused && route.Matches(other.handler.Topic, it.Record.Topic) {
 				return true
 			}
 		}
 	}
 	return false
+}
+
+// keepsOthersIdle reports whether another handler, with nothing to do, has long had an item
+// behind the first. That item may not need to wait, and it fills the window of its own topic.
+func (q *aggregateQueue) keepsOthersIdle(now time.Time) bool {
+	return slices.ContainsFunc(q.items, func(it *item) bool {
+		return it.counted.share != q.items[0].counted.share && it.counted.Len() == 0 && now.Sub(it.arrived) > patience
+	})
 }
 
 // sweep spills what has become overdue in the ready queues.
