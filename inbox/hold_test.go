@@ -172,3 +172,29 @@ func TestASuccessDoesNotLiftAPause(t *testing.T) {
 	r.await(effectsSQL, "a1")
 	p.expectCalls(t, 2)
 }
+
+func TestAProbeThatSaysNothingOfTheProviderDoesNotProlongItsOutage(t *testing.T) {
+	t.Parallel()
+	for name, answer := range map[string]error{
+		"snoozed": dlq.Snooze(time.Hour), "refused": dlq.Permanent(errors.New("no such number")), "failed": errors.New("no luck"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, openedTopic)
+			// A long outage has just ended, so another failed probe would cost half a minute.
+			r.exec(`INSERT INTO holds (group_name, kind, handler, until, reason, failures) VALUES ('lights', 'outage', $1, now(), 'down', 20)`, openedTopic)
+			var p provider
+			c := r.consumer(patient)
+			handle[opened](c, asJob, p.serve(func(context.Context, string) error {
+				if p.begun() <= 5 {
+					return answer
+				}
+				return nil
+			}))
+			r.run(c)
+			r.add(spread(10, "a", opening)...)
+			r.awaitEffects("a", 5)
+			r.await(`SELECT kind FROM holds`, "")
+		})
+	}
+}

@@ -167,8 +167,15 @@ func (e *Engine) noteCall(t *turn, conn *pgx.Conn, it *item, end *ending) error 
 	case p.probe != nil && end.blame == retry.Nobody:
 		e.endProbe(h, p, false, 0, func() error { return e.store.Lift(t.ctx, conn, h.Name, p.probe.token) })
 	case p.probe != nil:
-		failures := p.probe.failures + 1
-		wait := probeWait(asked, failures)
+		// Any other answer says nothing of the dependency, so the next event is asked soon.
+		failures, wait := p.probe.failures, time.Duration(0)
+		switch end.blame {
+		case retry.Dependency:
+			failures++
+			wait = probeWait(asked, failures)
+		case retry.Handler:
+			wait = retry.Probes.Initial
+		}
 		e.endProbe(h, p, true, wait, func() error { return e.store.EndProbe(t.ctx, conn, h.Name, p.probe.token, failures, wait, cause) })
 	case end.blame == retry.Dependency:
 		// Its last answer made a hold, which only another event's success can have lifted. But
