@@ -275,3 +275,28 @@ func TestALongChainInTheWorstOrderDrainsInOrder(t *testing.T) {
 	r.await(effectsSQL, strings.Join(want, " "))
 	r.expect(parkedSQL, "")
 }
+
+func TestAJobsEndDoesNotLetItsSuccessorPassAnEarlierDeadLetter(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, closedTopic)
+	wait, open := gate(t)
+	c := r.consumer(patient)
+	handle[opened](c, asJob, func(ctx context.Context, label string) error {
+		if label == "a1" {
+			return errors.New("broken")
+		}
+		return wait(ctx, label)
+	}, inbox.Unordered())
+	handle[closed](c, inTransaction, nil)
+	r.run(c)
+	first := opening("a1")
+	r.add(first)
+	r.await(parkedSQL, "dead/1")
+	r.add(opening("a2"))
+	r.await(parkedSQL, "dead/1 retrying/0")
+	r.add(closing("a3"))
+	r.await(parkedSQL, "dead/1 retrying/0 waiting/0")
+	open()
+	r.await(`SELECT coalesce(waits_for, '') FROM parked WHERE state = 'waiting'`, first.ID)
+	r.expect(effectsSQL, "a2")
+}

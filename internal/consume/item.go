@@ -165,10 +165,10 @@ func (it *item) onlyFinishes() bool {
 	return it.Lease != "" && (it.ending == nil || it.ending.err == nil)
 }
 
-// revoked reports whether the broker has taken the item's message back. The end of a call
-// is still recorded then.
+// revoked reports whether the broker has taken the item's message back. A call whose writes
+// may stand is still recorded then; any other failure could overtake an item that is given up.
 func (it *item) revoked() bool {
-	return it.msg != nil && it.ending == nil && it.msg.Context().Err() != nil
+	return it.msg != nil && (it.ending == nil || !it.ending.mayStand) && it.msg.Context().Err() != nil
 }
 
 // callable reports whether the item's next pass may call its handler, and so needs permits.

@@ -206,7 +206,7 @@ func (p *pass) question() park.Question {
 				}
 				p.watched[it] = true
 			}
-			if watched || it.stored() {
+			if watched || it.stored() || it.history.Crashes > 0 {
 				q.Histories = append(q.Histories, it.ID)
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 	metricnoop "go.opentelemetry.io/otel/metric/noop"
 	tracenoop "go.opentelemetry.io/otel/trace/noop"
@@ -107,6 +108,49 @@ func TestAnIDThatTwoAggregatesShareIsNeverLeftParkedAndClaimed(t *testing.T) {
 	left, _ := e.store.Leftovers(t.Context())
 	if err != nil || len(results) != 1 || results[0].Outcome != Duplicate || len(left) != 0 {
 		t.Errorf("got %v and error %v, leaving %v", results, err, left)
+	}
+}
+
+func TestTheStartsOfReplicasThatAreAboutToCallAreNoCrashes(t *testing.T) {
+	t.Parallel()
+	e := newEngine(t)
+	set, err := e.current(t.Context())
+	testenv.Check(t, err)
+	e.watch.arm()
+	it := e.newItem(set, record("wanted", 0))
+	for _, step := range []struct {
+		sql  string
+		want Outcome
+	}{
+		// They stay new however slow the test is.
+		{`INSERT INTO starts SELECT 'wanted', 'g', n::text, n::text, now() + interval '1 hour' FROM generate_series(1, 3) n`, pending},
+		{`DELETE FROM starts`, Handled},
+	} {
+		_, err = e.pool.Exec(t.Context(), step.sql)
+		testenv.Check(t, err)
+		if testenv.Check(t, e.perform(turnOf(t, []*item{it}))); it.outcome != step.want {
+			t.Fatalf("after %s\nthe outcome is %q, want %q", step.sql, it.outcome, step.want)
+		}
+	}
+}
+
+func TestAFailureIsNotRecordedAheadOfAnEventThatARebalanceHasTaken(t *testing.T) {
+	t.Parallel()
+	e := newEngine(t)
+	set, err := e.current(t.Context())
+	testenv.Check(t, err)
+	owned, revoke := context.WithCancel(t.Context())
+	items := []*item{e.newItem(set, record("first", 0)), e.newItem(set, record("bad", 1))}
+	for _, it := range items {
+		it.msg = message.NewMessage(it.ID, nil)
+		it.msg.SetContext(owned)
+	}
+	shared := turnOf(t, items)
+	shared.handler.BatchSize, shared.handler.Coalesce = 0, 2
+	testenv.Check(t, e.perform(shared))
+	revoke()
+	if left := dropRevoked(shared.parts); items[1].ending == nil || len(left) > 0 {
+		t.Errorf("the failure is %v, and %d aggregates are left to record", items[1].ending, len(left))
 	}
 }
 

@@ -35,6 +35,9 @@ func (p *pass) plan(items []*item) error {
 	// What this pass parks is not yet in the table, but the items behind must wait for it.
 	var parked []park.Neighbour
 	for _, it := range items {
+		if it.history.Starting {
+			return nil // as good as locked
+		}
 		snapshot := decide.Snapshot{Set: p.set, Marks: p.marks, Statuses: p.statuses, History: it.history, Parked: parked}
 		if b := p.blockers[it]; b != nil {
 			snapshot.Parked = slices.Concat(parked, slices.DeleteFunc(b.Found, func(n park.Neighbour) bool {
@@ -163,9 +166,10 @@ func (st *step) record(end *ending) {
 
 // advanceScan notes that nothing before the item is parked, if the waiting rule has let it
 // run. That holds only once its pass has committed: the events before it may yet fail.
+// The pass that ends a job has not looked.
 func (it *item) advanceScan(st *step) {
 	switch {
-	case st.Hold.Tried || it.handler.Unordered:
+	case it.Lease != "" || st.Hold.Tried || it.handler.Unordered:
 		it.scanFrom = scanFrom{}
 	case it.hasParked:
 		if it.scanFrom.offsets == nil {

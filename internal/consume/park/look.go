@@ -20,8 +20,11 @@ const (
 	// A statement of its own, so that it sees all that was committed before the locks were taken.
 	statusesSQL   = `SELECT coalesce(generation, 0), with_parked, claims, parked FROM {{schema}}.inbox_statuses($1, $2, $3)`
 	neighboursSQL = `SELECT * FROM {{schema}}.inbox_neighbours($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`
-	historySQL    = `SELECT * FROM {{schema}}.inbox_history($1, $2, $3)`
 	cycleSQL      = `SELECT {{schema}}.inbox_cycle($1, $2, $3, $4, $5)`
+	historySQL    = `SELECT h.*, h.crashes > 0 AND (
+			SELECT count(*) > 0 FROM {{schema}}.starts s WHERE s.event_id = h.event_id COLLATE "C" AND s.group_name = $1
+				AND s.replica_id <> $3 AND s.until IS NULL AND s.started_at > clock_timestamp() - interval '2 s')
+		FROM {{schema}}.inbox_history($1, $2, $3) h`
 )
 
 // errReadOnly is what the claim would meet, said before a handler has run for nothing.
@@ -59,6 +62,9 @@ type History struct {
 	Failures    int  // how many errors are stored
 	Unavailable bool // the last one is a dlq.Unavailable
 	Crashes     int  // starts of other replicas that have no end
+	// Starting: one of those is so new that it may be no crash. Committing a start frees
+	// the lock, which its replica is about to take again.
+	Starting bool
 	// Lease is the token of the lease that holds, if one does.
 	Lease string
 	// MayRunFor is how long the owner of some lease, even a broken one, may still be running it.
@@ -125,7 +131,7 @@ func (a *Answer) scanHistories(rows pgx.Rows) error {
 		id, awaited, errorStart string
 		micros                  int64
 	)
-	_, err := pgx.ForEachRow(rows, []any{&id, &awaited, &h.Failures, &errorStart, &h.Crashes, &h.Lease, &micros}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&id, &awaited, &h.Failures, &errorStart, &h.Crashes, &h.Lease, &micros, &h.Starting}, func() error {
 		h.Queued = strings.HasPrefix(awaited, QueuePrefix)
 		h.Unavailable = strings.HasPrefix(errorStart, UnavailablePrefix)
 		h.MayRunFor = time.Duration(max(micros, 0)) * time.Microsecond
