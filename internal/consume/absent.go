@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"time"
@@ -26,19 +27,18 @@ func (s *session) watchAbsences(ctx context.Context) {
 	samples := map[string]sample{}
 	s.every(ctx, absenceInterval, nil, func() {
 		awaiting, err := s.store.Awaiting(ctx)
-		if err != nil {
-			s.reading.Observe(ctx, err)
-		} else if len(awaiting) == 0 {
+		if err == nil && len(awaiting) == 0 {
 			clear(samples)
 		}
 		for _, a := range awaiting {
-			drained, err := s.drained(ctx, samples, a.Topic, a.Stamp)
-			s.kafka.Observe(ctx, err)
+			drained, brokerErr := s.drained(ctx, samples, a.Topic, a.Stamp)
+			s.kafka.Observe(ctx, brokerErr)
 			if drained {
-				s.setMark(ctx, a.Topic, samples[a.Topic].stamp)
+				err = cmp.Or(s.setMark(ctx, a.Topic, samples[a.Topic].stamp), err)
 				delete(samples, a.Topic)
 			}
 		}
+		s.releasing.Observe(ctx, err)
 	})
 }
 
@@ -65,10 +65,10 @@ func (s *session) drained(ctx context.Context, samples map[string]sample, topic 
 	return drained && err == nil, err
 }
 
-func (s *session) setMark(ctx context.Context, topic string, stamp park.Stamp) {
+func (s *session) setMark(ctx context.Context, topic string, stamp park.Stamp) error {
 	next := maps.Clone(*s.marks.Load())
 	next[topic] = stamp
 	s.marks.Store(&next)
-	s.reading.Observe(ctx, s.store.Release(ctx, topic, stamp.Seq))
-	s.pollNow.Wake()
+	defer s.pollNow.Wake()
+	return s.store.Release(ctx, topic, stamp.Seq)
 }

@@ -43,8 +43,7 @@ func (s *session) copyDeadLetters(ctx context.Context) {
 	}
 	c := copier{s, map[string]*copyFailure{}}
 	s.every(ctx, copyInterval, s.copyNow, func() {
-		c.round(ctx)
-		var errs []error
+		errs := []error{c.round(ctx)}
 		for _, topic := range slices.Sorted(maps.Keys(c.failing)) {
 			errs = append(errs, c.failing[topic].err)
 		}
@@ -52,7 +51,8 @@ func (s *session) copyDeadLetters(ctx context.Context) {
 	})
 }
 
-func (c copier) round(ctx context.Context) {
+// round returns an error if it could not take any letters. It notes those of sending by topic.
+func (c copier) round(ctx context.Context) error {
 	var resting []string
 	limit := copyPage
 	for topic, f := range c.failing {
@@ -67,7 +67,7 @@ func (c copier) round(ctx context.Context) {
 	}
 	letters, err := c.store.TakeUncopied(ctx, limit, copyLease, resting)
 	if err != nil {
-		c.reading.Observe(ctx, err)
+		return err
 	}
 	var wg sync.WaitGroup
 	errs := make([]error, len(letters))
@@ -97,6 +97,7 @@ func (c copier) round(ctx context.Context) {
 	if len(letters) == limit {
 		c.copyNow.Wake()
 	}
+	return nil
 }
 
 func (c copier) send(ctx context.Context, letter park.Uncopied) error {

@@ -20,7 +20,7 @@ func (e *Engine) Health(ctx context.Context) error {
 	case s.startCtx.Err() != nil:
 		return errors.New("the consumer is stopping")
 	}
-	if err := cmp.Or(s.database.Err(), s.recording.Err(), s.jobs.Err(), s.reading.Err()); err != nil {
+	if err := cmp.Or(s.database.Err(), s.recording.Err(), s.jobs.Err(), s.reading.Err(), s.identifying.Err(), s.releasing.Err()); err != nil {
 		return err
 	}
 	if !s.receiving.Load() {

@@ -140,7 +140,7 @@ func (s *session) intake(ctx context.Context, topic string, messages <-chan *mes
 			arrivals = append(arrivals, arrival(topic, msg))
 		}
 		// Most batches need no query, and so say nothing of whether Postgres is back.
-		if identify() != nil && !s.persist(ctx, s.reading, identify) {
+		if identify() != nil && !s.persist(ctx, s.identifying, identify) {
 			continue
 		}
 		set := s.set.Load()

@@ -42,7 +42,7 @@ type session struct {
 	receiving        atomic.Bool
 	subscriber       message.Subscriber // set before receiving
 	// Each activity has its own, so that one's success does not hide another's failure.
-	database, reading, recording, jobs, copying, kafka *retry.Outage
+	database, reading, identifying, recording, releasing, jobs, copying, kafka *retry.Outage
 
 	cancel context.CancelFunc
 	fatal  atomic.Pointer[error]
@@ -56,6 +56,7 @@ func (e *Engine) Run(ctx context.Context, broker Broker) error {
 	s := &session{
 		Engine: e, broker: broker, pollNow: retry.NewSignal(), copyNow: retry.NewSignal(), startCtx: ctx, cancel: cancel,
 		database: outage("using Postgres"), reading: outage("reading parked events"), recording: outage("recording what became of events"),
+		identifying: outage("noting where records come from"), releasing: outage("releasing events whose predecessors never came"),
 		jobs: outage("recording the progress of jobs"), copying: outage("copying dead letters to the broker"), kafka: outage("using the broker"),
 	}
 	s.marks.Store(&decide.Marks{})
