@@ -46,16 +46,28 @@ func (t turn) freezeRelay(ctx context.Context) error {
 	return t.freeze(ctx, r, pastRelayLease)
 }
 
-// startLongJobs gives the consumers jobs that outlast a lease, unless other faults are in the way.
-func (t turn) startLongJobs(ctx context.Context) error {
-	return t.occupy(ctx, bank.Entry{Takes: pastJobLease + 6*time.Second}, 5*time.Second)
+// busyConsumer plants jobs that outlast a lease, and returns a consumer that runs some of
+// them, unless other faults keep them from beginning.
+func (t turn) busyConsumer(ctx context.Context) (*replica, error) {
+	if err := t.occupy(ctx, bank.Entry{Takes: pastJobLease + 6*time.Second}, 15*time.Second); err != nil {
+		return nil, err
+	}
+	bank.Sleep(ctx, 500*time.Millisecond)
+	pid := t.outside.BusiestWorker()
+	for _, r := range t.consumers.regulars() {
+		if process := r.current(); process != nil && process.PID() == pid {
+			return r, nil
+		}
+	}
+	return t.pick(t.consumers), nil
 }
 
 func (t turn) freezeConsumer(ctx context.Context) error {
-	if err := t.startLongJobs(ctx); err != nil {
+	r, err := t.busyConsumer(ctx)
+	if err != nil {
 		return err
 	}
-	return t.freeze(ctx, t.pick(t.consumers), pastJobLease)
+	return t.freeze(ctx, r, pastJobLease)
 }
 
 func (t turn) restartRelay(ctx context.Context) error {

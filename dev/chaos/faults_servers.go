@@ -88,10 +88,11 @@ func (t turn) failOver(ctx context.Context) error {
 
 // isolateConsumer leaves a consumer running, so it alone can see to it that its jobs stop in time.
 func (t turn) isolateConsumer(ctx context.Context) error {
-	if err := t.startLongJobs(ctx); err != nil {
+	r, err := t.busyConsumer(ctx)
+	if err != nil {
 		return err
 	}
-	proxy := t.pick(t.consumers).proxy
+	proxy := r.proxy
 	defer proxy.Restore()
 	if t.IntN(2) == 0 {
 		proxy.Refuse()

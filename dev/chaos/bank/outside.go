@@ -1,8 +1,10 @@
 package bank
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
+	"io"
 	"log"
 	"os"
 	"path/filepath"
@@ -34,6 +36,23 @@ func (o *Outside) Note(s check.Sighting) {
 	if err := json.NewEncoder(o.Journal).Encode(s); err != nil {
 		log.Fatal(err)
 	}
+}
+
+// BusiestWorker returns the id of the process that has done the most work of late, or 0.
+func (o *Outside) BusiestWorker() (pid int) {
+	tail := make([]byte, 4096)
+	size, _ := o.Journal.Seek(0, io.SeekEnd)
+	n, _ := o.Journal.ReadAt(tail, max(0, size-int64(len(tail))))
+	work := map[int]int{}
+	for line := range bytes.Lines(tail[:n]) {
+		var s check.Sighting
+		if json.Unmarshal(line, &s) == nil && s.Act == check.Worked {
+			if work[s.PID]++; work[s.PID] > work[pid] {
+				pid = s.PID
+			}
+		}
+	}
+	return pid
 }
 
 // StopProvider begins an outage.
