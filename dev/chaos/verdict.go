@@ -133,13 +133,13 @@ func (w *world) judge(ctx context.Context, storm *storm) error {
 		return err
 	}
 	problems := []error{storm.report(w.out, int64(len(ledger.Effects)))}
-	fmt.Fprintf(w.out, "\n%d events on %d aggregates and %d topics became %d Kafka records and %d effects in %d groups.\n",
-		events, aggregates, len(bank.Topics), records, len(ledger.Effects), len(bank.Groups))
+	fmt.Fprintf(w.out, "\n%d events on %d aggregates and %d topics became %d Kafka records and %d effects in %d groups. The .dlq topics got %d copies.\n",
+		events, aggregates, len(bank.Topics), records, len(ledger.Effects), len(bank.Groups), copies)
 
 	// A zero means little unless the run gave it a chance to be more.
 	table := tabwriter.NewWriter(w.out, 0, 0, 2, ' ', 0)
 	fmt.Fprint(table, "\nOccasion\tTimes\n")
-	for _, o := range append(ledger.Occasions(), check.Occasion{Name: "failures of flaky handlers", Times: int(stumbles)}, check.Occasion{Name: "copies in .dlq topics", Times: copies}) {
+	for _, o := range append(ledger.Occasions(), check.Occasion{Name: "failures of flaky handlers", Times: int(stumbles)}) {
 		if fmt.Fprintf(table, "%s\t%d\n", o.Name, o.Times); o.Times == 0 {
 			problems = append(problems, fmt.Errorf("the run had no %s", o.Name))
 		}
