@@ -142,3 +142,24 @@ func TestAJobIsTakenOverFromAReplicaThatIsKilledOrFrozen(t *testing.T) {
 		})
 	}
 }
+
+func TestAJobThatIsTakenOverGoesBeforeTheBacklog(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	wait, open := gate(t)
+	c := r.consumer(patient)
+	handle[opened](c, asJob, func(ctx context.Context, label string) error {
+		time.Sleep(50 * time.Millisecond)
+		return wait(ctx, label)
+	}, inbox.Concurrency(1))
+	r.run(c)
+	r.add(append(spread(600, "a", opening), opening("orphan/1"))...)
+	r.consumed(openedTopic)
+	// As a replica that was killed leaves it.
+	r.exec(`WITH leased AS (
+			UPDATE parked SET state = 'retrying', tried = true, awaited_topic = NULL, due_at = now() WHERE aggregate_id = 'orphan' RETURNING *)
+		INSERT INTO starts (event_id, group_name, token, replica_id, until) SELECT event_id, group_name, 'token', 'killed', due_at FROM leased`)
+	open()
+	r.awaitEffects("orphan", 1)
+	r.expect(`SELECT (n < 100)::text FROM effects WHERE label = 'orphan/1'`, "true")
+}

@@ -61,6 +61,7 @@ type item struct {
 	counted *readyQueue
 	errand  errand
 	checked bool // a pass has found that it could run
+	urgent  bool // it goes before its handler's backlog
 
 	// What passes have learnt.
 	hasParked bool // its aggregate has parked events
@@ -101,7 +102,7 @@ func (e *Engine) newItem(set *route.Set, r envelope.Record) *item {
 }
 
 func (e *Engine) storedItem(set *route.Set, s park.Stored) *item {
-	it := &item{spare: s.Spare}
+	it := &item{spare: s.Spare, urgent: s.Orphan}
 	it.Event = decide.Event{Event: park.Event{ID: s.ID, LockID: s.LockID, CorrelationID: s.CorrelationID, Record: s.Record}, Stamp: s.Stamp}
 	e.route(set, it)
 	return it

@@ -18,9 +18,6 @@ const (
 func (s *session) poll(ctx context.Context) {
 	s.every(ctx, pollInterval, s.pollNow, func() {
 		set, wanted := s.set.Load(), s.scheduler.wanted()
-		if len(wanted.Open) == 0 && len(wanted.Full) == 1 {
-			return // its due events are in no other handler's way
-		}
 		wanted.Elsewhere = s.elsewhere(set)
 		ready, err := s.store.Ready(ctx, wanted)
 		s.reading.Observe(ctx, err)

@@ -121,7 +121,7 @@ func (q *aggregateQueue) insert(it *item) bool {
 	return at == 0
 }
 
-// offer puts an aggregate at the end of the ready queue that its first item needs.
+// offer puts an aggregate in the ready queue that its first item needs.
 func (s *scheduler) offer(q *aggregateQueue, now time.Time) {
 	q.withdraw()
 	s.spill(q, now)
@@ -129,7 +129,9 @@ func (s *scheduler) offer(q *aggregateQueue, now time.Time) {
 	if head := q.items[0]; head.callable() {
 		q.in = head.handler.ready
 	}
-	q.place = q.in.PushBack(q)
+	if q.place = q.in.PushBack(q); q.items[0].urgent {
+		q.in.MoveToFront(q.place)
+	}
 }
 
 func (q *aggregateQueue) withdraw() {

@@ -2,6 +2,7 @@ package park
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -10,17 +11,23 @@ import (
 )
 
 const (
-	dueSQL = `SELECT ` + StoredColumns + ` FROM (
+	dueSQL = `SELECT ` + StoredColumns + `, source = 'orphan' FROM (
 			SELECT *, sum(size) OVER (PARTITION BY source ORDER BY seq) - size AS before FROM (
 				(SELECT *, '' AS source, coalesce(octet_length(record_value), 0) AS size FROM {{schema}}.parked
 				WHERE group_name = $1 AND due_at <= now() AND (handler <> ALL ($2::text[]) AND seq <> ALL ($4::bigint[])) IS TRUE
-				ORDER BY due_at LIMIT $5)
+				ORDER BY due_at LIMIT $7)
+				UNION ALL
+				(SELECT orphan.* FROM {{schema}}.starts s, LATERAL (
+					SELECT *, 'orphan', coalesce(octet_length(record_value), 0) FROM {{schema}}.parked p
+					WHERE p.event_id = s.event_id AND p.group_name = $1 AND (handler = ANY ($8::text[]) AND seq <> ALL ($4::bigint[])
+						AND (due_at = s.until OR starts_with(awaited_topic, '` + QueuePrefix + `'))) IS TRUE LIMIT 1) orphan
+				WHERE s.group_name = $1 AND s.until <= now() LIMIT $5 / 4)
 				UNION ALL
 				SELECT queued.* FROM unnest($3::text[]) queue, LATERAL (
 					SELECT *, queue, coalesce(octet_length(record_value), 0) FROM {{schema}}.parked
 					WHERE group_name = $1 AND awaited_topic = queue AND (seq <> ALL ($4::bigint[])) IS TRUE
 					ORDER BY seq LIMIT $5) queued) ready) sized
-		WHERE before < $6 ORDER BY seq`
+		WHERE before < $6 ORDER BY source <> 'orphan', seq`
 	enqueueSQL = `UPDATE {{schema}}.parked SET due_at = NULL, awaited_topic = ($3::text[])[array_position($2::text[], handler)]
 		WHERE ctid = ANY (ARRAY(
 			SELECT ctid FROM {{schema}}.parked
@@ -80,16 +87,24 @@ type Wanted struct {
 	Events, Bytes int
 }
 
-// Ready returns events that are due, or in the queue of an open handler. It first moves
-// those of full handlers to their queues, so that they are in nobody's way.
+// Ready returns the orphans, and then the events that are due or in the queue of an open
+// handler; an orphan may be among those too. It first moves the due events of full handlers
+// to their queues, so that they are in nobody's way.
 func (s *Store) Ready(ctx context.Context, w Wanted) ([]Stored, error) {
-	loaded := append([]int64{}, w.Loaded...)
-	if len(w.Full) > 0 {
+	loaded, due := append([]int64{}, w.Loaded...), w.Events
+	if len(w.Open) == 0 && len(w.Full) == 1 {
+		due = 0 // they are in no other handler's way
+	} else if len(w.Full) > 0 {
 		if err := s.inPages(ctx, enqueueSQL, w.Full, queues(w.Full), loaded, page); err != nil {
 			return nil, err
 		}
 	}
-	return collect(ctx, s, scanStored, dueSQL, append(append([]string{}, w.Full...), w.Elsewhere...), queues(w.Open), loaded, w.Events, w.Bytes)
+	return collect(ctx, s, func(row pgx.CollectableRow) (Stored, error) {
+		var orphan bool
+		stored, err := ScanStored(row, &orphan)
+		stored.Orphan = orphan
+		return stored, err
+	}, dueSQL, append(append([]string{}, w.Full...), w.Elsewhere...), queues(w.Open), loaded, w.Events, w.Bytes, due, slices.Concat(w.Open, w.Full))
 }
 
 func queues(handlers []string) []string {

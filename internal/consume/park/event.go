@@ -54,6 +54,8 @@ type Stored struct {
 	Record        envelope.Record
 	// Spare is the same event in a lower version, if the group has had that too.
 	Spare *envelope.Record
+	// Orphan is a job whose lease has run out.
+	Orphan bool
 }
 
 // Stamp says when an event was parked, in two ways: a failover can set the sequence
