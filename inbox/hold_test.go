@@ -198,3 +198,14 @@ func TestAProbeThatSaysNothingOfTheProviderDoesNotProlongItsOutage(t *testing.T)
 		})
 	}
 }
+
+func TestAnOutageThatNothingProbesLapses(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	r.exec(`INSERT INTO holds (group_name, kind, handler, until, reason) VALUES
+		('lights', 'outage', 'removed', now() - interval '6 minutes', ''), ('lights', 'outage', 'recent', now(), '')`)
+	c := r.consumer(inbox.Config{})
+	handle[opened](c, asJob, nil)
+	r.run(c)
+	r.await(`SELECT handler FROM holds`, "recent")
+}

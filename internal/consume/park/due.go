@@ -68,7 +68,9 @@ const (
 		SELECT p.seq FROM {{schema}}.parked p WHERE p.event_id = s.event_id AND p.group_name = $1) IS DISTINCT FROM s.seq`
 	leftStartsSQL = `DELETE FROM {{schema}}.starts s WHERE group_name = $1 AND coalesce(until, started_at) < now() AND (
 		SELECT c.outcome FROM {{schema}}.inbox c WHERE c.event_id = s.event_id AND c.group_name = $1) <> 'absent'`
-	censusSQL = `SELECT ` + ShownStateSQL + `, count(*), extract(epoch FROM now() - min(parked_at))::float8
+	// With no event to probe with, as after its handler was removed, nothing else would end an outage.
+	leftOutagesSQL = `DELETE FROM {{schema}}.holds WHERE group_name = $1 AND kind = 'outage' AND until < now() - interval '5 minutes'`
+	censusSQL      = `SELECT ` + ShownStateSQL + `, count(*), extract(epoch FROM now() - min(parked_at))::float8
 		FROM {{schema}}.parked WHERE group_name = $1 GROUP BY 1`
 )
 
@@ -134,7 +136,7 @@ func (s *Store) Release(ctx context.Context, topic string, seq int64) error {
 
 // Prune deletes the claims that are older than retention, and what finished events have left.
 func (s *Store) Prune(ctx context.Context, retention time.Duration) error {
-	for _, sql := range []string{leftStepsSQL, leftStartsSQL} {
+	for _, sql := range []string{leftStepsSQL, leftStartsSQL, leftOutagesSQL} {
 		if _, err := s.exec(ctx, sql); err != nil {
 			return err
 		}
