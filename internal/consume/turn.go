@@ -110,7 +110,9 @@ func (s *scheduler) cut(rq *readyQueue, now time.Time) *turn {
 		}
 		n := 1
 		// What is found about the events behind a parked one no longer holds once that is finished.
-		for n < min(items, len(q.items)) && !head.alone && (!head.stored() || head.errand == toQueue) && (sh.kind != inTransaction || q.items[n].joins(h)) {
+		// Those behind a job could only be parked, and it may well have ended by their turn.
+		single := head.alone || head.stored() && head.errand != toQueue || sh.kind == asJob
+		for n < min(items, len(q.items)) && !single && (sh.kind != inTransaction || q.items[n].joins(h)) {
 			n++
 		}
 		q.withdraw()
