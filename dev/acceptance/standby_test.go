@@ -179,7 +179,8 @@ func TestConsumersCallNoHandlerWhileReadOnlyAndFollowASwitchover(t *testing.T) {
 			if made := e.calls.Load() - calls; made > 0 {
 				t.Errorf("%d calls were made that could not commit", made)
 			}
-			if text := logs.String()[logged:]; !strings.Contains(text, "read-only") || strings.Contains(text, "works again") {
+			// The cause may be logged before Set returns, and until then some connections still write.
+			if text := logs.String(); !strings.Contains(text, "read-only") || strings.Contains(text[logged:], "works again") {
 				t.Error("the log does not give the cause, or reports a recovery")
 			}
 
