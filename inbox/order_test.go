@@ -140,6 +140,21 @@ func TestAnAbsentPredecessorIsRecordedAndStillHandledIfItComes(t *testing.T) {
 	r.expect(`SELECT DISTINCT outcome FROM inbox`, "handled")
 }
 
+func TestTwoAbsentPredecessorsAreFoundEvenIfAPeerAlwaysReleasesOneFirst(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, closedTopic)
+	c := r.doors(inbox.Config{}, nil)
+	// The peer is so quick that this replica never sees an event wait on closedTopic.
+	r.exec(`CREATE FUNCTION release() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			NEW.awaited_topic := NULL; NEW.due_at := now(); RETURN NEW; END $$;
+		CREATE TRIGGER peer BEFORE INSERT OR UPDATE ON parked FOR EACH ROW
+			WHEN (NEW.awaited_topic = '` + closedTopic + `') EXECUTE FUNCTION release()`)
+	r.run(c)
+	r.send(r.forge(opening("a3"), "Position", "box:3", "After", openedTopic+"=a1&"+closedTopic+"=a2"))
+	r.await(effectsSQL, "a3")
+	r.expect(`SELECT event_id FROM inbox WHERE outcome = 'absent' ORDER BY 1`, "a1 a2")
+}
+
 func TestAPredecessorThatIsOnlyLateIsNotTakenForAbsent(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic, closedTopic)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"sync"
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/consume/park"
@@ -19,6 +20,27 @@ type sample struct {
 	at    time.Time
 }
 
+// neededMarks has the topics that this replica has made parked events wait on. Marks are each
+// replica's own, and a peer may release such an event before this replica sees it waiting. Two
+// replicas that each held one of its two marks would then pass it back and forth for ever.
+type neededMarks struct {
+	mu     sync.Mutex
+	stamps map[string]park.Stamp
+}
+
+func (n *neededMarks) note(topic string, stamp park.Stamp) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.stamps[topic] = stamp
+}
+
+func (n *neededMarks) take() map[string]park.Stamp {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	defer clear(n.stamps)
+	return maps.Clone(n.stamps)
+}
+
 // watchAbsences releases the events whose predecessors will never come.
 func (s *session) watchAbsences(ctx context.Context) {
 	if s.broker == nil {
@@ -27,15 +49,19 @@ func (s *session) watchAbsences(ctx context.Context) {
 	samples := map[string]sample{}
 	s.every(ctx, absenceInterval, nil, func() {
 		awaiting, err := s.store.Awaiting(ctx)
-		if err == nil && len(awaiting) == 0 {
+		needed := s.needed.take()
+		for _, a := range awaiting {
+			needed[a.Topic] = a.Stamp
+		}
+		if err == nil && len(needed) == 0 {
 			clear(samples)
 		}
-		for _, a := range awaiting {
-			drained, brokerErr := s.drained(ctx, samples, a.Topic, a.Stamp)
+		for topic, stamp := range needed {
+			drained, brokerErr := s.drained(ctx, samples, topic, stamp)
 			s.kafka.Observe(ctx, brokerErr)
 			if drained {
-				err = cmp.Or(s.setMark(ctx, a.Topic, samples[a.Topic].stamp), err)
-				delete(samples, a.Topic)
+				err = cmp.Or(s.setMark(ctx, topic, samples[topic].stamp), err)
+				delete(samples, topic)
 			}
 		}
 		s.releasing.Observe(ctx, err)

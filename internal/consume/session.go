@@ -12,6 +12,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/internal/consume/decide"
+	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
@@ -33,6 +34,7 @@ type session struct {
 	broker   Broker             // nil when only webhooks feed the group
 	progress transport.Progress // nil when the broker cannot report it
 	marks    atomic.Pointer[decide.Marks]
+	needed   neededMarks
 
 	// A stop has three stages. When startCtx, which is Run's, ends, nothing new starts.
 	// StopTimeout later, callCtx cancels the handlers. Then workCtx ends our last writes.
@@ -60,6 +62,7 @@ func (e *Engine) Run(ctx context.Context, broker Broker) error {
 		jobs: outage("recording the progress of jobs"), copying: outage("copying dead letters to the broker"), kafka: outage("using the broker"),
 	}
 	s.marks.Store(&decide.Marks{})
+	s.needed.stamps = map[string]park.Stamp{}
 	s.progress, _ = broker.(transport.Progress)
 	if broker != nil && s.progress == nil && e.config.AbsentAfter == 0 {
 		return fmt.Errorf("broker %T cannot report a group's progress, which tells that an event will never come: set Config.AbsentAfter", broker)
@@ -238,6 +241,8 @@ func (s *session) follow(st *step) {
 		s.copyNow.Wake()
 	case st.outcome == Queued:
 		s.pollNow.Wake()
+	case st.outcome == Waiting && st.Hold.AwaitedTopic != "" && st.item.stored():
+		s.needed.note(st.Hold.AwaitedTopic, st.item.Stamp)
 	case st.outcome == Retrying && st.Hold.Delay < 4*pollInterval:
 		time.AfterFunc(st.Hold.Delay, s.pollNow.Wake)
 	}

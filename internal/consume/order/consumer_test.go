@@ -184,6 +184,18 @@ func column(t *testing.T, pool *pgxpool.Pool, sql string) []string {
 	return values
 }
 
+// showLeftovers logs what a failed test has left waiting.
+func showLeftovers(t *testing.T, pool *pgxpool.Pool) {
+	if !t.Failed() {
+		return
+	}
+	for _, row := range column(t, pool, `
+		SELECT (to_jsonb(p) - '{record_key, record_value, record_headers, errors, failed_at}'::text[])::text FROM parked p
+		UNION ALL SELECT to_jsonb(s)::text FROM starts s UNION ALL SELECT to_jsonb(h)::text FROM holds h`) {
+		t.Log(row)
+	}
+}
+
 func TestTheConsumerPassesTheModelsScenarios(t *testing.T) {
 	for seed := range 8 {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
@@ -210,6 +222,7 @@ func TestTheConsumerPassesTheModelsScenarios(t *testing.T) {
 
 			queue, err := dlq.New(pool, dlq.Config{Schema: schema})
 			testenv.Check(t, err)
+			defer showLeftovers(t, pool)
 			testenv.Eventually(t, "every event to finish", func() bool {
 				for _, id := range column(t, pool, `SELECT event_id FROM parked WHERE state = 'dead'`) {
 					act := queue.Replay
