@@ -33,15 +33,7 @@ const (
 			SELECT ctid FROM {{schema}}.parked
 			WHERE group_name = $1 AND due_at <= now() AND (handler = ANY ($2::text[]) AND seq <> ALL ($4::bigint[])) IS TRUE
 			LIMIT $5 FOR UPDATE SKIP LOCKED))`
-	// It skips from name to name, so that a handler's long queue costs it nothing.
-	awaitingSQL = `WITH RECURSIVE names (name) AS (
-			SELECT min(awaited_topic) FROM {{schema}}.parked WHERE group_name = $1 AND awaited_topic IS NOT NULL
-			UNION ALL
-			SELECT (SELECT min(awaited_topic) FROM {{schema}}.parked WHERE group_name = $1 AND awaited_topic > name)
-			FROM names WHERE name IS NOT NULL)
-		SELECT name, seq, parked_at FROM (SELECT name FROM names WHERE NOT starts_with(name, '` + QueuePrefix + `') OFFSET 0) topics,
-			LATERAL (SELECT max(seq) AS seq, max(parked_at) AS parked_at FROM {{schema}}.parked
-				WHERE group_name = $1 AND awaited_topic = name) latest`
+	awaitingSQL = `SELECT * FROM {{schema}}.inbox_awaiting($1, $2)`
 	// A row that is locked is being looked at; if it still waits, the next round has it.
 	releaseSQL = `UPDATE {{schema}}.parked SET due_at = now(), awaited_topic = NULL WHERE ctid = ANY (ARRAY(
 		SELECT ctid FROM {{schema}}.parked WHERE group_name = $1 AND awaited_topic = $2 AND seq <= $3
@@ -126,7 +118,7 @@ type Awaiting struct {
 
 // Awaiting lists the topics that parked events wait on.
 func (s *Store) Awaiting(ctx context.Context) ([]Awaiting, error) {
-	return collect(ctx, s, pgx.RowToStructByPos[Awaiting], awaitingSQL)
+	return collect(ctx, s, pgx.RowToStructByPos[Awaiting], awaitingSQL, QueuePrefix)
 }
 
 // Release makes the events up to seq that wait on topic due.

@@ -21,10 +21,7 @@ const (
 	statusesSQL   = `SELECT coalesce(generation, 0), with_parked, claims, parked FROM {{schema}}.inbox_statuses($1, $2, $3)`
 	neighboursSQL = `SELECT * FROM {{schema}}.inbox_neighbours($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`
 	cycleSQL      = `SELECT {{schema}}.inbox_cycle($1, $2, $3, $4, $5)`
-	historySQL    = `SELECT h.*, h.crashes > 0 AND (
-			SELECT count(*) > 0 FROM {{schema}}.starts s WHERE s.event_id = h.event_id COLLATE "C" AND s.group_name = $1
-				AND s.replica_id <> $3 AND s.until IS NULL AND s.started_at > clock_timestamp() - interval '2 s')
-		FROM {{schema}}.inbox_history($1, $2, $3) h`
+	historySQL    = `SELECT * FROM {{schema}}.inbox_history($1, $2, $3)`
 )
 
 // errReadOnly is what the claim would meet, said before a handler has run for nothing.

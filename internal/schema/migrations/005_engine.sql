@@ -101,9 +101,9 @@ BEGIN
     END IF;
 END $$;
 
--- What the earlier calls of these events have left, for the replica me.
+-- What the earlier calls of these events have left, for the replica me. park.History explains it.
 CREATE FUNCTION {{schema}}.inbox_history(grp text, ids text[], me text)
-RETURNS TABLE (event_id text, awaited_topic text, failures integer, error_start text, crashes bigint, lease text, leased_micros bigint)
+RETURNS TABLE (event_id text, awaited_topic text, failures integer, error_start text, crashes bigint, lease text, leased_micros bigint, starting boolean)
 LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
@@ -111,13 +111,31 @@ BEGIN
     RETURN QUERY
     SELECT id, coalesce(p.awaited_topic, ''), coalesce(cardinality(p.errors), 0),
            coalesce(encode(substr(p.errors[cardinality(p.errors)], 1, 16), 'escape'), ''),
-           s.crashes, coalesce(s.lease, '') COLLATE "default", coalesce((extract(epoch FROM s.until - clock_timestamp()) * 1e6)::bigint, 0)
+           s.crashes, coalesce(s.lease, '') COLLATE "default", coalesce((extract(epoch FROM s.until - clock_timestamp()) * 1e6)::bigint, 0),
+           coalesce(s.started_at > clock_timestamp() - interval '2 s', false)
     FROM unnest(ids) id
     LEFT JOIN LATERAL (SELECT * FROM {{schema}}.parked p WHERE p.event_id = id AND p.group_name = grp LIMIT 1) p ON true,
     LATERAL (SELECT count(*) FILTER (WHERE s.replica_id <> me) AS crashes, max(s.until) AS until,
+                    max(s.started_at) FILTER (WHERE s.replica_id <> me AND s.until IS NULL) AS started_at,
                     max(s.token) FILTER (WHERE p.state = 'retrying' AND p.due_at = s.until AND s.until > clock_timestamp()) AS lease
              FROM {{schema}}.starts s WHERE s.event_id = id AND s.group_name = grp) s;
 END $$;
+
+-- The topics that parked events wait on, each with a stamp that covers them. It skips from name
+-- to name, so a handler's long queue costs it nothing; the planner cannot know that, and would compile it.
+CREATE FUNCTION {{schema}}.inbox_awaiting(grp text, queue_prefix text)
+RETURNS TABLE (topic text, seq bigint, parked_at timestamptz)
+LANGUAGE sql STABLE
+SET enable_seqscan = off SET jit = off
+AS $$
+    WITH RECURSIVE names (name) AS (
+        SELECT min(awaited_topic) FROM {{schema}}.parked WHERE group_name = grp AND awaited_topic IS NOT NULL
+        UNION ALL
+        SELECT (SELECT min(awaited_topic) FROM {{schema}}.parked WHERE group_name = grp AND awaited_topic > name)
+        FROM names WHERE name IS NOT NULL)
+    SELECT name, latest.* FROM (SELECT name FROM names WHERE NOT starts_with(name, queue_prefix) OFFSET 0) topics,
+        LATERAL (SELECT max(seq), max(parked_at) FROM {{schema}}.parked WHERE group_name = grp AND awaited_topic = name) latest
+$$;
 
 -- Records a start. With a timeout it is a job's, whose lease is the parked row's due_at.
 CREATE FUNCTION {{schema}}.inbox_start(grp text, id text, tok text, me text, timeout_micros bigint) RETURNS void
