@@ -98,6 +98,24 @@ func TestAnEventThatKillsItsProcessDiesAndItsNeighboursAreHandled(t *testing.T) 
 	})
 }
 
+func TestAnEventSurvivesThreeCrashesButNotFour(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		r := newRig(t, openedTopic)
+		unlucky, lethal := opening("a1"), opening("b1")
+		for id, crashes := range map[string]int{unlucky.ID: 3, lethal.ID: 4} {
+			r.exec(`INSERT INTO starts (event_id, group_name, token, replica_id, started_at)
+				SELECT $1, 'lights', n::text, n::text, now() - interval '1 minute' FROM generate_series(1, $2::int) n`, id, crashes)
+		}
+		r.exec(`INSERT INTO runs (replica_id, group_name, host, seen_at) VALUES ('1', 'lights', '', now() - interval '1 minute')`)
+		r.add(unlucky, lethal)
+		c := r.consumer(patient)
+		handle[opened](c, k, func(context.Context, string) error { return nil })
+		r.run(c)
+		r.await(`SELECT aggregate_id || ' ' || state FROM parked`, "b dead")
+		r.await(effectsSQL, "a1")
+	})
+}
+
 func TestAJobIsTakenOverFromAReplicaThatIsKilledOrFrozen(t *testing.T) {
 	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {

@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/consume/decide"
 )
 
 // watchedCalls is as many records as a partition has unacknowledged. An event that was
@@ -57,7 +56,7 @@ func (p *pass) recordStarts() (lacking bool) {
 }
 
 // suspects keeps the events that were running at crashes apart, in all the process's
-// consumers, so that the last crash can be only one's. After one crash they still run
+// consumers, so that a further crash can be only one's. After one crash they still run
 // together: most crashes are nobody's fault, and their jobs must not queue behind each other.
 var suspects sync.RWMutex
 
@@ -70,9 +69,9 @@ func (p *pass) admitSuspect(it *item) bool {
 	case p.turn.handler.Job == nil && (len(p.turn.parts) > 1 || len(p.turn.parts[0]) > 1):
 		it.alone = true
 		return false
-	case crashes < decide.MaxCrashes-1 && suspects.TryRLock():
+	case crashes == 1 && suspects.TryRLock():
 		it.endSuspect = suspects.RUnlock
-	case crashes >= decide.MaxCrashes-1 && suspects.TryLock():
+	case crashes > 1 && suspects.TryLock():
 		it.endSuspect = suspects.Unlock
 	default:
 		return false

@@ -123,7 +123,7 @@ func TestTheStartsOfReplicasThatAreAboutToCallAreNoCrashes(t *testing.T) {
 		want Outcome
 	}{
 		// They stay new however slow the test is.
-		{`INSERT INTO starts SELECT 'wanted', 'g', n::text, n::text, now() + interval '1 hour' FROM generate_series(1, 3) n`, pending},
+		{`INSERT INTO starts SELECT 'wanted', 'g', n::text, n::text, now() + interval '1 hour' FROM generate_series(1, 4) n`, pending},
 		{`DELETE FROM starts`, Handled},
 	} {
 		_, err = e.pool.Exec(t.Context(), step.sql)

@@ -14,7 +14,8 @@ import (
 )
 
 // MaxCrashes is how many crashes make a dead letter of the event that was running at each.
-const MaxCrashes = 3
+// A long job can meet three by bad luck, and the first of a transactional handler goes unrecorded.
+const MaxCrashes = 4
 
 // Event is an event as a replica has it in hand.
 type Event struct {
