@@ -29,9 +29,8 @@ SET id = DEFAULT, due_at = excluded.due_at, scheduled_at = excluded.scheduled_at
     entry = excluded.entry, stamp = excluded.stamp, key_seconds = excluded.key_seconds,
     topics = excluded.topics, header_sets = excluded.header_sets, payloads = excluded.payloads`
 
-	// The second comparison is hidden from the planner. On a table that was empty when the
-	// statement was prepared, it might otherwise go through all of the service's rows.
-	deleteScheduled = `DELETE FROM {{schema}}.outbox_scheduled WHERE key = $2 AND (service = $1) IS TRUE`
+	// It counts one row if the event was there.
+	deleteScheduled = `SELECT 1 WHERE {{schema}}.outbox_unschedule($1, $2)`
 )
 
 // Schedule stores e in tx, to be published at a later time: a reminder, or the end of a ban.

@@ -149,6 +149,16 @@ CREATE TABLE {{schema}}.outbox_scheduled (
 );
 CREATE INDEX outbox_scheduled_due ON {{schema}}.outbox_scheduled (service, due_at, id);
 
+-- Deletes one, and says whether it was there. A plan made while the table is empty must
+-- use the key's index, so the second comparison is hidden from the planner.
+CREATE FUNCTION {{schema}}.outbox_unschedule(svc text, wanted text) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    DELETE FROM {{schema}}.outbox_scheduled WHERE key = wanted AND (service = svc) IS TRUE;
+    RETURN FOUND;
+END
+$$;
+
 -- Creates the rows of those aggregates that have none. If another transaction is creating
 -- one, or holds one and lock_existing is set, it gives up after patience, and returns false.
 CREATE FUNCTION {{schema}}.outbox_try_aggregates(svc text, aggregates text[], lock_existing boolean, patience text) RETURNS boolean
