@@ -30,14 +30,21 @@ func firstBatch(request kmsg.Request) (produce *kmsg.ProduceRequest, batch kmsg.
 func TestBatchIsOneIdempotentRequestForAllReplicas(t *testing.T) {
 	t.Parallel()
 	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(6, "t"))
-	check(t, broker.Publish("t", numbered(0, 10, 10)...)) // a topic's first records go as its partitions are learnt
-	safe := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Observe: true, Count: -1, When: func(r kmsg.Request) bool {
+	all := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Observe: true, Count: -1})
+	unsafe := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Observe: true, Count: -1, When: func(r kmsg.Request) bool {
 		produce, batch := firstBatch(r)
-		return produce.Acks == -1 && batch.ProducerID >= 0
+		return produce.Acks != -1 || batch.ProducerID < 0
 	}})
-	check(t, broker.Publish("t", numbered(0, 1000, 1000)...))
-	if safe.Hits() != 1 || stored(t, broker, "t") != 1010 {
-		t.Errorf("%d such requests stored %d records", safe.Hits(), stored(t, broker, "t"))
+	// A topic's first records go as its partitions are learnt, and the goroutine that sent
+	// them may still be there to take a part of the next batch.
+	sent, took := 0, 0
+	for took != 1 && sent < 5000 {
+		before := all.Hits()
+		check(t, broker.Publish("t", numbered(sent, sent+1000, 1000)...))
+		sent, took = sent+1000, all.Hits()-before
+	}
+	if took != 1 || unsafe.Hits() > 0 || stored(t, broker, "t") != int64(sent) {
+		t.Errorf("the last batch took %d requests; %d were unsafe; %d of %d records are stored", took, unsafe.Hits(), stored(t, broker, "t"), sent)
 	}
 }
 
