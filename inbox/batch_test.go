@@ -54,6 +54,7 @@ func TestBatchesKeepOrderAndDropDuplicates(t *testing.T) {
 	inbox.HandleBatch(c, batching[opened](&largest, ""), inbox.BatchSize(10))
 	r.run(c)
 	r.consumed(openedTopic)
+	r.await(parkedSQL, "") // a busy machine spills the end of a hot aggregate
 	r.expect(effectsSQL, strings.Join(want, " "))
 	if n := largest.Load(); n < 2 || n > 10 {
 		t.Errorf("the largest batch had %d events, want 2 to 10", n)
