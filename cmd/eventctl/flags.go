@@ -69,6 +69,14 @@ func registerActor(cmd *cobra.Command, into *string) {
 	cmd.Flags().StringVar(into, "actor", "", "your `name` for the audit (EVENTKIT_ACTOR, default user@host)")
 }
 
+// checkReason is for a command that acts on no group. A dry run needs no reason.
+func (f *actionFlags) checkReason() error {
+	if err := admin.CheckReason(f.Reason); err != nil && !f.dryRun {
+		return usagef("--reason: %w", err)
+	}
+	return nil
+}
+
 // action returns the flags as an Action. A dry run needs no reason.
 func (a *app) action(f actionFlags) (admin.Action, error) {
 	action := admin.Action{Group: f.Group, Actor: a.actor(f.Actor), Reason: f.Reason}

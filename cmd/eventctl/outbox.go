@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/display"
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 )
@@ -109,8 +108,8 @@ func (a *app) outboxDiscardCommand() *cobra.Command {
 		Short: "Delete pending events for good, and let their successors go out",
 		Args:  cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := admin.CheckReason(flags.Reason); err != nil {
-				return usagef("--reason: %w", err)
+			if err := flags.checkReason(); err != nil {
+				return err
 			}
 			store, err := a.store(cmd.Context())
 			if err != nil {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/display"
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 )
@@ -35,8 +34,8 @@ func (a *app) outboxCancelCommand() *cobra.Command {
 		Short: "Delete scheduled events, so that they are never published",
 		Args:  cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := admin.CheckReason(flags.Reason); err != nil {
-				return usagef("--reason: %w", err)
+			if err := flags.checkReason(); err != nil {
+				return err
 			}
 			store, err := a.store(cmd.Context())
 			if err != nil {

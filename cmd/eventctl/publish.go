@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/catalog"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/kafka"
@@ -51,8 +50,8 @@ With --dry-run it needs neither, and exits 1 if the payload does not fit.`,
 }
 
 func (a *app) publish(ctx context.Context, eventType string, f *publishFlags) error {
-	if err := admin.CheckReason(f.Reason); err != nil && !f.dryRun {
-		return usagef("--reason: %w", err)
+	if err := f.checkReason(); err != nil {
+		return err
 	}
 	data, err := f.payload()
 	if err != nil {
