@@ -68,6 +68,12 @@ func (l *links) cut() {
 	}
 }
 
+// holdAnswers keeps franz-go from acting on any answer, which it does only after OnBrokerE2E.
+func (l *links) holdAnswers() (release func()) {
+	l.mu.Lock()
+	return l.mu.Unlock
+}
+
 // OnBrokerE2E implements kgo.HookBrokerE2E.
 func (l *links) OnBrokerE2E(broker kgo.BrokerMetadata, key int16, request kgo.BrokerE2E) {
 	l.mu.Lock()

@@ -73,10 +73,7 @@ func (p *Producer) run(ctx context.Context, c *call, w *writer, items []*item, r
 			s.record.Timestamp = time.UnixMilli(-1)
 		}
 	}
-	answer := r.answer
-	for i := range r.sends {
-		w.Produce(ctx, &r.sends[i].record, answer)
-	}
+	r.buffer(ctx)
 	watching := time.AfterFunc(watchInterval, func() {
 		if reason := p.watch(ctx, r, c.topics, c.whole); reason != nil {
 			giveUp(reason)
@@ -103,6 +100,19 @@ func (p *Producer) run(ctx context.Context, c *call, w *writer, items []*item, r
 		}
 	}
 	return r
+}
+
+// buffer hands the records to franz-go. The goroutine of a private writer's last flush may
+// send the first of them at once, and a refusal must not be heard before the others are
+// buffered, or they would overtake it.
+func (r *round) buffer(ctx context.Context) {
+	if r.writer.private {
+		defer r.writer.links.holdAnswers()()
+	}
+	answer := r.answer
+	for i := range r.sends {
+		r.writer.Produce(ctx, &r.sends[i].record, answer)
+	}
 }
 
 func (r *round) answer(record *kgo.Record, err error) {
