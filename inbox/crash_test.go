@@ -98,11 +98,14 @@ func TestAnEventThatKillsItsProcessDiesAndItsNeighboursAreHandled(t *testing.T) 
 	})
 }
 
-func TestAnEventSurvivesThreeCrashesButNotFour(t *testing.T) {
+func TestAnEventSurvivesFourCrashesButNotFive(t *testing.T) {
 	forEachKind(t, func(t *testing.T, k kind) {
 		r := newRig(t, openedTopic)
 		unlucky, lethal := opening("a1"), opening("b1")
-		for id, crashes := range map[string]int{unlucky.ID: 3, lethal.ID: 4} {
+		for id, crashes := range map[string]int{unlucky.ID: 4, lethal.ID: 5} {
+			if k != asJob {
+				crashes-- // the first leaves no start
+			}
 			r.exec(`INSERT INTO starts (event_id, group_name, token, replica_id, started_at)
 				SELECT $1, 'lights', n::text, n::text, now() - interval '1 minute' FROM generate_series(1, $2::int) n`, id, crashes)
 		}

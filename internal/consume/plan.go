@@ -78,7 +78,7 @@ func (p *pass) plan(items []*item) error {
 func (it *item) handlerFacts() decide.Handler {
 	facts := decide.Handler{Called: it.Lease != "" || it.ending != nil && it.ending.mayStand}
 	if h := it.handler; h != nil {
-		facts.Local, facts.Unordered, facts.StartAt = true, h.Unordered, h.StartAt
+		facts.Local, facts.Job, facts.Unordered, facts.StartAt = true, h.Job != nil, h.Unordered, h.StartAt
 	}
 	return facts
 }

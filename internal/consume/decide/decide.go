@@ -13,9 +13,9 @@ import (
 	"github.com/kazmaps/eventkit/internal/consume/route"
 )
 
-// MaxCrashes is how many crashes make a dead letter of the event that was running at each.
-// A long job can meet three by bad luck, and the first of a transactional handler goes unrecorded.
-const MaxCrashes = 4
+// maxCrashes is how many crashes make a dead letter of the event that was running at each.
+// A long job can meet several by bad luck.
+const maxCrashes = 5
 
 // Event is an event as a replica has it in hand.
 type Event struct {
@@ -32,6 +32,7 @@ type Event struct {
 // Handler is what matters here of the event's handler on this replica.
 type Handler struct {
 	Local     bool // there is one
+	Job       bool
 	Unordered bool
 	StartAt   time.Time
 	// Called means that it has run, and only the outcome is left to record.
@@ -128,7 +129,8 @@ func Next(e *Event, h Handler, s Snapshot) Decision {
 	case s.History.MayRunFor > 0:
 		// Something that knows no lease has made it due, and its owner has yet to notice.
 		d.Hold.State, d.Hold.Due, d.Hold.Delay = park.Retrying, true, min(s.History.MayRunFor, time.Second)
-	case s.History.Crashes >= MaxCrashes:
+	case s.History.Crashes >= maxCrashes,
+		s.History.Crashes == maxCrashes-1 && !h.Job: // only a job's first crash is sure to be recorded
 		d.Hold.Tried = true
 		d.Hold.Attempts++
 		d.die(CrashError(s.History.Crashes))
