@@ -23,8 +23,10 @@ const (
 	// The producers slow to the trickle at a backlog of so long, or of so many events if that is more.
 	backlogTime  = 15 * time.Second
 	leastBacklog = 1000
-	// leastShare of all effects must be applied between the first fault and the end of the last.
+	// leastShare of all effects must be applied with a fault under way.
 	leastShare = 0.8
+	// Faults that last so long come only in the first round: they would hold up the work that later ones wait for.
+	longFault = 15 * time.Second
 	// maxRounds ends a storm in which part of the work is stuck, so that the verdict can say which.
 	maxRounds = 12
 )
@@ -83,14 +85,16 @@ type storm struct {
 	start   time.Time
 	took    time.Duration
 	counts  []int // of the faults that happened, by index in faults
-	// before is taken as the storm begins, and after when its last fault is over.
-	before, after progress
-	// struck counts the effects of those seconds that began and ended with a fault under way.
-	struck int64
+	before  progress
 
+	struck  atomic.Int64 // the effects of those seconds that began and ended with a fault under way
 	active  atomic.Int32 // faults under way
 	flowing atomic.Bool  // effects were applied in the last second
+	skipped atomic.Int64 // how far the plan's clock has run ahead, in nanoseconds
 }
+
+// clock is the time that the plan goes by.
+func (s *storm) clock() time.Duration { return time.Since(s.start) + time.Duration(s.skipped.Load()) }
 
 // storm goes through the plan. A machine too slow to do the profile's work meanwhile gets
 // further rounds of faults, so that it does not do that work in the calm afterwards.
@@ -110,9 +114,9 @@ func (w *world) storm(ctx context.Context, profile Profile) (s *storm, err error
 	})
 	running.Go(func() (err error) {
 		defer stopPacing()
-		for round := uint64(0); err == nil && round < maxRounds && !s.enough(s.after); round++ {
+		for round, now := uint64(0), s.before; err == nil && round < maxRounds && !s.enough(now); round++ {
 			if err = s.round(ctx, round); err == nil {
-				s.after, err = w.progress(ctx)
+				now, err = w.progress(ctx)
 			}
 		}
 		return err
@@ -124,25 +128,23 @@ func (w *world) storm(ctx context.Context, profile Profile) (s *storm, err error
 
 // enough reports whether the storm may end. Its margin is for the events that are committed as it does.
 func (s *storm) enough(p progress) bool {
-	return p.events >= s.profile.Events && s.share(p.effects, p.owed()) >= leastShare+0.03
+	return p.events >= s.profile.Events && s.share(p.owed()) >= leastShare+0.03
 }
 
-// share is the part of all effects that came in the storm, if it ended after so many.
-func (s *storm) share(effects, all int64) float64 {
-	return float64(effects-s.before.effects) / float64(all)
-}
+// share is the part of so many effects that came with a fault under way.
+func (s *storm) share(effects int64) float64 { return float64(s.struck.Load()) / float64(effects) }
 
 // round inflicts a plan's faults: all of the first, and of a later one as many as are needed.
 func (s *storm) round(ctx context.Context, round uint64) error {
-	start := time.Now()
+	start := s.clock()
 	running, ctx := errgroup.WithContext(ctx)
 	waitCtx, stopWaiting := context.WithCancel(ctx)
 	defer stopWaiting()
 	for _, queue := range plan(s.profile, s.seed, round) {
 		running.Go(func() error {
 			for _, p := range queue {
-				if round > 0 && faults[p.fault].lasts > 6*time.Second {
-					continue // it would hold up the work that this round waits for
+				if round > 0 && faults[p.fault].lasts >= longFault {
+					continue
 				}
 				if s.await(waitCtx, p, start); waitCtx.Err() != nil {
 					break
@@ -162,10 +164,17 @@ func (s *storm) round(ctx context.Context, round uint64) error {
 	return running.Wait()
 }
 
-func (s *storm) await(ctx context.Context, p planned, start time.Time) {
-	bank.Sleep(ctx, time.Until(start.Add(p.due)))
+// await waits for a fault of the round that began at start. Work must not flow in peace, so
+// the clock races through the plan's gaps.
+func (s *storm) await(ctx context.Context, p planned, start time.Duration) {
+	for s.clock() < start+p.due && ctx.Err() == nil {
+		if s.active.Load() == 0 && s.flowing.Load() {
+			s.skipped.Add(int64(200 * time.Millisecond))
+		}
+		bank.Sleep(ctx, 20*time.Millisecond)
+	}
 	// Its wait counts from when it was due, so a track that is late does not get later.
-	for p.patient && !s.flowing.Load() && time.Since(start) < p.due+s.profile.Storm/20 && ctx.Err() == nil {
+	for p.patient && !s.flowing.Load() && s.clock() < start+p.due+s.profile.Storm/20 && ctx.Err() == nil {
 		bank.Sleep(ctx, 50*time.Millisecond)
 	}
 }
@@ -192,7 +201,7 @@ func (s *storm) pace(ctx context.Context) error {
 		}
 		active := s.active.Load() > 0
 		if active && wasActive {
-			s.struck += now.effects - last.effects
+			s.struck.Add(now.effects - last.effects)
 		}
 		if s.flowing.Store(now.effects > last.effects); now.effects > last.effects {
 			moved = time.Now()
@@ -202,7 +211,8 @@ func (s *storm) pace(ctx context.Context) error {
 		last, wasActive = now, active
 		if time.Since(said) > 15*time.Second {
 			said = time.Now()
-			s.say("  so far %d of %d events, with a backlog of %d", now.events, s.profile.Events, now.backlog())
+			s.say("  so far %d of %d events, with a backlog of %d; %.0f%% of effects under a fault",
+				now.events, s.profile.Events, now.backlog(), 100*s.share(now.effects))
 		}
 		if err := s.setRate(ctx, max(trickle, s.rate(now, time.Since(s.start))/2)); err != nil { // for each of two producers
 			return err
@@ -241,11 +251,11 @@ func (s *storm) report(out io.Writer, effects int64) error {
 		all += s.counts[i]
 	}
 	_ = table.Flush()
-	share := s.share(s.after.effects, effects)
-	fmt.Fprintf(out, "%d faults in %s. %.1f%% of all effects were applied in that storm, and %.1f%% with a fault under way.\n",
-		all, s.took.Round(time.Second), 100*share, 100*float64(s.struck)/float64(effects))
+	share := s.share(effects)
+	fmt.Fprintf(out, "%d faults in %s. %.1f%% of all effects were applied with a fault under way.\n",
+		all, s.took.Round(time.Second), 100*share)
 	if share < leastShare {
-		return fmt.Errorf("less than %.0f%% of the effects were applied in the storm", 100*leastShare)
+		return fmt.Errorf("less than %.0f%% of the effects were applied with a fault under way", 100*leastShare)
 	}
 	return nil
 }

@@ -55,9 +55,10 @@ func TestThePaceMakesUpForOutagesButBoundsTheBacklog(t *testing.T) {
 	}
 }
 
-func TestARunFailsIfTooFewEffectsCameInTheStorm(t *testing.T) {
+func TestARunFailsIfTooFewEffectsCameUnderAFault(t *testing.T) {
 	t.Parallel()
-	s := &storm{counts: make([]int, len(faults)), before: progress{effects: 100}, after: progress{effects: 900}}
+	s := &storm{counts: make([]int, len(faults))}
+	s.struck.Store(800)
 	if s.report(io.Discard, 1000) != nil || s.report(io.Discard, 1001) == nil {
 		t.Error("800 of 1,000 effects must pass, and 800 of 1,001 fail")
 	}
