@@ -37,6 +37,7 @@ func releasedSuite() suite {
 		rehearsed(drain, memory(drain)),
 		rows(delayed, memory(delayed)),
 		rows(single, memory(single)),
+		rows(against("handle", "`Handle`", consumerRun{role: roleHandle, backlog: 10_000, cold: true}.run, 0.9)),
 		rows(batch, memory(batch)),
 		rows(against("add", "A transaction with `Add`", addRun{events: 7_000, cold: true}.eventkit, 1)),
 	}
