@@ -19,6 +19,8 @@ const (
 	// too many out to wait for each, so they are swept: often while that finds something.
 	shortestSweep = 2 * time.Millisecond
 	longestSweep  = 50 * time.Millisecond
+	// recordSweep spaces the sweeps of a full window, where each costs most and is needed least.
+	recordSweep = 20 * time.Microsecond
 )
 
 // partition delivers the records of one assigned partition, and tracks which are finished.
@@ -76,7 +78,7 @@ func (p *partition) run(ctx context.Context) {
 			oldest = p.open[0].message.Acked()
 		}
 		if sweep == nil && (len(p.open) > 0 || *p.finished.Load() != p.resumeFrom()) {
-			sweep = time.After(pause)
+			sweep = time.After(max(pause, time.Duration(len(p.open))*recordSweep))
 		}
 		select {
 		case out <- offer:
