@@ -114,12 +114,12 @@ func (p *pass) leave() {
 
 // run reports whether the turn needs another pass, which may go on in the same transaction.
 func (p *pass) run() (again bool, err error) {
-	locked, err := p.look()
+	busy, err := p.look()
 	if err != nil {
 		return false, err
 	}
-	for i, items := range p.turn.parts {
-		if locked[i] {
+	for _, items := range p.turn.parts {
+		if !slices.Contains(busy, items[0].LockID) {
 			if err := p.plan(items); err != nil {
 				return false, err
 			}
@@ -137,8 +137,8 @@ func (p *pass) run() (again bool, err error) {
 	return p.transact()
 }
 
-// look locks the aggregates that are free, and reads all that the decisions need.
-func (p *pass) look() (locked []bool, err error) {
+// look locks the aggregates that are free, reads all that the decisions need, and returns the others.
+func (p *pass) look() (busy []int64, err error) {
 	answer, err := p.tx.Look(p.turn.ctx, p.asked)
 	if err != nil {
 		return nil, err
@@ -148,7 +148,8 @@ func (p *pass) look() (locked []bool, err error) {
 	}
 	p.statuses = answer.Statuses
 	var more []*park.Blockers
-	for i, items := range p.turn.parts {
+	for _, items := range p.turn.parts {
+		locked := !slices.Contains(answer.Busy, items[0].LockID)
 		for _, it := range items {
 			if history, read := answer.Histories[it.ID]; read {
 				it.history = history
@@ -157,7 +158,7 @@ func (p *pass) look() (locked []bool, err error) {
 			for _, entry := range it.Route.After {
 				it.hasParked = it.hasParked || p.statuses[entry.ID] == park.Parked
 			}
-			if it.hasParked && answer.Locked[i] && p.blockers[it] == nil && !p.statuses[it.ID].Final() && !it.onlyFinishes() {
+			if it.hasParked && locked && p.blockers[it] == nil && !p.statuses[it.ID].Final() && !it.onlyFinishes() {
 				more = append(more, p.askBlockers(it))
 			}
 		}
@@ -165,7 +166,7 @@ func (p *pass) look() (locked []bool, err error) {
 	if len(more) > 0 {
 		err = p.tx.LoadBlockers(p.turn.ctx, more)
 	}
-	return answer.Locked, err
+	return answer.Busy, err
 }
 
 func (p *pass) question() park.Question {

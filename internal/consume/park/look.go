@@ -1,31 +1,23 @@
 package park
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/kazmaps/eventkit/internal/consume/order"
-	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
-	// A standby refuses to give a transaction an id.
-	lockSQL = `SELECT pg_try_advisory_xact_lock({{schema}}.inbox_lock_key(unnest($1::bigint[]))), pg_current_xact_id()::text::bigint,
-		current_setting('transaction_read_only')::boolean, set_config('idle_in_transaction_session_timeout', $2, true)`
-	// A statement of its own, so that it sees all that was committed before the locks were taken.
-	statusesSQL   = `SELECT coalesce(generation, 0), with_parked, claims, parked FROM {{schema}}.inbox_statuses($1, $2, $3)`
+	factsSQL      = `SELECT {{schema}}.inbox_facts($1, $2, $3, $4, $5)`
 	neighboursSQL = `SELECT * FROM {{schema}}.inbox_neighbours($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`
 	cycleSQL      = `SELECT {{schema}}.inbox_cycle($1, $2, $3, $4, $5)`
 	historySQL    = `SELECT * FROM {{schema}}.inbox_history($1, $2, $3)`
 )
-
-// errReadOnly is what the claim would meet, said before a handler has run for nothing.
-var errReadOnly = &pgconn.PgError{Severity: "ERROR", Code: "25006", Message: "the database is read-only"}
 
 // Question is what Look is to lock and look up.
 type Question struct {
@@ -44,10 +36,10 @@ type Question struct {
 	IdleLimit time.Duration
 }
 
-// Answer is what Look has found. It says nothing of use about an aggregate that is not Locked.
+// Answer is what Look has found. It says nothing of use about an aggregate that is Busy.
 type Answer struct {
 	Generation int64
-	Locked     []bool // for each of LockIDs
+	Busy       []int64 // those of LockIDs that another transaction has
 	WithParked []int64
 	Statuses   map[string]Status // leaves out Unknown
 	Histories  map[string]History
@@ -81,44 +73,49 @@ func (t *Tx) Look(ctx context.Context, q Question) (Answer, error) {
 			return Answer{}, err
 		}
 	}
-	if t.readOnly {
-		return Answer{}, query.LeaveReadOnly(t.store.pool, errReadOnly)
-	}
 	return t.answer, nil
 }
 
 func (t *Tx) queueLook(batch *pgx.Batch, q Question) {
-	a := &t.answer
-	batch.Queue(t.store.sql.lock, q.LockIDs, strconv.FormatInt(q.IdleLimit.Milliseconds(), 10)).Query(func(rows pgx.Rows) error {
-		var locked bool
-		_, err := pgx.ForEachRow(rows, []any{&locked, &t.id, &t.readOnly, nil}, func() error {
-			a.Locked = append(a.Locked, locked)
-			return nil
-		})
-		return err
-	})
-	batch.Queue(t.store.sql.statuses, t.store.group, q.Probed, q.IDs).QueryRow(a.scanStatuses)
+	batch.Queue(t.store.sql.facts, t.store.group, q.LockIDs, q.Probed, q.IDs, strconv.FormatInt(q.IdleLimit.Milliseconds(), 10)).QueryRow(t.scanFacts)
 	t.store.queueBlockers(batch, q.Blockers)
 	if len(q.Histories) > 0 {
-		batch.Queue(t.store.sql.history, t.store.group, q.Histories, q.Replica).Query(a.scanHistories)
+		batch.Queue(t.store.sql.history, t.store.group, q.Histories, q.Replica).Query(t.answer.scanHistories)
 	}
 	if t.savepoint = q.Savepoint; t.savepoint {
 		batch.Queue("SAVEPOINT eventkit_handler")
 	}
 }
 
-func (a *Answer) scanStatuses(row pgx.Row) error {
-	var claims, parked []string
-	err := row.Scan(&a.Generation, &a.WithParked, &claims, &parked)
+func (t *Tx) scanFacts(row pgx.Row) error {
+	var facts []string
+	if err := row.Scan(&facts); err != nil {
+		return err
+	}
+	a := &t.answer
 	a.Statuses = map[string]Status{}
-	for _, id := range parked {
-		a.Statuses[id] = Parked
+	for _, fact := range facts {
+		word, value, _ := strings.Cut(fact, " ")
+		number := func() int64 {
+			n, _ := strconv.ParseInt(value, 10, 64) // Postgres has printed it
+			return n
+		}
+		switch word {
+		case "transaction":
+			t.id = value
+		case "generation":
+			a.Generation = number()
+		case "busy":
+			a.Busy = append(a.Busy, number())
+		case "crowded":
+			a.WithParked = append(a.WithParked, number())
+		case string(Parked):
+			a.Statuses[value] = cmp.Or(a.Statuses[value], Parked) // a claim counts for more
+		default:
+			a.Statuses[value] = Status(word)
+		}
 	}
-	for _, claim := range claims {
-		outcome, id, _ := strings.Cut(claim, " ")
-		a.Statuses[id] = Status(outcome)
-	}
-	return err
+	return nil
 }
 
 func (a *Answer) scanHistories(rows pgx.Rows) error {

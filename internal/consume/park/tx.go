@@ -15,22 +15,22 @@ import (
 
 const (
 	committedSQL = `SELECT pg_xact_status($1::text::xid8) IS NOT DISTINCT FROM 'committed'`
-	// otherTransaction is the code that inbox_same_transaction raises.
+	// otherTransaction is the code that inbox_other_transaction raises.
 	otherTransaction = "EK001"
 	uniqueViolation  = "23505"
 )
 
 // txStatements are the per-event statements with the schema filled in.
 type txStatements struct {
-	lock, statuses, neighbours, history, cycle string
-	claim, claimAll, finish, forget, wake      string
-	absent, insert, hold, replayFailed         string
-	start, end, flush, sameTransaction         string
+	facts, neighbours, history, cycle     string
+	claim, claimAll, finish, forget, wake string
+	absent, insert, hold, replayFailed    string
+	start, end, flush, sameTransaction    string
 }
 
 func newTxStatements(n schema.Name) txStatements {
 	return txStatements{
-		lock: n.SQL(lockSQL), statuses: n.SQL(statusesSQL), neighbours: n.SQL(neighboursSQL), history: n.SQL(historySQL), cycle: n.SQL(cycleSQL),
+		facts: n.SQL(factsSQL), neighbours: n.SQL(neighboursSQL), history: n.SQL(historySQL), cycle: n.SQL(cycleSQL),
 		claim: n.SQL(claimSQL), claimAll: n.SQL(claimAllSQL), finish: n.SQL(finishSQL), forget: n.SQL(forgetSQL),
 		wake: n.SQL(wakeSQL), absent: n.SQL(absentSQL), insert: n.SQL(insertSQL), hold: n.SQL(holdSQL), replayFailed: n.SQL(replayFailedSQL),
 		start: n.SQL(startSQL), end: n.SQL(endSQL), flush: n.SQL(flushSQL), sameTransaction: n.SQL(sameTransactionSQL),
@@ -43,7 +43,7 @@ type Tx struct {
 	store     *Store
 	conn      *pgx.Conn
 	inner     pgx.Tx
-	id        int64
+	id        string
 	lent      bool
 	savepoint bool
 	flush     bool
@@ -51,9 +51,8 @@ type Tx struct {
 	claims    []string
 	woken     []Woken
 
-	looked   bool // by the Commit before it
-	answer   Answer
-	readOnly bool
+	looked bool // by the Commit before it
+	answer Answer
 
 	next         *Tx
 	nextQuestion Question
@@ -207,6 +206,6 @@ func (t *Tx) Rollback(ctx context.Context) error {
 func (t *Tx) Committed(ctx context.Context, conn *pgx.Conn) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	found, err := query.RowsOn(ctx, conn, pgx.RowTo[bool], committedSQL, fmt.Sprint(t.id))
+	found, err := query.RowsOn(ctx, conn, pgx.RowTo[bool], committedSQL, t.id)
 	return err == nil && found[0], err
 }

@@ -9,12 +9,12 @@ import (
 )
 
 const (
-	inSameTransaction  = ` WHERE (SELECT {{schema}}.inbox_same_transaction($3))`
-	sameTransactionSQL = `SELECT {{schema}}.inbox_same_transaction($1)`
+	inSameTransaction  = ` WHERE CASE WHEN pg_catalog.pg_current_xact_id() <> $1::text::xid8 THEN {{schema}}.inbox_other_transaction() ELSE true END`
+	sameTransactionSQL = `SELECT` + inSameTransaction
 	// A claim has no ON CONFLICT: were the id claimed under another aggregate's
 	// lock meanwhile, the violation must undo the handler's work.
-	claimSQL    = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) SELECT $1, $2, 'handled'` + inSameTransaction
-	claimAllSQL = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) SELECT $1, unnest($2::text[]), 'handled'` + inSameTransaction
+	claimSQL    = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) SELECT $2, $3, 'handled'` + inSameTransaction
+	claimAllSQL = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) SELECT $2, unnest($3::text[]), 'handled'` + inSameTransaction
 	absentSQL   = `INSERT INTO {{schema}}.inbox (group_name, event_id, outcome) SELECT $1, unnest($2::text[]), 'absent'
 		ON CONFLICT DO NOTHING`
 	// Any further events that it woke are left for the poll.
@@ -66,12 +66,12 @@ func (t *Tx) Claim(id string) {
 
 // queueClaims also makes sure of the transaction's id, in the same statement if there is one.
 // A nil id allows any.
-func (t *Tx) queueClaims(batch *pgx.Batch, id *int64) {
+func (t *Tx) queueClaims(batch *pgx.Batch, id *string) {
 	switch {
 	case len(t.claims) == 1:
-		batch.Queue(t.store.sql.claim, t.store.group, t.claims[0], id)
+		batch.Queue(t.store.sql.claim, id, t.store.group, t.claims[0])
 	case len(t.claims) > 1:
-		batch.Queue(t.store.sql.claimAll, t.store.group, t.claims, id)
+		batch.Queue(t.store.sql.claimAll, id, t.store.group, t.claims)
 	case t.lent:
 		batch.Queue(t.store.sql.sameTransaction, id)
 	}

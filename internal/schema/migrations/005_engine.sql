@@ -80,25 +80,45 @@ CREATE TABLE {{schema}}.flushes (
     flushed_at timestamptz NOT NULL
 );
 
--- What a pass reads once it has its locks: which of the probed aggregates have parked
--- events, and the claims, each as "<outcome> <id>", and parked rows of the ids. Setting a plan up
--- costs more than running it, so this has fewer nodes than inbox_look, which format 1 calls.
+-- Locks the lanes that are free, and only then looks. Each fact is a word and a value:
+-- "transaction" and its id; "generation" and that of the group's handlers; "busy" and a lane
+-- that is not locked; "crowded" and a probed lane with parked events; "parked", or a claim's
+-- outcome, and one of the ids.
+--
+-- Every event pays for this, and setting a plan up costs more than running it. So it has fewer
+-- nodes than inbox_look, which format 1 calls, and one result, which needs no function scan.
 -- As in the inbox migration, the functions rule out the scans that suit only small tables.
-CREATE FUNCTION {{schema}}.inbox_statuses(
-    grp text, probed bigint[], ids text[],
-    OUT generation bigint, OUT with_parked bigint[], OUT claims text[], OUT parked text[])
-LANGUAGE plpgsql STABLE
+CREATE FUNCTION {{schema}}.inbox_facts(grp text, lanes bigint[], probed bigint[], ids text[], idle_limit text) RETURNS text[]
+LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
 AS $$
+DECLARE
+    facts   text[];
+    wanted  bigint;
+    crowded bigint;
 BEGIN
-    SELECT (SELECT g.generation FROM {{schema}}.groups g WHERE g.group_name = grp),
-        ARRAY(SELECT p.lane FROM {{schema}}.parked p WHERE p.lane = ANY (probed) LIMIT 1),
-        ARRAY(SELECT c.outcome || ' ' || c.event_id FROM {{schema}}.inbox c WHERE c.event_id = ANY (ids) AND c.group_name = grp),
-        ARRAY(SELECT p.event_id FROM {{schema}}.parked p WHERE p.event_id = ANY (ids) AND p.group_name = grp)
-    INTO generation, with_parked, claims, parked;
-    IF with_parked <> '{}' AND cardinality(probed) > 1 THEN
-        with_parked := ARRAY(SELECT l FROM unnest(probed) l WHERE (SELECT true FROM {{schema}}.parked p WHERE p.lane = l LIMIT 1));
+    -- The claim would meet this, but only after the handler had run.
+    IF current_setting('transaction_read_only') = 'on' THEN
+        RAISE 'the database is read-only' USING ERRCODE = 'read_only_sql_transaction';
     END IF;
+    idle_limit := set_config('idle_in_transaction_session_timeout', idle_limit, true);
+    FOREACH wanted IN ARRAY lanes LOOP
+        IF NOT pg_try_advisory_xact_lock({{schema}}.inbox_lock_key(wanted)) THEN
+            facts := facts || concat('busy ', wanted);
+        END IF;
+    END LOOP;
+    SELECT facts || concat('transaction ', pg_current_xact_id()) || ARRAY(
+            SELECT concat('generation ', g.generation) FROM {{schema}}.groups g WHERE g.group_name = grp
+            UNION ALL SELECT concat('parked ', p.event_id) FROM {{schema}}.parked p WHERE p.event_id = ANY (ids) AND p.group_name = grp
+            UNION ALL SELECT concat(c.outcome, ' ', c.event_id) FROM {{schema}}.inbox c WHERE c.event_id = ANY (ids) AND c.group_name = grp),
+        (SELECT p.lane FROM {{schema}}.parked p WHERE p.lane = ANY (probed) LIMIT 1)
+    INTO facts, crowded;
+    IF crowded IS NULL THEN
+        RETURN facts;
+    ELSIF cardinality(probed) = 1 THEN
+        RETURN facts || concat('crowded ', crowded);
+    END IF;
+    RETURN facts || ARRAY(SELECT concat('crowded ', l) FROM unnest(probed) l WHERE (SELECT true FROM {{schema}}.parked p WHERE p.lane = l LIMIT 1));
 END $$;
 
 -- What the earlier calls of these events have left, for the replica me. park.History explains it.
@@ -160,15 +180,12 @@ BEGIN
     END IF;
 END $$;
 
--- Fails in any transaction but the given one: a handler may have ended that, and begun another.
-CREATE FUNCTION {{schema}}.inbox_same_transaction(expected bigint) RETURNS boolean
+-- For a claim in another transaction than the one that looked: its handler has ended that.
+CREATE FUNCTION {{schema}}.inbox_other_transaction() RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    IF pg_catalog.pg_current_xact_id()::text::bigint <> expected THEN
-        RAISE 'the handler ended its transaction' USING ERRCODE = 'EK001';
-    END IF;
-    RETURN true;
+    RAISE 'the handler ended its transaction' USING ERRCODE = 'EK001';
 END $$;
 
 -- Grants up to want calls of a handler, each of which then counts for span. It says until
