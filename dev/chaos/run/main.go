@@ -15,7 +15,7 @@ import (
 
 func main() {
 	chaos.Main()
-	short := flag.Bool("short", false, "run the profile for CI, of under three minutes")
+	short := flag.Bool("short", false, "run the profile for CI, of about three minutes")
 	seed := flag.Uint64("seed", rand.Uint64N(1_000_000), "draw the faults from this seed")
 	flag.Parse()
 	profile := chaos.Full
