@@ -74,13 +74,7 @@ func (p *page) search(ctx context.Context) error {
 	if id == "" {
 		return nil
 	}
-	if err := p.find(ctx, id); err != nil || len(p.Found.Parts) > 0 || p.kafka() == nil {
-		return err
-	}
-	// A request that went well is known only to Kafka.
-	p.Notices = nil
-	p.template = "trace.html"
-	return p.trace(ctx)
+	return p.find(ctx, id)
 }
 
 func (p *page) find(ctx context.Context, id string) error {

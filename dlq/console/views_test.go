@@ -210,6 +210,7 @@ func TestATraceIsDrawnAcrossTheServices(t *testing.T) {
 	s.Fix()
 	s.submit(s.follow(body, "ledger<", "the books are closed"), "reason", "r")
 	s.RunDue()
-	// All went well, so only Kafka knows the request.
-	s.lacks(s.get(http.StatusOK, "?view=search&q="+request, ">mailer<", ">ledger<"), ">dead<")
+	// All went well, so only Kafka knows the request. Reading that is slow, and waits to be asked for.
+	body = s.get(http.StatusOK, "?view=search&q="+request, "No trace of it in Postgres")
+	s.lacks(s.follow(body, "Trace its request", ">mailer<", ">ledger<"), ">dead<")
 }
