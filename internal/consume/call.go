@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -116,6 +117,7 @@ func (e *Engine) makeCall(parent context.Context, c call) (result retry.Call, ab
 }
 
 func (e *Engine) invoke(ctx context.Context, c call, returned chan<- error) {
+	growStack()
 	err := errExited
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -137,4 +139,13 @@ func (e *Engine) invoke(ctx context.Context, c call, returned chan<- error) {
 		// Take its text now, where an Error method that panics is contained.
 		err = fmt.Errorf("%w", err)
 	}
+}
+
+// growStack gives a new goroutine the stack that an SQL statement needs. Growing it costs
+// little now, and several times as much from deep inside pgx.
+//
+//go:noinline
+func growStack() {
+	var room [8 << 10]byte
+	runtime.KeepAlive(&room)
 }

@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"time"
 
@@ -33,18 +34,14 @@ func (t *telemetry) begin(ctx context.Context, h *Handler, runs []*item) (contex
 	}
 	l := t.labelsOf(route.Key{Topic: runs[0].Record.Topic, Type: h.Type, Major: h.Major})
 	own := []attribute.KeyValue{attribute.Int("messaging.batch.message_count", len(runs))}
-	if len(runs) == 1 {
-		ctx = envelope.WithCause(ctx, runs[0].Route.Envelope)
-		own = append(messageAttributes(runs[0]), attribute.Int("eventkit.attempt", runs[0].attempts+1))
-	}
-	var links []trace.Link
+	links := make([]trace.Link, 0, len(runs))
 	for _, it := range runs {
-		cause := ctx
-		if len(runs) > 1 {
-			cause = envelope.WithCause(ctx, it.Route.Envelope)
-		}
+		cause, message := envelope.WithCause(ctx, it.Route.Envelope), messageAttributes(it)
 		if created := trace.SpanContextFromContext(cause); created.IsValid() {
-			links = append(links, trace.Link{SpanContext: created, Attributes: messageAttributes(it)})
+			links = append(links, trace.Link{SpanContext: created, Attributes: slices.Clip(message)})
+		}
+		if len(runs) == 1 {
+			ctx, own = cause, append(message, attribute.Int("eventkit.attempt", it.attempts+1))
 		}
 	}
 	ctx, span := t.tracer.Start(ctx, l.spanName, trace.WithSpanKind(trace.SpanKindConsumer),
@@ -64,10 +61,9 @@ func (t *telemetry) beginStep(ctx context.Context, it *item, name string) (_ con
 }
 
 func messageAttributes(it *item) []attribute.KeyValue {
-	attributes := []attribute.KeyValue{
+	attributes := append(make([]attribute.KeyValue, 0, 5),
 		attribute.String("messaging.message.id", it.ID),
-		attribute.String("messaging.message.conversation_id", it.CorrelationID),
-	}
+		attribute.String("messaging.message.conversation_id", it.CorrelationID))
 	if it.Record.Offset >= 0 {
 		attributes = append(attributes,
 			attribute.String("messaging.destination.partition.id", strconv.Itoa(int(it.Record.Partition))),

@@ -20,7 +20,7 @@ const (
 	shortestSweep = 2 * time.Millisecond
 	longestSweep  = 50 * time.Millisecond
 	// recordSweep spaces the sweeps of a full window, where each costs most and is needed least.
-	recordSweep = 20 * time.Microsecond
+	recordSweep = 50 * time.Microsecond
 )
 
 // partition delivers the records of one assigned partition, and tracks which are finished.
