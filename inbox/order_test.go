@@ -169,6 +169,31 @@ func TestAPredecessorThatIsOnlyLateIsNotTakenForAbsent(t *testing.T) {
 	r.await(effectsSQL, "a1 a2 b2")
 }
 
+func TestAnEventWhosePredecessorHasComeAndIsParkedNeedsNoSecondLook(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, closedTopic)
+	broken := breaking("a1")
+	c := r.doors(inbox.Config{Retry: oneAttempt}, broken)
+	r.exec(`CREATE TABLE made_due (event_id text);
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			INSERT INTO made_due VALUES (NEW.event_id); RETURN NEW; END $$;
+		CREATE TRIGGER due BEFORE UPDATE ON parked FOR EACH ROW WHEN (NEW.due_at IS NOT NULL) EXECUTE FUNCTION note()`)
+	dead, stranger := opening("a1"), closing("b1")
+	r.send(r.forge(dead, "Position", "box:1"),
+		r.forge(closing("a2"), "Position", "box:2", "After", openedTopic+"="+dead.ID),
+		r.forge(stranger, "Position", "box:3", "After", openedTopic+"="+dead.ID))
+	release := r.broker.hold(openedTopic)
+	r.run(c)
+	r.await(parkedSQL, "waiting/0 waiting/0")
+	release()
+	r.await(`SELECT count(*)::text FROM parked WHERE aggregate_id = 'a' AND awaited_topic IS NULL`, "2")
+	// The predecessor's end is not sure to wake an event of another aggregate.
+	r.await(`SELECT DISTINCT event_id FROM made_due`, stranger.ID)
+	broken.Store("")
+	r.replay(dead.ID)
+	r.await(effectsSQL, "a1 a2 b1")
+}
+
 // blind hides a broker's ability to report progress.
 type blind struct{ inbox.Broker }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -200,4 +201,43 @@ func TestABorrowerThatGivesUpLeavesNoTrace(t *testing.T) {
 			t.Errorf("%d connections are taken, and the pool knows %d consumers", s.connections.taken, len(s.schedulers))
 		}
 	})
+}
+
+// However slow the clerk, it gets about as many to check as the workers have had to park.
+func TestEventsThatMustWaitAreCheckedTogetherAndFewOthersWithThem(t *testing.T) {
+	const events, workers = 2000, 16
+	for _, waiting := range []int64{events, 100, 2} {
+		synctest.Test(t, func(t *testing.T) {
+			h := taking(0, time.Millisecond)
+			d := &desk{scheduler: newScheduler(connections(workers), workers)}
+			d.add([]*Handler{h})
+			var alone, inVain, ended atomic.Int64
+			d.open(func(t *turn) {
+				for ; t != nil; t = d.finish(t, nil) {
+					time.Sleep(time.Duration(len(t.parts)) * time.Millisecond)
+					for _, items := range t.parts {
+						switch it := items[0]; {
+						case it.LockID <= waiting:
+							it.outcome = Waiting
+							if ended.Add(1); t.handler != nil {
+								alone.Add(1)
+							}
+						case t.handler == nil:
+							it.errand, it.checked = toRun, true
+							inVain.Add(1)
+						default:
+							it.outcome = Handled
+							ended.Add(1)
+						}
+					}
+				}
+			}, retry.NewSignal())
+			d.offerAll(h, events, 0)
+			time.Sleep(time.Minute)
+			d.close()
+			if ended.Load() != events || alone.Load() > waiting/2+2*workers || inVain.Load() > waiting {
+				t.Errorf("with %d that wait: %d ended, %d were parked alone, and %d checked in vain", waiting, ended.Load(), alone.Load(), inVain.Load())
+			}
+		})
+	}
 }

@@ -102,7 +102,7 @@ func (s *scheduler) sweep(now time.Time) {
 // row the clerk looks at about as many more at once. A wrong guess wastes no more than that.
 func (s *scheduler) checkAhead(rq *readyQueue, now time.Time) {
 	at := rq.Front()
-	for n := min(rq.waited-2, maxAggregates-s.clerk.Len()); n > 0 && at != nil && rq != s.clerk; n-- {
+	for n := rq.waited - 2 - s.clerk.Len(); n > 0 && at != nil && rq != s.clerk; n-- {
 		q := queueAt(at)
 		at = at.Next()
 		if head := q.items[0]; !head.stored() && !head.checked {

@@ -35,9 +35,11 @@ const (
 			LIMIT $5 FOR UPDATE SKIP LOCKED))`
 	awaitingSQL = `SELECT * FROM {{schema}}.inbox_awaiting($1, $2)`
 	// A row that is locked is being looked at; if it still waits, the next round has it.
-	releaseSQL = `UPDATE {{schema}}.parked SET due_at = now(), awaited_topic = NULL WHERE ctid = ANY (ARRAY(
-		SELECT ctid FROM {{schema}}.parked WHERE group_name = $1 AND awaited_topic = $2 AND seq <= $3
-		LIMIT $4 FOR UPDATE SKIP LOCKED))`
+	releaseSQL = `UPDATE {{schema}}.parked p SET awaited_topic = NULL, due_at = CASE
+			WHEN lane = (SELECT lane FROM {{schema}}.parked WHERE event_id = p.waits_for AND group_name = $1) THEN due_at ELSE now() END
+		WHERE ctid = ANY (ARRAY(
+			SELECT ctid FROM {{schema}}.parked WHERE group_name = $1 AND awaited_topic = $2 AND seq <= $3
+			LIMIT $4 FOR UPDATE SKIP LOCKED))`
 	takeUncopiedSQL = `UPDATE {{schema}}.parked SET copy_at = now() + $3::bigint * interval '1 microsecond' WHERE ctid = ANY (ARRAY(
 			SELECT ctid FROM {{schema}}.parked WHERE group_name = $1 AND copy_at <= now() AND (topic <> ALL ($4::text[])) IS TRUE
 			ORDER BY copy_at LIMIT $2 FOR UPDATE SKIP LOCKED))
@@ -121,7 +123,8 @@ func (s *Store) Awaiting(ctx context.Context) ([]Awaiting, error) {
 	return collect(ctx, s, pgx.RowToStructByPos[Awaiting], awaitingSQL, QueuePrefix)
 }
 
-// Release makes the events up to seq that wait on topic due.
+// Release makes the events up to seq that wait on topic due. One whose predecessor has come,
+// and is parked in its aggregate, needs no look: it waits on, for the end of that.
 func (s *Store) Release(ctx context.Context, topic string, seq int64) error {
 	return s.inPages(ctx, releaseSQL, topic, seq, page)
 }
