@@ -22,8 +22,8 @@ WITH locked AS (
     VALUES ($1, $2, {{schema}}.outbox_position(0), $3, $10)
     ON CONFLICT (service, aggregate_id) DO UPDATE
     SET position = greatest(a.position + 1, excluded.position), added_at = excluded.added_at,
-        previous = {{schema}}.outbox_next_previous(a.latest, a.previous, excluded.previous),
-        latest = {{schema}}.outbox_next_latest(a.latest, a.previous, excluded.latest, excluded.previous)
+        previous = {{schema}}.outbox_next_previous(a.latest, a.previous, $11, $12, $13),
+        latest = {{schema}}.outbox_next_latest(a.latest, a.previous, excluded.latest, $11, $12, $13)
     RETURNING service, aggregate_id, position, previous
 )
 INSERT INTO {{schema}}.outbox (service, aggregate_id, position, after, topic, event_id, event_type, correlation_id, headers, value)
@@ -39,12 +39,19 @@ func (e entry) afterEntry() string {
 
 // stamp lets outbox_next_latest tell whether e may be a repeat. The time finds an Event that
 // is added again, however late; the hash finds a new Event that was given a recent one's id.
-func (e entry) stamp() string {
+type stamp struct{ label, hash, occurred string }
+
+func (e entry) stamp() stamp {
 	var hash [4]byte
 	binary.BigEndian.PutUint32(hash[:], crc32.ChecksumIEEE([]byte(e.id())))
-	return "#" + base64.RawStdEncoding.EncodeToString(hash[:])[:5] +
-		"#" + url.QueryEscape(e.eventType()) + "=" + e.occurredAt.UTC().Format("20060102150405.000000000")
+	return stamp{
+		label:    "&" + url.QueryEscape(e.eventType()) + "=",
+		hash:     base64.RawStdEncoding.EncodeToString(hash[:])[:5],
+		occurred: e.occurredAt.UTC().Format("20060102150405.000000000"),
+	}
 }
+
+func (s stamp) String() string { return "#" + s.hash + "#" + s.label + s.occurred }
 
 // keySeconds rounds keyLife up.
 func (e entry) keySeconds() int64 {
@@ -54,10 +61,11 @@ func (e entry) keySeconds() int64 {
 // insertion returns the one statement that stores entries.
 func (o *Outbox) insertion(entries []entry) (sql string, args []any) {
 	if e := entries[0]; len(entries) == 1 && len(e.records) == 1 && e.keyLife == 0 {
-		r := e.records[0]
+		r, stamp := e.records[0], e.stamp()
 		return o.addOne, []any{
 			o.config.Service, e.aggregate(), e.afterEntry(), r.Topic, e.id(), e.eventType(),
-			e.header(envelope.HeaderCorrelationID), outboxops.EncodeHeaders(r.Headers), r.Value, e.stamp(),
+			e.header(envelope.HeaderCorrelationID), outboxops.EncodeHeaders(r.Headers), r.Value,
+			stamp.String(), stamp.label, stamp.hash, stamp.occurred,
 		}
 	}
 
@@ -76,7 +84,7 @@ func (o *Outbox) insertion(entries []entry) (sql string, args []any) {
 	)
 	for _, e := range entries {
 		slot, _ := slices.BinarySearch(aggregates, e.aggregate())
-		afterEntry, stamp := e.afterEntry(), e.stamp()
+		afterEntry, stamp := e.afterEntry(), e.stamp().String()
 		for _, r := range e.records {
 			slots = append(slots, int64(slot)+1)
 			afterEntries = append(afterEntries, afterEntry)

@@ -91,7 +91,7 @@ func (o *Outbox) schedule(ctx context.Context, exec executor, key string, at tim
 	// As text, the time means the same to every driver and under every DateStyle.
 	_, err = exec(ctx, o.schema.SQL(upsertScheduled), o.config.Service, key, at.Format(time.RFC3339Nano),
 		encoded.aggregate(), encoded.id(), encoded.eventType(), encoded.header(envelope.HeaderCorrelationID),
-		encoded.afterEntry(), encoded.stamp(), encoded.keySeconds(), topics, headers, values)
+		encoded.afterEntry(), encoded.stamp().String(), encoded.keySeconds(), topics, headers, values)
 	return o.explain(err, "scheduling "+encoded.eventType())
 }
 

@@ -13,45 +13,32 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT regexp_replace(latest, replace(replace(split_part(entry, '=', 1), '.', '[.]'), '+', '[+]') || '=[^&]*', '', 'g') || entry
 $$;
 
--- An event's stamp is '#' and a hash of its id in 5 characters, then its time: '#', its escaped
--- type, '=' and when it occurred, in 24 characters that sort. The column previous now goes on
--- with '#', the hashes of the aggregate's last eight events, and the highest time of each type.
--- Add of format 1 wipes those, which only makes the next event look doubtful.
--- This returns the highest time of a stamp's type; NULL if none is kept.
-CREATE FUNCTION {{schema}}.outbox_highest_time(previous text, stamp text) RETURNS text
+-- The column previous now goes on with '#' and the hashes of the aggregate's last eight events,
+-- then '#' and, for each type, its label ('&type=') and highest time. A hash has 5 characters,
+-- and a time 24 that sort. An event's stamp is that ending for it alone. Add of format 1 wipes
+-- the ending, which only makes the next event look doubtful.
+--
+-- Postgres inlines the SQL functions here, and sets up each of their operators for every Add.
+-- So they are given the parts of a stamp, and leave the rare case to a function that is not inlined.
+
+-- The highest time of a type; '' if none is kept.
+CREATE FUNCTION {{schema}}.outbox_highest_time(previous text, label text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT substr(previous, nullif(strpos(previous, left(substr(stamp, 7), -24)), 0), length(stamp) - 6)
+    SELECT left(split_part(split_part(previous, '#', 3), label, 2), 24)
 $$;
 
 -- The column previous after an event.
-CREATE FUNCTION {{schema}}.outbox_next_previous(latest text, previous text, stamp text) RETURNS text
-LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-    hashes  text := split_part(previous, '#', 2);
-    highest text COLLATE "C" := {{schema}}.outbox_highest_time(previous, stamp);
-BEGIN
-    RETURN latest || '#' || right(hashes, 35) || substr(stamp, 2, 5)
-        || replace(substr(previous, strpos(previous || '#', '#') + 1 + length(hashes)), coalesce(highest, ''), '')
-        || greatest(highest, substr(stamp, 7));
-END
+CREATE FUNCTION {{schema}}.outbox_next_previous(latest text, previous text, label text, hash text, occurred text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT latest || '#' || right(split_part(previous, '#', 2), 35) || hash || '#'
+        || replace(split_part(previous, '#', 3), label || {{schema}}.outbox_highest_time(previous, label), '')
+        || label || greatest({{schema}}.outbox_highest_time(previous, label), occurred COLLATE "C")
 $$;
 
--- The column latest after an event. One that occurred after all others of its type, and whose
--- id was not just seen, is new and takes their place. Any other may be a repeat, which
--- consumers will drop, so it joins them.
-CREATE FUNCTION {{schema}}.outbox_next_latest(latest text, previous text, entry text, stamp text) RETURNS text
+-- Adds an entry to those of its type.
+CREATE FUNCTION {{schema}}.outbox_join(latest text, entry text, label text) RETURNS text
 LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-    label text := split_part(entry, '=', 1) || '=';
 BEGIN
-    IF substr(stamp, 7) COLLATE "C" > {{schema}}.outbox_highest_time(previous, stamp)
-       AND strpos(split_part(previous, '#', 2), substr(stamp, 2, 5)) = 0 THEN
-        -- The usual type has one entry, and needs no regular expression.
-        IF split_part(latest, label, 3) = '' THEN
-            RETURN replace(latest, label || split_part(split_part(latest, label, 2), '&', 1), '') || entry;
-        END IF;
-        RETURN {{schema}}.outbox_remember(latest, entry);
-    END IF;
     IF strpos(latest || '&', entry || '&') > 0 THEN
         RETURN latest;
     END IF;
@@ -61,6 +48,19 @@ BEGIN
     END IF;
     RETURN latest || entry;
 END
+$$;
+
+-- The column latest after an event. One that occurred after all others of its type, and whose
+-- id was not just seen, is new and takes their place. Any other may be a repeat, which
+-- consumers will drop, so it joins them.
+CREATE FUNCTION {{schema}}.outbox_next_latest(latest text, previous text, entry text, label text, hash text, occurred text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE
+        WHEN (occurred COLLATE "C" > nullif({{schema}}.outbox_highest_time(previous, label), '')
+              AND strpos(split_part(previous, '#', 2), hash) = 0) IS NOT TRUE THEN {{schema}}.outbox_join(latest, entry, label)
+        -- The usual type has one entry, and needs no regular expression.
+        WHEN split_part(latest, label, 3) = '' THEN replace(latest, label || split_part(split_part(latest, label, 2), '&', 1), '') || entry
+        ELSE {{schema}}.outbox_remember(latest, entry) END
 $$;
 
 -- Adds records, as outbox_add does for format 1. aggregates is sorted and has no repeats; the
@@ -93,7 +93,8 @@ BEGIN
     END LOOP;
 
     FOR r IN
-        SELECT * FROM unnest(slots, entries, stamps, key_seconds, topics, event_ids, event_types, correlation_ids, header_sets, payloads)
+        SELECT *, split_part(entry, '=', 1) || '=' AS label, split_part(stamp, '#', 2) AS hash, right(stamp, 24) AS occurred
+        FROM unnest(slots, entries, stamps, key_seconds, topics, event_ids, event_types, correlation_ids, header_sets, payloads)
             AS u(slot, entry, stamp, key_life, topic, event_id, event_type, correlation_id, headers, value)
     LOOP
         IF r.entry <> '' THEN
@@ -107,8 +108,8 @@ BEGIN
             END IF;
             IF is_new THEN
                 earlier := latests[r.slot];
-                latests[r.slot] := {{schema}}.outbox_next_latest(earlier, kept[r.slot], r.entry, r.stamp);
-                kept[r.slot] := {{schema}}.outbox_next_previous('', kept[r.slot], r.stamp);
+                latests[r.slot] := {{schema}}.outbox_next_latest(earlier, kept[r.slot], r.entry, r.label, r.hash, r.occurred);
+                kept[r.slot] := {{schema}}.outbox_next_previous('', kept[r.slot], r.label, r.hash, r.occurred);
                 positions[r.slot] := {{schema}}.outbox_position(positions[r.slot]);
                 changed[r.slot] := true;
             END IF;
