@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
@@ -98,7 +98,7 @@ func TestNoneOfTheSuccessorsThatAreDiscardedRuns(t *testing.T) {
 		g.Deliver(admintest.Record("made", fmt.Sprint("a", i), "a"))
 	}
 	// This one waits from another aggregate, which a later transaction ends.
-	g.KillMany("made", "between", admin.MaxLocks, "bug")
+	g.KillMany("made", "between", park.MaxLocks, "bug")
 	g.Deliver(admintest.Record("made", "stranger", "b", "After", "made=head"))
 	g.Want(`SELECT waits_for FROM parked WHERE event_id = 'stranger'`, "head")
 	// Whether or not the consumer is quick enough to take it, the first commit must wake nothing that was counted.

@@ -56,13 +56,12 @@ func (m *mending) command(short string) *cobra.Command {
 }
 
 func (m *mending) checkUsage(cmd *cobra.Command, ids []string) error {
-	replayable := []park.State{park.Dead, park.Retrying, park.Snoozed}
 	switch given := []bool{len(ids) > 0, m.all, m.chosen != ""}; {
 	case len(slices.DeleteFunc(given, func(is bool) bool { return !is })) != 1:
 		return usagef("give either event ids or --all, or a dry run's --chosen")
 	case !m.all && (m.flags.dryRun || slices.ContainsFunc(letterFilterFlags, cmd.Flags().Changed)):
 		return usagef("--dry-run and the filters go with --all")
-	case m.name == "replay" && !slices.Contains(replayable, park.State(m.filter.state)):
+	case m.name == "replay" && !admin.Replayable(park.State(m.filter.state)):
 		return usagef("--state is %q, but only dead, retrying and snoozed events can be replayed", m.filter.state)
 	}
 	return nil

@@ -52,9 +52,7 @@ type letters struct {
 }
 
 // Replays reports whether the listed events can be made due.
-func (v *letters) Replays() bool {
-	return v.State == park.Dead || v.State == park.Retrying || v.State == park.Snoozed
-}
+func (v *letters) Replays() bool { return admin.Replayable(v.State) }
 
 // parked is one database's share of letters.
 type parked struct {

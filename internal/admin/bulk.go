@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
@@ -120,7 +121,7 @@ func (b *bulk) await(ctx context.Context, lock int64, others []int64) (busy []in
 
 // sweep tries each aggregate once, and returns those that it could not have.
 func (b *bulk) sweep(ctx context.Context, locks []int64, how manner) (busy []int64, err error) {
-	for some := range slices.Chunk(locks, MaxLocks) {
+	for some := range slices.Chunk(locks, park.MaxLocks) {
 		results, left, err := b.attempt(ctx, some, how)
 		if err != nil {
 			return nil, err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
@@ -25,7 +26,7 @@ func applyAll(ctx context.Context, store *admin.Store, verb admin.Verb, a admin.
 func TestTwoBulkReplaysBesideALiveConsumerRunEachEventOnce(t *testing.T) {
 	t.Parallel()
 	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"))
-	ids := g.KillMany("made", "e", 2*admin.MaxLocks+20, "bug")
+	ids := g.KillMany("made", "e", 2*park.MaxLocks+20, "bug")
 	for _, id := range ids {
 		g.Deliver(admintest.Record("made", id+"-next", "of-"+id))
 	}
@@ -66,7 +67,7 @@ func TestTwoBulkReplaysBesideALiveConsumerRunEachEventOnce(t *testing.T) {
 	}
 	// Each outcome refers to the replay of its own event.
 	g.Want(`SELECT count(*)::text FROM audit r JOIN audit o ON o.refers_to = r.id AND o.event_id = r.event_id`, strconv.Itoa(len(ids)))
-	g.Want(`SELECT max(n)::text FROM locks_held`, strconv.Itoa(admin.MaxLocks))
+	g.Want(`SELECT max(n)::text FROM locks_held`, strconv.Itoa(park.MaxLocks))
 }
 
 func TestABulkDiscardLeavesWhatDiesMeanwhile(t *testing.T) {

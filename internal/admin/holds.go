@@ -11,7 +11,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/consume/route"
 )
 
 // HoldKind is why a handler is not being called.
@@ -62,15 +61,6 @@ func subject(group, handler string) string {
 		return "group " + group
 	}
 	return handler + " in group " + group
-}
-
-// PauseName is the name by which the handler is paused: its event type or, if it is
-// raw, its topic or pattern.
-func (h Handler) PauseName() string {
-	if h.Type == route.AnyType {
-		return h.Topic
-	}
-	return h.Type
 }
 
 const (

@@ -10,9 +10,6 @@ import (
 	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
-// MaxLocks bounds a transaction's advisory locks, which share one server-wide table.
-const MaxLocks = 50
-
 const (
 	deadlock    = "40P01"
 	lockTimeout = "55P03"

@@ -96,7 +96,7 @@ func Identities(missed []Missed) []Identity {
 // repairHold is when repaired events run if ReleaseRepairs is never called.
 const repairHold = time.Hour
 
-// Repair parks up to MaxLocks events with distinct ids, leaving out those that turn
+// Repair parks up to park.MaxLocks events with distinct ids, leaving out those that turn
 // out, under their locks, to be known or possibly forgotten. It returns what it saw.
 //
 // They run after ReleaseRepairs. Were they due at once, a consumer could run one

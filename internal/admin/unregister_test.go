@@ -70,7 +70,7 @@ func TestUnregisteringARawTopicOrAWholeGroupStrandsNothing(t *testing.T) {
 	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"), route.Raw("feed"))
 	g.Deliver(admintest.Record("made", "done", "d"))
 	g.KillMany("feed", "f", 2, "bug")
-	g.KillMany("made", "m", admin.MaxLocks+1, "bug")
+	g.KillMany("made", "m", park.MaxLocks+1, "bug")
 	g.Deliver(admintest.Record("made", "waits", "w", "After", "made=never"))
 	g.Exec(`UPDATE parked SET handler = '', event_type = '' WHERE event_id = 'm0'`) // as an unreadable record has
 
@@ -80,7 +80,7 @@ func TestUnregisteringARawTopicOrAWholeGroupStrandsNothing(t *testing.T) {
 	}
 	g.Want(registered, "made1")
 	g.Exec(`DELETE FROM handlers`) // as an interrupted call leaves it
-	if u, err = g.Store.Unregister(t.Context(), g.Action(), admin.Selection{}, false); err != nil || u.Discarded != admin.MaxLocks+2 {
+	if u, err = g.Store.Unregister(t.Context(), g.Action(), admin.Selection{}, false); err != nil || u.Discarded != park.MaxLocks+2 {
 		t.Fatalf("the group: got %+v, %v", u, err)
 	}
 	g.Want(`SELECT event_id FROM parked`)

@@ -79,6 +79,11 @@ func replay(ctx context.Context, s *Store, tx pgx.Tx, a Action, rows []row) (res
 	return results, s.exec(ctx, tx, replaySQL, a.Group, ids, audits)
 }
 
+// Replayable reports whether Replay is for events in this state.
+func Replayable(state park.State) bool {
+	return state == park.Dead || state == park.Retrying || state == park.Snoozed
+}
+
 // refusal says why an event cannot be replayed.
 func refusal(r row) error {
 	switch {

@@ -104,7 +104,7 @@ func (c copier) send(ctx context.Context, letter park.Uncopied) error {
 	sendCtx, cancelSend := context.WithTimeout(ctx, brokerTimeout)
 	defer cancelSend()
 	err := deadletter.Copy(sendCtx, c.broker, letter.Letter)
-	recordCtx, cancel := outlasting(ctx, grace)
+	recordCtx, cancel := retry.Outlasting(ctx, grace)
 	defer cancel()
 	if err != nil {
 		return errors.Join(err, c.store.CopyLater(recordCtx, letter, copyRetry))

@@ -32,7 +32,7 @@ func (w *crashWatch) count(it *item, more int) int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var source partition
-	if !it.stored() {
+	if !it.Stored() {
 		source = it.partition()
 	}
 	w.calls[source] += more

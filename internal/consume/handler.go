@@ -82,14 +82,6 @@ func (h *Handler) resolveLimits(config Config) Limits {
 	return l
 }
 
-// pausedAs is what an operator names to pause the handler.
-func (h *Handler) pausedAs() string {
-	if h.Type == route.AnyType {
-		return h.Topic
-	}
-	return h.Type
-}
-
 // String names the handler in errors.
 func (h *Handler) String() string {
 	if h.Type == route.AnyType {

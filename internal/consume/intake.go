@@ -92,13 +92,12 @@ func (s *session) subscribe(ctx, drainCtx context.Context) {
 // expand replaces the patterns among names with the broker's topics that fit them.
 func (s *session) expand(ctx context.Context, names []string) ([]string, error) {
 	lister, ok := s.broker.(transport.TopicLister)
-	if !ok || !slices.ContainsFunc(names, route.IsPattern) {
+	if !ok {
 		return names, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
-	existing, err := lister.Topics(ctx)
-	return route.Expand(names, existing), err
+	return route.Resolve(ctx, lister, names)
 }
 
 func (s *session) forward(ctx context.Context, topic string, from <-chan *message.Message, to chan<- *message.Message) {

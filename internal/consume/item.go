@@ -158,9 +158,6 @@ func (it *item) delivery() Delivery {
 	return Delivery{Envelope: it.Route.Envelope, Record: it.Record, Payload: it.payload}
 }
 
-// stored reports whether the item is known to have a row in the parked table.
-func (it *item) stored() bool { return it.Stamp.Seq != 0 || it.Lease != "" }
-
 // onlyFinishes reports whether the item is a job that has succeeded. Its lease is then all that matters.
 func (it *item) onlyFinishes() bool {
 	return it.Lease != "" && (it.ending == nil || it.ending.err == nil)

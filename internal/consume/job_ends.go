@@ -3,6 +3,8 @@ package consume
 import (
 	"slices"
 	"sync"
+
+	"github.com/kazmaps/eventkit/internal/consume/park"
 )
 
 // jobEnds lets the jobs that end at about the same time share a pass.
@@ -31,7 +33,7 @@ func (e *Engine) recordWithOthers(t *turn, it *item) {
 		case ends.writer <- struct{}{}:
 		}
 		ends.mu.Lock()
-		taken := slices.Clone(ends.waiting[:min(len(ends.waiting), maxAggregates)])
+		taken := slices.Clone(ends.waiting[:min(len(ends.waiting), park.MaxLocks)])
 		ends.waiting = slices.Delete(ends.waiting, 0, len(taken))
 		ends.mu.Unlock()
 		shared := &turn{ctx: t.ctx, startCtx: t.startCtx}

@@ -154,7 +154,7 @@ func (p *pass) look() (busy []int64, err error) {
 			if history, read := answer.Histories[it.ID]; read {
 				it.history = history
 			}
-			it.hasParked = slices.Contains(answer.WithParked, items[0].LockID) || it.stored() || p.statuses[it.ID] == park.Parked
+			it.hasParked = slices.Contains(answer.WithParked, items[0].LockID) || it.Stored() || p.statuses[it.ID] == park.Parked
 			for _, entry := range it.Route.After {
 				it.hasParked = it.hasParked || p.statuses[entry.ID] == park.Parked
 			}
@@ -183,7 +183,7 @@ func (p *pass) question() park.Question {
 	}
 	for _, items := range t.parts {
 		q.LockIDs = append(q.LockIDs, items[0].LockID)
-		if slices.ContainsFunc(items, func(it *item) bool { return !it.stored() }) {
+		if slices.ContainsFunc(items, func(it *item) bool { return !it.Stored() }) {
 			q.Probed = append(q.Probed, items[0].LockID)
 		}
 		for _, it := range items {
@@ -197,7 +197,7 @@ func (p *pass) question() park.Question {
 					ask(entry.ID)
 				}
 			}
-			if it.stored() && !it.onlyFinishes() {
+			if it.Stored() && !it.onlyFinishes() {
 				q.Blockers = append(q.Blockers, p.askBlockers(it))
 			}
 			watched := t.handler != nil && t.mode == forGroup && (it.start != "" || p.watch.covers(it))
@@ -207,7 +207,7 @@ func (p *pass) question() park.Question {
 				}
 				p.watched[it] = true
 			}
-			if watched || it.stored() || it.history.Crashes > 0 {
+			if watched || it.Stored() || it.history.Crashes > 0 {
 				q.Histories = append(q.Histories, it.ID)
 			}
 		}

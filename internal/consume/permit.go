@@ -224,7 +224,7 @@ func (e *Engine) readHolds(ctx context.Context, conn *pgx.Conn) error {
 				continue
 			}
 			for _, rq := range sh.queues {
-				rq.paused = slices.ContainsFunc(holds, func(h park.Held) bool { return h.Paused && (h.Handler == "" || h.Handler == rq.handler.pausedAs()) })
+				rq.paused = slices.ContainsFunc(holds, func(h park.Held) bool { return h.Paused && (h.Handler == "" || h.Handler == rq.handler.PauseName()) })
 			}
 			if sh.heldChanged.After(began) {
 				continue // this replica knows better

@@ -69,7 +69,7 @@ func (s *scheduler) admit(items []*item, now time.Time) {
 		if it.handler != nil {
 			rq = it.handler.ready
 		}
-		if it.stored() && (s.loaded[it.Stamp.Seq] || rq.paused || rq.loaded >= 2*maxLoaded || rq.loadedBytes >= 2*maxLoadedBytes) {
+		if it.Stored() && (s.loaded[it.Stamp.Seq] || rq.paused || rq.loaded >= 2*maxLoaded || rq.loadedBytes >= 2*maxLoadedBytes) {
 			continue
 		}
 		it.arrived, it.counted = now, rq
@@ -89,7 +89,7 @@ func (s *scheduler) admit(items []*item, now time.Time) {
 // count notes that an item has come, with n = 1, or gone, with n = -1.
 func (s *scheduler) count(it *item, n int) {
 	rq := it.counted
-	if !it.stored() {
+	if !it.Stored() {
 		rq.fresh += n
 		return
 	}
@@ -109,8 +109,8 @@ func (s *scheduler) count(it *item, n int) {
 // its outbox. It reports whether the item is now the first.
 func (q *aggregateQueue) insert(it *item) bool {
 	at := len(q.items)
-	if it.stored() {
-		if first := slices.IndexFunc(q.items, func(o *item) bool { return !o.stored() }); first >= 0 {
+	if it.Stored() {
+		if first := slices.IndexFunc(q.items, func(o *item) bool { return !o.Stored() }); first >= 0 {
 			at = first
 		}
 	}

@@ -96,9 +96,9 @@ func (e *Engine) begin(s *session) error {
 
 func (s *session) run(ctx context.Context) {
 	var cancelCalls, cancelWork context.CancelFunc
-	s.callCtx, cancelCalls = outlasting(ctx, s.config.StopTimeout)
+	s.callCtx, cancelCalls = retry.Outlasting(ctx, s.config.StopTimeout)
 	defer cancelCalls()
-	s.workCtx, cancelWork = outlasting(s.callCtx, 3*grace)
+	s.workCtx, cancelWork = retry.Outlasting(s.callCtx, 3*grace)
 	defer cancelWork()
 
 	heart := s.newHeart()
@@ -136,16 +136,6 @@ func (s *session) run(ctx context.Context) {
 	listenCtx, cancel := context.WithTimeout(s.workCtx, grace)
 	defer cancel()
 	s.hooks.await(listenCtx)
-}
-
-// outlasting returns a context that ends d after ctx.
-func outlasting(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
-	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(d, cancel) })
-	return late, func() {
-		stop()
-		cancel()
-	}
 }
 
 // fail ends the session with an error.
@@ -241,7 +231,7 @@ func (s *session) follow(st *step) {
 		s.copyNow.Wake()
 	case st.outcome == Queued:
 		s.pollNow.Wake()
-	case st.outcome == Waiting && st.Hold.AwaitedTopic != "" && st.item.stored():
+	case st.outcome == Waiting && st.Hold.AwaitedTopic != "" && st.item.Stored():
 		s.needed.note(st.Hold.AwaitedTopic, st.item.Stamp)
 	case st.outcome == Retrying && st.Hold.Delay < 4*pollInterval:
 		time.AfterFunc(st.Hold.Delay, s.pollNow.Wake)

@@ -28,7 +28,7 @@ func (s *scheduler) spill(q *aggregateQueue, now time.Time) {
 		return
 	}
 	// A parked event fills no window: it is in the way only of what waits behind it.
-	at := slices.IndexFunc(q.items, func(it *item) bool { return !it.stored() || it.handler != head.handler })
+	at := slices.IndexFunc(q.items, func(it *item) bool { return !it.Stored() || it.handler != head.handler })
 	if at < 0 {
 		return
 	}
@@ -41,7 +41,7 @@ func (s *scheduler) spill(q *aggregateQueue, now time.Time) {
 	case hot, rq.paused, sh.held:
 	case (waited || spilling) && (now.Before(sh.notBefore) || sh.kind == asJob && sh.running >= sh.Concurrency):
 	case overdue && s.hidesOthers(head), waited && q.keepsOthersIdle(now):
-	case sh.slow && len(head.Record.Key) == 0 && !head.stored() && s.hidesOthers(head):
+	case sh.slow && len(head.Record.Key) == 0 && !head.Stored() && s.hidesOthers(head):
 		// Records with no key come one at a time, so even one slow call holds up the rest.
 	default:
 		return
@@ -105,7 +105,7 @@ func (s *scheduler) checkAhead(rq *readyQueue, now time.Time) {
 	for n := rq.waited - 2 - s.clerk.Len(); n > 0 && at != nil && rq != s.clerk; n-- {
 		q := queueAt(at)
 		at = at.Next()
-		if head := q.items[0]; !head.stored() && !head.checked {
+		if head := q.items[0]; !head.Stored() && !head.checked {
 			head.errand = toCheck
 			s.offer(q, now)
 		}

@@ -186,7 +186,7 @@ func (p *pass) blame(failed []*item, end *ending, trouble error) bool {
 		if len(failed) > 1 && !end.mayStand {
 			continue // only one that fails alone spends an attempt
 		}
-		if end.blame == retry.Database && !it.stored() {
+		if end.blame == retry.Database && !it.Stored() {
 			if it.setbacks++; it.setbacks < maxSetbacks {
 				continue
 			}

@@ -6,13 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
-	// maxAggregates bounds the advisory locks of one transaction. They come from one
-	// table for the whole server, sized at 64 locks a connection by default.
-	maxAggregates = 50
 	// maxParks bounds the items of a pass that calls no handler.
 	maxParks = 250
 	// batchSpacing is the least time between the starts of batches that are not full.
@@ -67,11 +65,11 @@ const (
 
 // fillsUntil is when a batch that has room for events yet to come goes without them.
 func (rq *readyQueue) fillsUntil() time.Time {
-	if rq.handler == nil || rq.handler.BatchSize <= 1 || rq.Len() >= maxAggregates {
+	if rq.handler == nil || rq.handler.BatchSize <= 1 || rq.Len() >= park.MaxLocks {
 		return time.Time{}
 	}
 	items := queueAt(rq.Front()).items
-	if rq.Len()+len(items) > rq.handler.BatchSize || slices.ContainsFunc(items, func(it *item) bool { return it.stored() || !it.joins(rq.handler) }) {
+	if rq.Len()+len(items) > rq.handler.BatchSize || slices.ContainsFunc(items, func(it *item) bool { return it.Stored() || !it.joins(rq.handler) }) {
 		return time.Time{}
 	}
 	return rq.served.Add(batchSpacing)
@@ -84,14 +82,14 @@ func (it *item) joins(h *Handler) bool { return it.handler == h && it.errand == 
 func (s *scheduler) cut(rq *readyQueue, now time.Time) *turn {
 	h, sh := rq.handler, rq.share
 	t := &turn{handler: h, share: sh, occupied: 1, began: now}
-	items, aggregates := maxParks, maxAggregates
+	items, aggregates := maxParks, park.MaxLocks
 	switch {
 	case sh.kind == asClerk:
 	case sh.held:
 		t.room, items = 1, 1
 		t.permit.noOther = rq.Len() == 1
 	case sh.kind == asJob:
-		t.room = min(s.room(sh), rq.Len(), maxAggregates)
+		t.room = min(s.room(sh), rq.Len(), park.MaxLocks)
 		t.occupied, aggregates = t.room, t.room
 	case h.Coalesce > 1 && h.Rate == 0:
 		// Only what the idle workers cannot take is a backlog.
@@ -111,7 +109,7 @@ func (s *scheduler) cut(rq *readyQueue, now time.Time) *turn {
 		n := 1
 		// What is found about the events behind a parked one no longer holds once that is finished.
 		// Those behind a job could only be parked, and it may well have ended by their turn.
-		single := head.alone || head.stored() && head.errand != toQueue || sh.kind == asJob
+		single := head.alone || head.Stored() && head.errand != toQueue || sh.kind == asJob
 		for n < min(items, len(q.items)) && !single && (sh.kind != inTransaction || q.items[n].joins(h)) {
 			n++
 		}
@@ -163,17 +161,17 @@ func (s *scheduler) finish(t *turn, err error) *turn {
 // giveBack returns an aggregate from a turn, with the items that are still pending in front.
 func (s *scheduler) giveBack(q *aggregateQueue, taken []*item, err error, now time.Time) {
 	head, last, count := taken[0], taken[len(taken)-1], len(taken)
-	if head.outcome == Waiting && !head.stored() {
+	if head.outcome == Waiting && !head.Stored() {
 		head.counted.waited++
 		s.checkAhead(head.counted, now)
-	} else if head.outcome != Queued && !head.stored() {
+	} else if head.outcome != Queued && !head.Stored() {
 		head.counted.waited = 0
 	}
 	left := slices.DeleteFunc(taken, func(it *item) bool {
 		if it.outcome != pending {
 			s.count(it, -1)
 		}
-		if it.stored() && (it.outcome == Queued || it.outcome == Retrying) {
+		if it.Stored() && (it.outcome == Queued || it.outcome == Retrying) {
 			s.hungry.Wake() // a poll has left it out for being here
 		}
 		return it.outcome != pending
@@ -187,7 +185,7 @@ func (s *scheduler) giveBack(q *aggregateQueue, taken []*item, err error, now ti
 		delete(s.aggregates, q.lockID)
 	case len(left) < count:
 		next := q.items[0]
-		if len(left) == 0 && last.outcome != Handled && last.hasParked && len(q.items) > 3 && next.errand == toRun && !next.stored() && !next.checked {
+		if len(left) == 0 && last.outcome != Handled && last.hasParked && len(q.items) > 3 && next.errand == toRun && !next.Stored() && !next.checked {
 			next.errand = toCheck // it and the rest will have to wait too
 		}
 		q.refusals = 0

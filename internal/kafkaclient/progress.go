@@ -14,14 +14,14 @@ import (
 
 // Lag is how far a group is behind in one partition.
 type Lag struct {
-	Topic     string `json:"topic"`
-	Partition int32  `json:"partition"`
+	Topic     string
+	Partition int32
 	// Committed is -1 if the group has no commit here.
-	Committed int64 `json:"committed"`
-	First     int64 `json:"first"`
-	End       int64 `json:"end"`
+	Committed int64
+	First     int64
+	End       int64
 	// Lag counts offsets, so transaction markers and compacted gaps are in it.
-	Lag int64 `json:"lag"`
+	Lag int64
 }
 
 // resume is where the group reads next: a commit outside the log counts as none.

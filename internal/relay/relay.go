@@ -80,7 +80,7 @@ func (r *Relay) Run(ctx context.Context) error {
 	}
 	defer stopObserving()
 
-	work, cancel := withGrace(ctx)
+	work, cancel := retry.Outlasting(ctx, stopGrace)
 	defer cancel()
 	var moving sync.WaitGroup
 	defer moving.Wait()
@@ -153,14 +153,4 @@ func (r *Relay) Health() error {
 		return errors.Join(t.reading.Err(), t.publishing.Err(), t.deleting.Err(), r.moving.Err())
 	}
 	return r.moving.Err()
-}
-
-// withGrace returns a context that ends stopGrace after ctx.
-func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
-	work, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, cancel) })
-	return work, func() {
-		stop()
-		cancel()
-	}
 }

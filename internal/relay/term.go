@@ -56,7 +56,7 @@ func (t *term) run(stop context.Context, leased time.Time) {
 	// Loops start nothing new once ctx ends; their calls run under work.
 	ctx, end := context.WithCancelCause(stop)
 	defer end(nil)
-	work, cancel := withGrace(ctx)
+	work, cancel := retry.Outlasting(ctx, stopGrace)
 	defer cancel()
 	t.end = end
 	t.term.Store(t)

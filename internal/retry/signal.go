@@ -35,3 +35,13 @@ func (s Signal) Wait(ctx context.Context, d time.Duration) bool {
 
 // Sleep pauses for d and reports whether ctx is still alive.
 func Sleep(ctx context.Context, d time.Duration) bool { return Signal(nil).Wait(ctx, d) }
+
+// Outlasting returns a context that ends d after ctx, so that a try under way can finish.
+func Outlasting(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(d, cancel) })
+	return late, func() {
+		stop()
+		cancel()
+	}
+}

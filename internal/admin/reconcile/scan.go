@@ -86,7 +86,7 @@ func (r *run) revisit(ctx context.Context) error {
 		}
 		r.classes[id] = reported
 		m := admin.Missed{Event: r.file(record), FormerID: record.Route.FormerID, Time: earliest(record)}
-		if page = append(page, m); len(page) < admin.MaxLocks {
+		if page = append(page, m); len(page) < park.MaxLocks {
 			return nil
 		}
 		full := page

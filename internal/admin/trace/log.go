@@ -107,7 +107,7 @@ func (s *search) addRecord(r envelope.Record, e envelope.Envelope) {
 	switch group := r.Header(deadletter.HeaderGroup); {
 	case event == nil:
 	case !topics.IsDLQ(r.Topic):
-		at := partition{r.Topic, r.Partition}
+		at := transport.Partition{Topic: r.Topic, ID: r.Partition}
 		if _, seen := event.places[at]; !seen {
 			event.places[at] = r.Offset
 		}

@@ -110,7 +110,7 @@ func (s *search) topicsInLog() []string {
 	names := map[string]bool{}
 	for _, e := range s.events {
 		for at := range e.places {
-			names[at.topic] = true
+			names[at.Topic] = true
 		}
 	}
 	return slices.Collect(maps.Keys(names))
@@ -119,10 +119,10 @@ func (s *search) topicsInLog() []string {
 // passed reports whether the group is beyond every copy of the event that it may read.
 func (g group) passed(e *Event) (passed bool) {
 	for at, offset := range e.places {
-		if !slices.ContainsFunc(g.handlers, func(h route.Handler) bool { return route.Matches(h.Topic, at.topic) }) {
+		if !slices.ContainsFunc(g.handlers, func(h route.Handler) bool { return route.Matches(h.Topic, at.Topic) }) {
 			continue
 		}
-		if passed = offset < g.committed[at.topic][at.id]; !passed {
+		if passed = offset < g.committed[at.Topic][at.ID]; !passed {
 			break
 		}
 	}

@@ -65,12 +65,7 @@ type Event struct {
 	Outcomes []Outcome `json:"outcomes"`
 
 	// places has its first copy in each partition that has one.
-	places map[partition]int64
-}
-
-type partition struct {
-	topic string
-	id    int32
+	places map[transport.Partition]int64
 }
 
 // Outcome is what one group has done with an event. Its JSON is eventctl's.
@@ -198,7 +193,7 @@ func (s *search) add(e envelope.Envelope, topic string) *Event {
 	}
 	s.events[e.ID] = &Event{
 		ID: e.ID, Type: e.Type, Source: e.Source, CausationID: e.CausationID, Topic: topic, At: e.OccurredAt.UTC(),
-		places: map[partition]int64{},
+		places: map[transport.Partition]int64{},
 	}
 	return s.events[e.ID]
 }

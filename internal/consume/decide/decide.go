@@ -95,12 +95,12 @@ func Next(e *Event, h Handler, s Snapshot) Decision {
 	d := Decision{Action: Park, Hold: park.Hold{State: park.Waiting, Tried: self.Tried, Attempts: self.Attempts, ReplayID: self.ReplayID}}
 	switch {
 	case e.Lease != "" && s.History.Lease != e.Lease,
-		e.Lease == "" && e.stored() && (self.Seq != e.Stamp.Seq || !self.Due && !s.History.Queued):
+		e.Lease == "" && e.Stored() && (self.Seq != e.Stamp.Seq || !self.Due && !s.History.Queued):
 		return Decision{Action: Stale}
-	case e.stored() && finished:
+	case e.Stored() && finished:
 		// Its id was claimed for another aggregate, or its alias by another release, while it was parked.
 		return Decision{Action: Skip}
-	case e.stored():
+	case e.Stored():
 	case e.Route.Skip:
 		return Decision{Action: Ignore}
 	case versioned && self.Major < e.Major && !self.Tried && !finished:
@@ -183,7 +183,7 @@ func (d *Decision) runOrWait(e *Event, s Snapshot) {
 	waiter, awaited := s.waiterOf(e, e.ID)
 	switch {
 	case !awaited:
-	case d.Hold.ReplayID != 0 && e.stored() && !e.Place().Below(waiter.Place), waiter.Below(e.Place()):
+	case d.Hold.ReplayID != 0 && e.Stored() && !e.Place().Below(waiter.Place), waiter.Below(e.Place()):
 		// It waits because this event was dead, or its After is false. Either way it
 		// must look again, which also breaks any cycle.
 		d.WakeWaiters = true
@@ -213,7 +213,8 @@ func Unfinished(e *Event, set *route.Set, statuses map[string]park.Status) []ord
 	return entries
 }
 
-func (e *Event) stored() bool { return e.Stamp.Seq != 0 || e.Lease != "" }
+// Stored reports whether the event is known to have a row in the parked table.
+func (e *Event) Stored() bool { return e.Stamp.Seq != 0 || e.Lease != "" }
 
 func (s Snapshot) standing(e *Event, entry order.Entry) order.Standing {
 	if s.Statuses[entry.ID] == park.Parked {

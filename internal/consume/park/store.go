@@ -18,6 +18,10 @@ import (
 // Timeout bounds each of our own statements, since a connection can go silent.
 const Timeout = 8 * time.Second
 
+// MaxLocks bounds the advisory locks of one transaction. They come from one table for the
+// whole server, sized at 64 locks a connection by default.
+const MaxLocks = 50
+
 // Status is what a group knows of an event id.
 type Status string
 

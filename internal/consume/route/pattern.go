@@ -17,7 +17,7 @@ func Matches(name, topic string) bool {
 	if !isPattern {
 		return name == topic
 	}
-	return strings.HasPrefix(topic, prefix) && !strings.HasSuffix(topic, topics.DLQ("")) && !strings.HasPrefix(topic, "__")
+	return strings.HasPrefix(topic, prefix) && !topics.IsDLQ(topic) && !strings.HasPrefix(topic, "__")
 }
 
 // Expand replaces the patterns among names with the existing topics that fit them.

@@ -30,6 +30,15 @@ func (k Key) String() string {
 	return k.Topic + " " + k.Type + " " + strconv.Itoa(k.Major)
 }
 
+// PauseName is the name by which the handler is paused: its event type or, if it is
+// raw, its topic or pattern.
+func (k Key) PauseName() string {
+	if k.Type == AnyType {
+		return k.Topic
+	}
+	return k.Type
+}
+
 // Handler is one registration.
 type Handler struct {
 	Key
