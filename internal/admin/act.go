@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/internal/consume/park"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Result is what an action did with one event.
@@ -55,8 +56,8 @@ func (s *Store) Apply(ctx context.Context, verb Verb, a Action, ids []string) ([
 	}
 	ids = distinct(ids)
 	done := map[string]Result{}
-	named := new(conditions).with("event_id = ANY (?::text[])", ids)
-	err := s.actOn(ctx, verb, a, named, new(conditions), func(r Result) { done[r.ID] = r })
+	named := new(statement.Where).With("event_id = ANY (?::text[])", ids)
+	err := s.actOn(ctx, verb, a, named, new(statement.Where), func(r Result) { done[r.ID] = r })
 	var results []Result
 	for _, id := range ids {
 		if r, ok := done[id]; ok {
@@ -76,7 +77,7 @@ func distinct(ids []string) []string {
 	kept := []string{}
 	seen := map[string]bool{}
 	for _, id := range ids {
-		if id = sendable(id); !seen[id] {
+		if id = statement.Sendable(id); !seen[id] {
 			kept = append(kept, id)
 			seen[id] = true
 		}
@@ -91,26 +92,26 @@ func (s *Store) ApplyChosen(ctx context.Context, verb Verb, a Action, c Chosen, 
 	if err := s.allow(ctx, a); err != nil {
 		return err
 	}
-	chosen := &conditions{}
-	chosen.addSeqs(c.seqs)
-	return s.actOn(ctx, verb, a, chosen, new(conditions).with(untouchedSQL, c.at), each)
+	chosen := &statement.Where{}
+	addSeqs(chosen, c.seqs)
+	return s.actOn(ctx, verb, a, chosen, new(statement.Where).With(untouchedSQL, c.at), each)
 }
 
 // actOnAll does verb to the events that where selects, both now and under their locks.
-func (s *Store) actOnAll(ctx context.Context, verb Verb, a Action, where *conditions, each func(Result)) error {
+func (s *Store) actOnAll(ctx context.Context, verb Verb, a Action, where *statement.Where, each func(Result)) error {
 	return s.actOn(ctx, verb, a, where, where, each)
 }
 
 // actOn does verb to the group's events that now selects, if still selects them under their locks.
-func (s *Store) actOn(ctx context.Context, verb Verb, a Action, now, still *conditions, each func(Result)) error {
-	now = now.with("group_name = ?", a.Group)
-	found, err := query(ctx, s, pgx.RowToStructByPos[row], fmt.Sprintf(rowsSQL, now), now.args...)
+func (s *Store) actOn(ctx context.Context, verb Verb, a Action, now, still *statement.Where, each func(Result)) error {
+	now = now.With("group_name = ?", a.Group)
+	found, err := query(ctx, s, pgx.RowToStructByPos[row], fmt.Sprintf(rowsSQL, now), now.Args...)
 	if err != nil {
 		return err
 	}
 	// IS TRUE leaves the planner only the primary key: one aggregate may hold the whole table.
-	still = &conditions{terms: []string{"(" + still.String() + ") IS TRUE"}, args: still.args}
-	b := &bulk{store: s, verb: verb, action: a, still: still.with("(group_name = ?) IS TRUE", a.Group), each: each}
+	still = statement.NewWhere("("+still.String()+") IS TRUE", still.Args...)
+	b := &bulk{store: s, verb: verb, action: a, still: still.With("(group_name = ?) IS TRUE", a.Group), each: each}
 	return b.run(ctx, found)
 }
 

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
@@ -106,7 +108,7 @@ func (s *Store) countMinutes(ctx context.Context, group string, minutes []*Minut
 	for i, m := range minutes {
 		starts[i] = m.Start
 	}
-	counts, err := query(ctx, s, pgx.RowToStructByPos[minuteCount], minutesSQL, sendable(group), starts, limit)
+	counts, err := query(ctx, s, pgx.RowToStructByPos[minuteCount], minutesSQL, statement.Sendable(group), starts, limit)
 	if err != nil {
 		return 0, err
 	}

@@ -9,6 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
+
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const maxReason = 2000
@@ -87,19 +89,19 @@ const (
 
 // Audit returns a page of the entries that f selects, newest first.
 func (s *Store) Audit(ctx context.Context, f AuditFilter) ([]AuditEntry, error) {
-	limit, err := limitOf(f.Limit)
+	limit, err := statement.PageSize(f.Limit)
 	if err != nil {
 		return nil, err
 	}
-	where := &conditions{}
-	where.addText("group_name = ?", f.Group)
-	where.addText("event_id = ?", f.EventID)
-	where.addTime("at >= ?", f.Since)
-	where.addTime("at < ?", f.Until)
+	where := &statement.Where{}
+	where.AddText("group_name = ?", f.Group)
+	where.AddText("event_id = ?", f.EventID)
+	where.AddTime("at >= ?", f.Since)
+	where.AddTime("at < ?", f.Until)
 	if f.BeforeID > 0 {
-		where.add("id < ?", f.BeforeID)
+		where.Add("id < ?", f.BeforeID)
 	}
-	entries, err := query(ctx, s, pgx.RowToStructByPos[AuditEntry], fmt.Sprintf(auditSQL, where, limit), where.args...)
+	entries, err := query(ctx, s, pgx.RowToStructByPos[AuditEntry], fmt.Sprintf(auditSQL, where, limit), where.Args...)
 	for i := range entries {
 		entries[i].At = entries[i].At.UTC()
 	}

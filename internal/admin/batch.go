@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Batch is the audit entries of one request: those from First to Last with the action,
@@ -43,12 +45,12 @@ func (s *Store) BatchTotals(ctx context.Context, b Batch) ([]Total, error) {
 
 // BatchEntries returns a page of a batch's entries, newest first: those with an outcome, or all for "".
 func (s *Store) BatchEntries(ctx context.Context, b Batch, outcome string, beforeID int64, limit int) ([]AuditEntry, error) {
-	where := &conditions{terms: []string{inBatch}, args: []any{b.First, b.Last}}
-	where.addText("outcome = ?", outcome)
+	where := statement.NewWhere(inBatch, b.First, b.Last)
+	where.AddText("outcome = ?", outcome)
 	if beforeID > 0 {
-		where.add("id < ?", beforeID)
+		where.Add("id < ?", beforeID)
 	}
-	return query(ctx, s, pgx.RowToStructByPos[AuditEntry], fmt.Sprintf(auditSQL, where, limit), where.args...)
+	return query(ctx, s, pgx.RowToStructByPos[AuditEntry], fmt.Sprintf(auditSQL, where, limit), where.Args...)
 }
 
 // LastAuditID is the id of the newest entry, or 0.
@@ -67,5 +69,5 @@ func (s *Store) BatchAfter(ctx context.Context, action string, a Action, auditID
 
 // Repeat returns the entry of the same request for one event, if it was just carried out, and otherwise 0.
 func (s *Store) Repeat(ctx context.Context, action string, a Action, eventID string) (auditID int64, err error) {
-	return one(query(ctx, s, pgx.RowTo[int64], repeatSQL, action, a.Group, a.Actor, a.Reason, sendable(eventID)))
+	return one(query(ctx, s, pgx.RowTo[int64], repeatSQL, action, a.Group, a.Actor, a.Reason, statement.Sendable(eventID)))
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/retry"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
@@ -38,7 +39,7 @@ type bulk struct {
 	store  *Store
 	verb   Verb
 	action Action
-	still  *conditions
+	still  *statement.Where
 	each   func(Result)
 
 	// events are the ids to act on, by their aggregate's lock.
@@ -165,8 +166,8 @@ func (b *bulk) look(ctx context.Context, tx pgx.Tx, held []int64, how manner) (r
 		ids = append(ids, b.events[lock]...)
 	}
 	for page := range slices.Chunk(ids, statementRows) {
-		where := b.still.with("event_id = ANY (?::text[])", page).with("(lane = ANY (?::bigint[])) IS TRUE", held)
-		more, err := queryOn(ctx, b.store, tx, pgx.RowToStructByPos[row], fmt.Sprintf(rowsSQL, where), where.args...)
+		where := b.still.With("event_id = ANY (?::text[])", page).With("(lane = ANY (?::bigint[])) IS TRUE", held)
+		more, err := queryOn(ctx, b.store, tx, pgx.RowToStructByPos[row], fmt.Sprintf(rowsSQL, where), where.Args...)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -70,7 +70,7 @@ func (s *Store) failures(ctx context.Context, f Filter, each func(failed)) error
 			each(e)
 		}
 		return none, nil
-	}, fmt.Sprintf(failuresSQL, where), where.args...)
+	}, fmt.Sprintf(failuresSQL, where), where.Args...)
 	return err
 }
 

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Chosen is exactly the events that a filter selected at one moment. It lets an action
@@ -35,12 +37,12 @@ func spansOf(seqs []int64) (spans []span) {
 	return spans
 }
 
-func (c *conditions) addSeqs(spans []span) {
+func addSeqs(c *statement.Where, spans []span) {
 	ranges := make([]string, len(spans))
 	for i, s := range spans {
 		ranges[i] = fmt.Sprintf("[%d,%d)", s.first, s.end)
 	}
-	c.add("seq <@ ?::int8multirange", "{"+strings.Join(ranges, ",")+"}")
+	c.Add("seq <@ ?::int8multirange", "{"+strings.Join(ranges, ",")+"}")
 }
 
 const (
@@ -62,7 +64,7 @@ func (s *Store) Choose(ctx context.Context, f Filter) (Chosen, error) {
 		err = row.Scan(&c.at, &seqs)
 		c.seqs = spansOf(seqs)
 		return c, err
-	}, fmt.Sprintf(chooseSQL, where), where.args...))
+	}, fmt.Sprintf(chooseSQL, where), where.Args...))
 }
 
 // Len is how many events were chosen.

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Claim says that a group has finished with an event.
@@ -46,7 +47,7 @@ func (s *Store) Find(ctx context.Context, id string) (Found, error) {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		if f.Scheduled, err = s.Outbox().ListScheduled(ctx, outboxops.ScheduledFilter{Match: sendable(id), Limit: defaultLimit}); err != nil {
+		if f.Scheduled, err = s.Outbox().ListScheduled(ctx, outboxops.ScheduledFilter{Match: id}); err != nil {
 			return err
 		}
 		f.Outbox, err = s.Outbox().Find(ctx, id)
@@ -57,7 +58,7 @@ func (s *Store) Find(ctx context.Context, id string) (Found, error) {
 		if f.Parked, err = s.List(ctx, Filter{State: AnyState, Match: id}); err != nil {
 			return err
 		}
-		if f.Claims, err = query(ctx, s, pgx.RowToStructByPos[Claim], claimsSQL, sendable(id)); err != nil {
+		if f.Claims, err = query(ctx, s, pgx.RowToStructByPos[Claim], claimsSQL, statement.Sendable(id)); err != nil {
 			return err
 		}
 		for i := range f.Claims {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Handler is one of a group's registrations.
@@ -45,7 +46,7 @@ const (
 
 // Handlers lists the registrations of a group, or of all for "".
 func (s *Store) Handlers(ctx context.Context, group string) ([]Handler, error) {
-	handlers, err := query(ctx, s, scanHandler, handlersSQL, sendable(group))
+	handlers, err := query(ctx, s, scanHandler, handlersSQL, statement.Sendable(group))
 	if err == nil && len(handlers) == 0 {
 		err = s.checkGroup(ctx, group)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/internal/admin/display"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // HoldKind is why a handler is not being called.
@@ -85,7 +86,7 @@ const (
 
 // Holds lists the pauses and outages that are in force in a group, or in all for "".
 func (s *Store) Holds(ctx context.Context, group string) ([]Hold, error) {
-	return query(ctx, s, scanHold, holdsSQL, sendable(group))
+	return query(ctx, s, scanHold, holdsSQL, statement.Sendable(group))
 }
 
 func scanHold(row pgx.CollectableRow) (Hold, error) {
@@ -132,7 +133,7 @@ func (s *Store) Resume(ctx context.Context, a Action, handler string) (lifted bo
 		return false, err
 	}
 	err = s.locked(ctx, nil, func(ctx context.Context, tx pgx.Tx) error {
-		inForce, err := queryOn(ctx, s, tx, pgx.RowTo[bool], resumeSQL, a.Group, sendable(handler))
+		inForce, err := queryOn(ctx, s, tx, pgx.RowTo[bool], resumeSQL, a.Group, statement.Sendable(handler))
 		if lifted = slices.Contains(inForce, true); !lifted {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/internal/consume/park"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 	"github.com/kazmaps/eventkit/internal/wire/tokens"
 )
 
@@ -80,7 +81,7 @@ type Filter struct {
 }
 
 // where takes a scan of the table if f has a Cause or an Error.
-func (s *Store) where(ctx context.Context, f Filter) (*conditions, error) {
+func (s *Store) where(ctx context.Context, f Filter) (*statement.Where, error) {
 	c, err := f.conditions()
 	if err != nil || f.Cause == "" && f.Error == "" {
 		return c, err
@@ -88,13 +89,13 @@ func (s *Store) where(ctx context.Context, f Filter) (*conditions, error) {
 	var seqs []int64
 	err = s.failures(ctx, f, func(e failed) { seqs = append(seqs, e.seq) })
 	slices.Sort(seqs)
-	c.addSeqs(spansOf(seqs))
+	addSeqs(c, spansOf(seqs))
 	return c, err
 }
 
 // conditions is all of f but its Cause and Error.
-func (f Filter) conditions() (*conditions, error) {
-	c := &conditions{}
+func (f Filter) conditions() (*statement.Where, error) {
+	c := &statement.Where{}
 	state := cmp.Or(f.State, park.Dead)
 	if err := CheckState(state); err != nil {
 		return nil, err
@@ -102,24 +103,24 @@ func (f Filter) conditions() (*conditions, error) {
 	switch state {
 	case AnyState:
 	case park.Dead, park.Waiting:
-		c.add("state = ?", string(state))
+		c.Add("state = ?", string(state))
 	default:
-		c.add("state = 'retrying' AND "+park.ShownStateSQL+" = ?", string(state))
+		c.Add("state = 'retrying' AND "+park.ShownStateSQL+" = ?", string(state))
 	}
 	if len(f.IDs) > 0 {
-		c.add("event_id = ANY (?::text[])", distinct(f.IDs))
+		c.Add("event_id = ANY (?::text[])", distinct(f.IDs))
 	}
 	if f.Chosen != nil {
-		c.addSeqs(f.Chosen.seqs)
+		addSeqs(c, f.Chosen.seqs)
 	}
-	c.addText("group_name = ?", f.Group)
-	c.addText("event_type = ?", f.Type)
-	c.addText("aggregate_id = ?", f.AggregateID)
-	c.addText("(event_id = ? OR correlation_id = ?)", f.Match)
-	c.addTime("coalesce(dead_at, parked_at) >= ?", f.Since)
-	c.addTime("coalesce(dead_at, parked_at) < ?", f.Until)
+	c.AddText("group_name = ?", f.Group)
+	c.AddText("event_type = ?", f.Type)
+	c.AddText("aggregate_id = ?", f.AggregateID)
+	c.AddText("(event_id = ? OR correlation_id = ?)", f.Match)
+	c.AddTime("coalesce(dead_at, parked_at) >= ?", f.Since)
+	c.AddTime("coalesce(dead_at, parked_at) < ?", f.Until)
 	if f.AfterSeq > 0 {
-		c.add("seq > ?", f.AfterSeq)
+		c.Add("seq > ?", f.AfterSeq)
 	}
 	return c, nil
 }
@@ -150,11 +151,11 @@ func (s *Store) List(ctx context.Context, f Filter) ([]Letter, error) {
 	if err != nil {
 		return nil, err
 	}
-	limit, err := limitOf(f.Limit)
+	limit, err := statement.PageSize(f.Limit)
 	if err != nil {
 		return nil, err
 	}
-	letters, err := query(ctx, s, scanLetter, fmt.Sprintf(listSQL, where, limit), where.args...)
+	letters, err := query(ctx, s, scanLetter, fmt.Sprintf(listSQL, where, limit), where.Args...)
 	if err == nil && len(letters) == 0 {
 		err = s.checkGroup(ctx, f.Group)
 	}
@@ -196,6 +197,6 @@ func (s *Store) Count(ctx context.Context, f Filter) (int64, error) {
 	return s.count(ctx, where)
 }
 
-func (s *Store) count(ctx context.Context, where *conditions) (int64, error) {
-	return one(query(ctx, s, pgx.RowTo[int64], fmt.Sprintf(countSQL, where), where.args...))
+func (s *Store) count(ctx context.Context, where *statement.Where) (int64, error) {
+	return one(query(ctx, s, pgx.RowTo[int64], fmt.Sprintf(countSQL, where), where.Args...))
 }

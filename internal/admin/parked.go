@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/internal/consume/park"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Job is a running job. Its JSON is eventctl's.
@@ -99,7 +100,7 @@ func (g *GroupStatus) add(t tally) {
 
 // Jobs lists the running jobs of a group, or of all for "", the oldest first.
 func (s *Store) Jobs(ctx context.Context, group string) ([]Job, error) {
-	jobs, err := query(ctx, s, pgx.RowToStructByPos[Job], jobsSQL, sendable(group))
+	jobs, err := query(ctx, s, pgx.RowToStructByPos[Job], jobsSQL, statement.Sendable(group))
 	for i, j := range jobs {
 		jobs[i].StartedAt = j.StartedAt.UTC()
 		jobs[i].TimeoutAt = j.TimeoutAt.UTC()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Stored is an event that a database holds whole: in its outbox, scheduled, or parked.
@@ -30,7 +31,7 @@ const (
 // StoredEvents returns the pending, parked and scheduled events, up to limit of each, that have
 // id as their event id or correlation id.
 func (s *Store) StoredEvents(ctx context.Context, id string, limit int) ([]Stored, error) {
-	return query(ctx, s, scanStored, storedSQL, sendable(id), limit)
+	return query(ctx, s, scanStored, storedSQL, statement.Sendable(id), limit)
 }
 
 func scanStored(row pgx.CollectableRow) (Stored, error) {

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/internal/consume/park"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Knowledge is what a group knows of some event ids, from one snapshot: an event
@@ -151,6 +152,6 @@ func (k Knowledge) Lacks(i int) bool {
 
 // ReleaseRepairs makes the group's repaired events due now, those of an interrupted repair too.
 func (s *Store) ReleaseRepairs(ctx context.Context, a Action) error {
-	held := &conditions{terms: []string{"state = 'waiting' AND replay_id IS NOT NULL AND due_at > now()"}}
-	return s.actOnAll(ctx, lookAgain, a, held.with("group_name = ?", a.Group), func(Result) {})
+	held := statement.NewWhere("state = 'waiting' AND replay_id IS NOT NULL AND due_at > now()")
+	return s.actOnAll(ctx, lookAgain, a, held.With("group_name = ?", a.Group), func(Result) {})
 }

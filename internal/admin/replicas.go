@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Replica is one call of Run that has not stopped cleanly. Its JSON is eventctl's.
@@ -50,7 +52,7 @@ func (s *Store) Replicas(ctx context.Context, group string) ([]Replica, error) {
 		r.StartedAt = utc(started)
 		r.SeenAt = r.SeenAt.UTC()
 		return r, err
-	}, replicasSQL, sendable(group))
+	}, replicasSQL, statement.Sendable(group))
 }
 
 // PauseWarning names the live replicas that will not heed a pause; "" if all will.

@@ -11,6 +11,7 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin/display"
 	"github.com/kazmaps/eventkit/internal/consume/park"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 	"github.com/kazmaps/eventkit/internal/wire/tokens"
 )
 
@@ -57,7 +58,7 @@ const (
 
 // Show returns one parked event. Its error matches ErrNotFound if it is not parked.
 func (s *Store) Show(ctx context.Context, group, id string) (Detail, error) {
-	group, id = sendable(group), sendable(id)
+	group, id = statement.Sendable(group), statement.Sendable(id)
 	letters, err := query(ctx, s, scanLetter, oneLetterSQL, group, id)
 	if err != nil {
 		return Detail{}, err

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -150,7 +151,7 @@ func (s *Store) stored(ctx context.Context, name string) ([]GroupStatus, error) 
 		services, err = query(ctx, s, pgx.RowToStructByPos[service], servicesSQL)
 	}
 	if err == nil {
-		tallies, err = query(ctx, s, pgx.RowToStructByPos[tally], tallySQL, sendable(name))
+		tallies, err = query(ctx, s, pgx.RowToStructByPos[tally], tallySQL, statement.Sendable(name))
 	}
 	if err == nil {
 		replicas, err = s.Replicas(ctx, name)

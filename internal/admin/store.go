@@ -7,9 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -21,10 +18,7 @@ import (
 	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
-const (
-	queryTimeout = time.Minute
-	defaultLimit = 100
-)
+const queryTimeout = time.Minute
 
 // ErrNotFound is matched by the error for a group, an event or a handler that is not there.
 var ErrNotFound = errors.New("not found")
@@ -102,56 +96,6 @@ func one[T any](rows []T, err error) (row T, _ error) {
 		return row, err
 	}
 	return rows[0], nil
-}
-
-// conditions builds a WHERE clause of only the conditions in use.
-type conditions struct {
-	terms []string
-	args  []any
-}
-
-// add appends a condition in which each ? stands for arg.
-func (c *conditions) add(condition string, arg any) {
-	c.args = append(c.args, arg)
-	c.terms = append(c.terms, strings.ReplaceAll(condition, "?", "$"+strconv.Itoa(len(c.args))))
-}
-
-// with returns a copy that has one more condition.
-func (c *conditions) with(condition string, arg any) *conditions {
-	more := &conditions{slices.Clone(c.terms), slices.Clone(c.args)}
-	more.add(condition, arg)
-	return more
-}
-
-func (c *conditions) addText(condition, value string) {
-	if value != "" {
-		c.add(condition, sendable(value))
-	}
-}
-
-func (c *conditions) addTime(condition string, value time.Time) {
-	if !value.IsZero() {
-		c.add(condition, value)
-	}
-}
-
-func (c *conditions) String() string {
-	return strings.Join(append([]string{"true"}, c.terms...), " AND ")
-}
-
-// sendable replaces what Postgres would refuse with a character that no stored name has.
-func sendable(text string) string {
-	return strings.ReplaceAll(strings.ToValidUTF8(text, "\x01"), "\x00", "\x01")
-}
-
-func limitOf(limit int) (int, error) {
-	switch {
-	case limit < 0:
-		return 0, fmt.Errorf("limit is %d, want 1 or more", limit)
-	case limit == 0:
-		return defaultLimit, nil
-	}
-	return limit, nil
 }
 
 func utc(t *time.Time) time.Time {

@@ -13,6 +13,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
+	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Selection picks a group's handlers: those of a Type, in one version if Major is
@@ -149,26 +150,23 @@ func keysOf(handlers []Handler) []string {
 
 // strandedBy selects the parked events that need attention once the selection is
 // unregistered. The handlers with the keys in gone count as unregistered already.
-func strandedBy(group string, sel Selection, gone []string) (doomed, rerouted, awaiting *conditions) {
+func strandedBy(group string, sel Selection, gone []string) (doomed, rerouted, awaiting *statement.Where) {
 	const (
 		remaining = `SELECT FROM {{schema}}.handlers h WHERE h.group_name = $1 AND ` + handlerKey + ` <> ALL ($2::text[])`
 		routed    = `EXISTS (` + remaining + ` AND (h.event_type = parked.event_type OR h.event_type = '*' AND h.topic = parked.topic))`
 	)
-	orphans := &conditions{
-		terms: []string{"group_name = $1", `NOT EXISTS (` + remaining + ` AND ` + handlerKey + ` = parked.handler)`},
-		args:  []any{group, gone},
-	}
-	orphans.addText("event_type = ?", sel.Type)
+	orphans := statement.NewWhere(`group_name = $1 AND NOT EXISTS (`+remaining+` AND `+handlerKey+` = parked.handler)`, group, gone)
+	orphans.AddText("event_type = ?", sel.Type)
 	if sel.RawTopic != "" {
-		orphans.addText("handler = ?", route.Raw(sel.RawTopic).String())
+		orphans.AddText("handler = ?", route.Raw(sel.RawTopic).String())
 	}
 	// A queue is not waited on in vain while its handler stays, and one whose handler goes is among the orphans.
-	awaiting = &conditions{terms: []string{"group_name = $1", "awaited_topic IS NOT NULL AND NOT " + queuedSQL}, args: []any{group}}
+	awaiting = statement.NewWhere("group_name = $1 AND awaited_topic IS NOT NULL AND NOT "+queuedSQL, group)
 	// What is dead is in plain sight already.
-	return orphans.with(routed+" = ?", false), orphans.with(routed+" AND handler <> '' AND state <> ?", string(park.Dead)), awaiting
+	return orphans.With(routed+" = ?", false), orphans.With(routed+" AND handler <> '' AND state <> ?", string(park.Dead)), awaiting
 }
 
-func (s *Store) countInto(ctx context.Context, where *conditions, into *int64) (err error) {
+func (s *Store) countInto(ctx context.Context, where *statement.Where, into *int64) (err error) {
 	*into, err = s.count(ctx, where)
 	return err
 }

@@ -21,7 +21,7 @@ SELECT ` + rowColumns + ` FROM due f JOIN {{schema}}.outbox o ON o.id = f.row_id
 // The relay notices within about a second.
 func (s Store) Retry(ctx context.Context, f Filter) ([]Row, error) {
 	w := f.where()
-	return collect(ctx, s, retrying, scanRow, fmt.Sprintf(retryRows, w, ""), w.args...)
+	return collect(ctx, s, retrying, scanRow, fmt.Sprintf(retryRows, w, ""), w.Args...)
 }
 
 const (
@@ -29,7 +29,7 @@ const (
 
 	auditRetries = `, audited AS (
     INSERT INTO {{schema}}.audit (actor, action, reason, service, event_id, event_type, outcome)
-    SELECT $%d, '` + RetryAction + `', $%d, o.service, o.event_id, o.event_type, 'due'
+    SELECT %s, '` + RetryAction + `', %s, o.service, o.event_id, o.event_type, 'due'
     FROM due JOIN {{schema}}.outbox o ON o.id = due.row_id ORDER BY o.id
 )`
 )
@@ -40,8 +40,8 @@ func (s Store) RetryAudited(ctx context.Context, f Filter, actor, reason string)
 		return nil, err
 	}
 	w := f.where()
-	audit := fmt.Sprintf(auditRetries, len(w.args)+1, len(w.args)+2)
-	return collect(ctx, s, retrying, scanRow, fmt.Sprintf(retryRows, w, audit), append(w.args, actor, reason)...)
+	audit := fmt.Sprintf(auditRetries, w.Arg(actor), w.Arg(reason))
+	return collect(ctx, s, retrying, scanRow, fmt.Sprintf(retryRows, w, audit), w.Args...)
 }
 
 // The rows of one event share its aggregate and position. The failure is left for

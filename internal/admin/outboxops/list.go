@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // State says why a row is still in the outbox.
@@ -57,43 +58,6 @@ type Filter struct {
 	Limit int
 }
 
-const defaultLimit = 100
-
-func pageSize(limit int) (int, error) {
-	if limit < 0 {
-		return 0, fmt.Errorf("limit is %d, want 1 or more", limit)
-	}
-	return cmp.Or(limit, defaultLimit), nil
-}
-
-// conditions is a WHERE clause. It has only those in use, so that each combination gets a
-// plan of its own.
-type conditions struct {
-	parts []string
-	args  []any
-}
-
-func (c *conditions) String() string { return cmp.Or(strings.Join(c.parts, " AND "), "true") }
-
-// add takes a condition with a question mark for each argument.
-func (c *conditions) add(condition string, args ...any) {
-	for _, arg := range args {
-		c.args = append(c.args, arg)
-		condition = strings.Replace(condition, "?", "$"+strconv.Itoa(len(c.args)), 1)
-	}
-	c.parts = append(c.parts, condition)
-}
-
-// addText leaves the condition out for an empty text.
-func (c *conditions) addText(condition, text string) {
-	switch {
-	case !isText(text):
-		c.add("false")
-	case text != "":
-		c.add(condition, text)
-	}
-}
-
 var stateConditions = map[State]string{
 	Pending:  "(f.row_id IS NULL OR o.id < f.row_id)",
 	Rejected: "o.id = f.row_id AND f.rejected",
@@ -102,23 +66,23 @@ var stateConditions = map[State]string{
 }
 
 // where returns conditions on outbox o and outbox_failures f.
-func (f Filter) where() *conditions {
-	c := &conditions{}
-	c.addText("o.service = ?", f.Service)
-	c.addText("o.event_type = ?", f.EventType)
-	c.addText("o.aggregate_id = ?", f.AggregateID)
-	c.addText("? IN (o.event_id, o.correlation_id)", f.Match)
+func (f Filter) where() *query.Where {
+	c := &query.Where{}
+	c.AddText("o.service = ?", f.Service)
+	c.AddText("o.event_type = ?", f.EventType)
+	c.AddText("o.aggregate_id = ?", f.AggregateID)
+	c.AddText("? IN (o.event_id, o.correlation_id)", f.Match)
 	if len(f.IDs) > 0 {
-		c.add("o.id = ANY (?::bigint[])", f.IDs)
+		c.Add("o.id = ANY (?::bigint[])", f.IDs)
 	}
 	if f.AfterID > 0 {
-		c.add("o.id > ?", f.AfterID)
+		c.Add("o.id > ?", f.AfterID)
 	}
 	if f.Failed {
-		c.add("o.id = f.row_id")
+		c.And("o.id = f.row_id")
 	}
 	if f.State != "" {
-		c.add(cmp.Or(stateConditions[f.State], "false"))
+		c.And(cmp.Or(stateConditions[f.State], "false"))
 	}
 	return c
 }
@@ -137,12 +101,12 @@ const (
 
 // List returns the rows that f selects, in the order of their ids.
 func (s Store) List(ctx context.Context, f Filter) ([]Row, error) {
-	limit, err := pageSize(f.Limit)
+	limit, err := query.PageSize(f.Limit)
 	if err != nil {
 		return nil, err
 	}
 	w := f.where()
-	return collect(ctx, s, "listing the outbox", scanRow, fmt.Sprintf(selectRows, w, limit), w.args...)
+	return collect(ctx, s, "listing the outbox", scanRow, fmt.Sprintf(selectRows, w, limit), w.Args...)
 }
 
 // Find returns the first hundred rows whose event id or correlation id is id.

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Scheduled describes an event that has not yet entered the outbox, without its payload.
@@ -75,23 +77,23 @@ SELECT * FROM gone o ORDER BY ` + scheduledOrder
 
 // ListScheduled returns the events that f selects, by service and then the soonest first.
 func (s Store) ListScheduled(ctx context.Context, f ScheduledFilter) ([]Scheduled, error) {
-	limit, err := pageSize(f.Limit)
+	limit, err := query.PageSize(f.Limit)
 	if err != nil {
 		return nil, err
 	}
 	w := Filter{Service: f.Service, EventType: f.EventType, AggregateID: f.AggregateID, Match: f.Match, IDs: f.IDs}.where()
-	w.addText("o.key = ?", f.Key)
+	w.AddText("o.key = ?", f.Key)
 	if f.Due {
-		w.add("o.due_at <= now()")
+		w.And("o.due_at <= now()")
 	}
 	if f.After != "" {
 		last, err := parseCursor(f.After)
 		if err != nil {
 			return nil, err
 		}
-		w.add("("+scheduledOrder+") > (?, ?, ?)", last.Service, last.DueAt, last.ID)
+		w.And(fmt.Sprintf("(%s) > (%s, %s, %s)", scheduledOrder, w.Arg(last.Service), w.Arg(last.DueAt), w.Arg(last.ID)))
 	}
-	return collect(ctx, s, "listing scheduled events", pgx.RowToStructByPos[Scheduled], fmt.Sprintf(selectScheduled, w, limit), w.args...)
+	return collect(ctx, s, "listing scheduled events", pgx.RowToStructByPos[Scheduled], fmt.Sprintf(selectScheduled, w, limit), w.Args...)
 }
 
 // Cancel deletes the scheduled events with these ids, audits each, and returns them. An id
