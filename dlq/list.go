@@ -49,15 +49,13 @@ type Filter struct {
 	AfterSeq int64
 	// Limit is 100 by default.
 	Limit int
-	// ErrorContains is a part of the Letter's Error, in upper or lower case.
-	ErrorContains string
 }
 
 // List returns the events that f selects, in the order they were parked.
 func (q *Queue) List(ctx context.Context, f Filter) ([]Letter, error) {
 	letters, err := q.store.List(ctx, admin.Filter{
 		Group: f.Group, Type: f.Type, AggregateID: f.AggregateID, State: park.State(f.State),
-		Since: f.Since, Until: f.Until, AfterSeq: f.AfterSeq, Limit: f.Limit, Error: f.ErrorContains,
+		Since: f.Since, Until: f.Until, AfterSeq: f.AfterSeq, Limit: f.Limit,
 	})
 	if err != nil {
 		return nil, wrapped(err)

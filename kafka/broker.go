@@ -134,14 +134,6 @@ func (b *Broker) Topics(ctx context.Context) ([]string, error) {
 	return names, named(err)
 }
 
-// FirstOffsets returns, by topic and partition, the oldest offset that retention has
-// left. A group whose commit is below it has lost records. Topics that do not exist
-// are left out.
-func (b *Broker) FirstOffsets(ctx context.Context, topics []string) (map[string]map[int32]int64, error) {
-	offsets, err := b.client.FirstOffsets(ctx, topics)
-	return offsets, named(err)
-}
-
 // EndOffsets returns, by topic and partition, the offset after the last record.
 // Topics that do not exist are left out.
 func (b *Broker) EndOffsets(ctx context.Context, topics []string) (map[string]map[int32]int64, error) {
