@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -115,5 +116,33 @@ func TestForbiddenTopicIsReportedAndHoldsBackNoOther(t *testing.T) {
 		testenv.Eventually(t, "a report", func() bool { return strings.Contains(fmt.Sprint(health(t.Context(), subscriber)), "secret") })
 		fault.Remove()
 		in.await(t, 2)
+	}
+}
+
+// A service that stops does both at once. The race detector sees a fetch that starts under the Close.
+func TestCloseAsASubscriptionEndsCommitsAndLeaves(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{})
+	topic, other := newTopic(t, broker, 1), newTopic(t, broker, 1)
+	check(t, broker.Publish(topic, keyed("k", "0")))
+	check(t, broker.Publish(other, keyed("k", "0")))
+	admin := kadm.NewClient(peer(t, cluster.ListenAddrs()))
+	for round := range 60 {
+		group := testenv.Name(t, "group")
+		subscriber := join(t, broker, group)
+		ctx, end := context.WithCancel(t.Context())
+		ending, staying := subscribe(ctx, t, subscriber, topic), subscribe(t.Context(), t, subscriber, other)
+		expect(t, staying, "0")
+		expect(t, ending, "0").Ack()
+		end()
+		for range ending { // it is closed just before the topic is withdrawn
+		}
+		check(t, subscriber.Close())
+
+		described, err := admin.DescribeGroups(t.Context(), group)
+		check(t, err)
+		if at, members := committed(t, broker, group, topic)[0], len(described[group].Members); at != 1 || members != 0 {
+			t.Fatalf("round %d: the commit is %d and the group has %d members, want 1 and 0", round, at, members)
+		}
 	}
 }

@@ -155,8 +155,6 @@ func (s *Subscriber) Close() error {
 		s.mu.Unlock()
 		s.release(func(*partition) bool { return true }, true)
 		s.leave()
-		s.hangUp()
-		s.kgo.Close()
 		s.workers.Wait()
 		// franz-go's Close ends with a poll, which its own goroutine for leaving may be waiting behind.
 		s.kgo.AllowRebalance()
@@ -165,18 +163,26 @@ func (s *Subscriber) Close() error {
 	return nil
 }
 
-// leave spares the others the wait for the session timeout.
+// leave closes the client, which leaves the group and so spares the others the wait for the
+// session timeout. Were those two steps, a subscription that ends between them would start a fetch.
 func (s *Subscriber) leave() {
 	ctx, cancel := context.WithTimeout(context.Background(), partingTimeout)
 	defer cancel()
-	first, cancel := context.WithTimeout(ctx, partingTimeout/3)
-	defer cancel()
-	// franz-go first sits out a rebalance, which may be waiting for a slow peer.
-	if err := s.kgo.LeaveGroupContext(first); err != nil {
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		s.kgo.Close()
+	}()
+	select {
+	case <-closed:
+	case <-time.After(partingTimeout / 3):
+		// franz-go first sits out a rebalance, which may be waiting for a slow peer.
 		id, _ := s.kgo.GroupMetadata()
 		request := kmsg.LeaveGroupRequest{Group: s.group, MemberID: id, Members: []kmsg.LeaveGroupRequestMember{{MemberID: id}}}
 		if _, err := request.RequestWith(ctx, s.kgo); err != nil {
 			s.logger.DebugContext(ctx, "could not leave the Kafka group", "error", err)
 		}
 	}
+	s.hangUp()
+	<-closed
 }
