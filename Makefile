@@ -15,7 +15,7 @@ endef
 
 FUZZTIME ?= 1m
 # The released commit, whose API and stored data every later one keeps.
-BASE ?= f9c74fc
+BASE ?= 910c385
 
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/eventkit/tools
 APIDIFF := $(TOOLS)/$(APIDIFF_VERSION)/apidiff

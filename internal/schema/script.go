@@ -10,7 +10,7 @@ import (
 	"sync"
 )
 
-//go:embed migrations/*.sql
+//go:embed migrations/*.sql functions/*.sql
 var files embed.FS
 
 // breakingMark, as a migration's first line, declares that code which does not
@@ -27,26 +27,41 @@ type migration struct {
 // embedded returns the migrations in order. They are part of the binary, so a
 // file that cannot be read or has no number is a bug, which the tests catch.
 var embedded = sync.OnceValue(func() []migration {
-	paths, err := fs.Glob(files, "migrations/*.sql")
-	if err != nil {
-		panic(err)
-	}
+	paths := filesIn("migrations")
 	all := make([]migration, len(paths))
 	for i, p := range paths {
-		text, err := files.ReadFile(p)
-		if err != nil {
-			panic(err)
-		}
 		number, name, _ := strings.Cut(strings.TrimSuffix(path.Base(p), ".sql"), "_")
 		version, err := strconv.Atoi(number)
 		if err != nil {
 			panic(err)
 		}
-		sql := strings.ReplaceAll(string(text), "\r\n", "\n")
+		sql := read(p)
 		all[i] = migration{version, name, sql, strings.HasPrefix(sql, breakingMark)}
+	}
+	// The functions hold no data, so the last migration creates them all anew, and a reader
+	// finds the current ones in one place. After a release, a change to one needs a new
+	// migration, even an empty one.
+	for _, p := range filesIn("functions") {
+		all[len(all)-1].sql += read(p)
 	}
 	return all
 })
+
+func filesIn(dir string) []string {
+	paths, err := fs.Glob(files, dir+"/*.sql")
+	if err != nil {
+		panic(err)
+	}
+	return paths
+}
+
+func read(name string) string {
+	text, err := files.ReadFile(name)
+	if err != nil {
+		panic(err)
+	}
+	return strings.ReplaceAll(string(text), "\r\n", "\n")
+}
 
 // The existence tests replace IF NOT EXISTS, which demands the right to create
 // even what is already there.
