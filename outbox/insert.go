@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
 const (
@@ -64,7 +64,7 @@ func (o *Outbox) insertion(entries []entry) (sql string, args []any) {
 		r, stamp := e.records[0], e.stamp()
 		return o.addOne, []any{
 			o.config.Service, e.aggregate(), e.afterEntry(), r.Topic, e.id(), e.eventType(),
-			e.header(envelope.HeaderCorrelationID), outboxops.EncodeHeaders(r.Headers), r.Value,
+			e.header(envelope.HeaderCorrelationID), outboxdb.EncodeHeaders(r.Headers), r.Value,
 			stamp.String(), stamp.label, stamp.hash, stamp.occurred,
 		}
 	}
@@ -94,7 +94,7 @@ func (o *Outbox) insertion(entries []entry) (sql string, args []any) {
 			ids = append(ids, e.id())
 			types = append(types, e.eventType())
 			correlations = append(correlations, e.header(envelope.HeaderCorrelationID))
-			headers = append(headers, outboxops.EncodeHeaders(r.Headers))
+			headers = append(headers, outboxdb.EncodeHeaders(r.Headers))
 			values = append(values, r.Value)
 			afterEntry = "" // marks the other schemas of one event
 		}

@@ -10,7 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/outbox"
@@ -82,9 +82,9 @@ func TestOnKafkaRejectedRecordsHoldBackOnlyTheirAggregates(t *testing.T) {
 			check(t, ours.EnsureTopics(t.Context(), topics.Topic{Name: prefix + "order.placed", Partitions: 3}))
 			relay(t, f.Outbox, publisher)
 			f.awaitDepth(4)
-			var failed []outboxops.Row
+			var failed []outboxdb.Row
 			testenv.Eventually(t, "two failed rows", func() bool {
-				failed, err = f.ops.List(t.Context(), outboxops.Filter{Failed: true})
+				failed, err = f.ops.List(t.Context(), outboxdb.Filter{Failed: true})
 				check(t, err)
 				return len(failed) == 2 && (name == "the stock publisher" || isRejected(failed[0]) && isRejected(failed[1]))
 			})

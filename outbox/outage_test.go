@@ -14,7 +14,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
@@ -94,7 +94,7 @@ func TestARejectionIsLoggedWithIDsAndNoPayload(t *testing.T) {
 	e.CorrelationID = "request-1"
 	f.add(e)
 	relay(t, f.Outbox, batching{b})
-	f.awaitFailed(func(r outboxops.Row) bool { return r.Attempts >= 3 })
+	f.awaitFailed(func(r outboxdb.Row) bool { return r.Attempts >= 3 })
 	text := logs.String()
 	want := "service=shop event_id=" + e.ID + " correlation_id=request-1 event_type=order.placed"
 	if !strings.Contains(text, want) || strings.Contains(text, "attempts=2") || strings.Contains(text, "secret-token") {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/testenv/launch"
 	"github.com/kazmaps/eventkit/kafka"
@@ -104,10 +104,10 @@ func TestOnKafkaOnlyAnOfflinePartitionsAggregatesWait(t *testing.T) {
 	}
 	f.awaitDepth(waiting)
 	check(t, awaitHealth(t, f.Outbox, true))
-	failed, err := f.ops.List(ctx, outboxops.Filter{Failed: true, Limit: orders})
+	failed, err := f.ops.List(ctx, outboxdb.Filter{Failed: true, Limit: orders})
 	check(t, err)
 	for _, r := range failed {
-		if partitionOf[r.AggregateID] != 0 || r.State != outboxops.Retrying || !strings.Contains(r.Error, "partition") {
+		if partitionOf[r.AggregateID] != 0 || r.State != outboxdb.Retrying || !strings.Contains(r.Error, "partition") {
 			t.Errorf("got %+v", r)
 		}
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/internal/testenv/launch"
@@ -98,14 +98,14 @@ func TestNoSettingForHowValuesArePrintedMatters(t *testing.T) {
 			b := &broker{}
 			b.on(refusing("", rejection("no \\ \xff")))
 			relay(t, f.Outbox, batching{b})
-			row := f.awaitFailed(func(r outboxops.Row) bool { return r.Attempts > 1 })
+			row := f.awaitFailed(func(r outboxdb.Row) bool { return r.Attempts > 1 })
 			if row.Error != "no \\ \xff" || row.AggregateID != a || time.Since(row.AddedAt).Abs() > time.Hour {
 				t.Errorf("got %+v", row)
 			}
 			b.on(nil)
 			b.await(t, 7)
 			wantOnceInOrder(t, b.all(), 7)
-			left, err := f.ops.ListScheduled(t.Context(), outboxops.ScheduledFilter{})
+			left, err := f.ops.ListScheduled(t.Context(), outboxdb.ScheduledFilter{})
 			if err != nil || len(left) != 2 || !left[0].DueAt.Equal(due) || !left[1].DueAt.Equal(due) {
 				t.Errorf("got %+v, %v", left, err)
 			}

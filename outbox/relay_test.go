@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"
 )
@@ -101,7 +101,7 @@ func TestARejectedRecordHoldsBackOnlyItsAggregateUntilItIsMended(t *testing.T) {
 		f.add(series("bad", 1, 3)...)
 		stop := relay(t, f.Outbox, p)
 		n := 0
-		row := f.awaitFailed(func(r outboxops.Row) bool {
+		row := f.awaitFailed(func(r outboxdb.Row) bool {
 			f.add(place("good", n))
 			n++
 			return isRejected(r) && r.Attempts >= 2
@@ -252,7 +252,7 @@ func TestAnOperatorsRetryCutsTheBackoffShort(t *testing.T) {
 	f.add(place("b", 0))
 	f.awaitDepth(2)
 
-	rows, err := f.ops.Retry(t.Context(), outboxops.Filter{Service: service})
+	rows, err := f.ops.Retry(t.Context(), outboxdb.Filter{Service: service})
 	if err != nil || len(rows) != 1 {
 		t.Fatalf("retried %+v: %v", rows, err)
 	}
@@ -351,7 +351,7 @@ func TestASentRowIsNotStrandedInFrontOfARejectedOne(t *testing.T) {
 	relay(t, f.Outbox, batching{b})
 	attempts := f.awaitFailed(isRejected).Attempts
 	// By then the low-water mark has passed both rows.
-	f.awaitFailed(func(r outboxops.Row) bool { return r.Attempts >= attempts+2 })
+	f.awaitFailed(func(r outboxdb.Row) bool { return r.Attempts >= attempts+2 })
 	b.on(nil)
 	f.awaitDepth(0)
 	wantInOrder(t, b.all(), 2)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/relay"
 	"github.com/kazmaps/eventkit/internal/wire/names"
 )
@@ -85,7 +85,7 @@ func (o *Outbox) schedule(ctx context.Context, exec executor, key string, at tim
 	)
 	for _, r := range encoded.records {
 		topics = append(topics, r.Topic)
-		headers = append(headers, outboxops.EncodeHeaders(r.Headers))
+		headers = append(headers, outboxdb.EncodeHeaders(r.Headers))
 		values = append(values, r.Value)
 	}
 	// As text, the time means the same to every driver and under every DateStyle.

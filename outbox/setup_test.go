@@ -18,8 +18,8 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"
@@ -85,7 +85,7 @@ type fixture struct {
 	url    string
 	pool   *pgxpool.Pool
 	config outbox.Config
-	ops    outboxops.Store
+	ops    outboxdb.Store
 }
 
 func setup(t testing.TB, tune ...func(*outbox.Config)) *fixture {
@@ -110,7 +110,7 @@ func setupOn(t testing.TB, url string, pool *pgxpool.Pool, name string, tune ...
 	check(t, f.Migrate(t.Context()))
 	parsed, err := schema.Parse(name)
 	check(t, err)
-	f.ops = outboxops.New(f.pool, parsed)
+	f.ops = outboxdb.New(f.pool, parsed)
 	return f
 }
 
@@ -178,7 +178,7 @@ func (f *fixture) awaitDepth(n int) {
 	testenv.Eventually(f.t, fmt.Sprintf("%d rows in the outbox", n), func() bool { return f.depth() == n })
 }
 
-func (f *fixture) status() outboxops.Status {
+func (f *fixture) status() outboxdb.Status {
 	f.t.Helper()
 	all, err := f.ops.Status(f.t.Context())
 	check(f.t, err)
@@ -187,23 +187,23 @@ func (f *fixture) status() outboxops.Status {
 			return s
 		}
 	}
-	return outboxops.Status{}
+	return outboxdb.Status{}
 }
 
 // awaitFailed returns the only failed row, once it is as cond wants it.
-func (f *fixture) awaitFailed(cond func(outboxops.Row) bool) outboxops.Row {
+func (f *fixture) awaitFailed(cond func(outboxdb.Row) bool) outboxdb.Row {
 	f.t.Helper()
-	var rows []outboxops.Row
+	var rows []outboxdb.Row
 	testenv.Eventually(f.t, "a failed row", func() bool {
 		var err error
-		rows, err = f.ops.List(f.t.Context(), outboxops.Filter{Failed: true})
+		rows, err = f.ops.List(f.t.Context(), outboxdb.Filter{Failed: true})
 		check(f.t, err)
 		return len(rows) == 1 && cond(rows[0])
 	})
 	return rows[0]
 }
 
-func isRejected(r outboxops.Row) bool { return r.State == outboxops.Rejected }
+func isRejected(r outboxdb.Row) bool { return r.State == outboxdb.Rejected }
 
 // awaitLockWait returns once some statement waits for tx.
 func (f *fixture) awaitLockWait(tx pgx.Tx) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
 // printMetrics prints Prometheus's text format, under the names that running replicas export.
@@ -17,13 +17,13 @@ func (a *app) printMetrics(status admin.Status, brokerProblems []admin.Problem) 
 			status.Groups[i].LagErr = errors.New(brokerProblems[0].Text)
 		}
 	}
-	a.out.raw(exposition(admin.OutboxGauges, status.Outboxes, "eventkit_service", func(o outboxops.Status) string { return o.Service }))
+	a.out.raw(exposition(admin.OutboxGauges, status.Outboxes, "eventkit_service", func(o outboxdb.Status) string { return o.Service }))
 	a.out.raw(exposition(admin.GroupGauges, status.Groups, "messaging_consumer_group_name", func(g admin.GroupStatus) string { return g.Group }))
 }
 
 var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
-func exposition[S admin.GroupStatus | outboxops.Status](gauges []admin.Gauge[S], all []S, label string, nameOf func(S) string) string {
+func exposition[S admin.GroupStatus | outboxdb.Status](gauges []admin.Gauge[S], all []S, label string, nameOf func(S) string) string {
 	var text strings.Builder
 	for _, gauge := range gauges {
 		fmt.Fprintf(&text, "# HELP %s %s\n# TYPE %[1]s gauge\n", gauge.PrometheusName(), gauge.Description)

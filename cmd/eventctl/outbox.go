@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
 func (a *app) outboxCommand() *cobra.Command {
@@ -19,7 +19,7 @@ func (a *app) outboxCommand() *cobra.Command {
 	return cmd
 }
 
-func registerOutboxFilter(cmd *cobra.Command, f *outboxops.Filter) {
+func registerOutboxFilter(cmd *cobra.Command, f *outboxdb.Filter) {
 	cmd.Flags().StringVar(&f.Service, "service", "", "only this service")
 	cmd.Flags().StringVar(&f.EventType, "type", "", "only this event type")
 	cmd.Flags().StringVar(&f.AggregateID, "aggregate", "", "only this aggregate id")
@@ -27,7 +27,7 @@ func registerOutboxFilter(cmd *cobra.Command, f *outboxops.Filter) {
 
 func (a *app) outboxListCommand() *cobra.Command {
 	var (
-		filter    outboxops.Filter
+		filter    outboxdb.Filter
 		limit     limitFlag
 		scheduled bool
 	)
@@ -44,10 +44,10 @@ func (a *app) outboxListCommand() *cobra.Command {
 				return err
 			}
 			if scheduled {
-				f := outboxops.ScheduledFilter{Service: filter.Service, EventType: filter.EventType, AggregateID: filter.AggregateID}
+				f := outboxdb.ScheduledFilter{Service: filter.Service, EventType: filter.EventType, AggregateID: filter.AggregateID}
 				return a.listScheduled(cmd.Context(), store.Outbox(), f, limit)
 			}
-			total, err := paged(a.out, limit, func(last outboxops.Row, size int) ([]outboxops.Row, error) {
+			total, err := paged(a.out, limit, func(last outboxdb.Row, size int) ([]outboxdb.Row, error) {
 				filter.AfterID = last.ID
 				filter.Limit = size
 				return store.Outbox().List(cmd.Context(), filter)
@@ -67,7 +67,7 @@ func (a *app) outboxListCommand() *cobra.Command {
 
 func (a *app) outboxRetryCommand() *cobra.Command {
 	var (
-		filter outboxops.Filter
+		filter outboxdb.Filter
 		all    bool
 	)
 	cmd := &cobra.Command{
@@ -126,7 +126,7 @@ func (a *app) outboxDiscardCommand() *cobra.Command {
 			a.printRows(rows)
 			a.out.line("%s discarded. A send that was already in flight is not recalled.", display.Count(len(rows), "row"))
 			for _, id := range ids {
-				if !slices.ContainsFunc(rows, func(r outboxops.Row) bool { return r.ID == id }) {
+				if !slices.ContainsFunc(rows, func(r outboxdb.Row) bool { return r.ID == id }) {
 					return fmt.Errorf("row %d left the outbox before it could be discarded", id)
 				}
 			}
@@ -138,18 +138,18 @@ func (a *app) outboxDiscardCommand() *cobra.Command {
 }
 
 // rowIDs resolves row numbers and event ids, all of which must be pending.
-func rowIDs(ctx context.Context, box outboxops.Store, args []string) ([]int64, error) {
+func rowIDs(ctx context.Context, box outboxdb.Store, args []string) ([]int64, error) {
 	var ids []int64
 	for _, arg := range args {
 		var (
-			rows []outboxops.Row
+			rows []outboxdb.Row
 			err  error
 		)
 		if id, notNumber := strconv.ParseInt(arg, 10, 64); notNumber == nil {
-			rows, err = box.List(ctx, outboxops.Filter{IDs: []int64{id}})
+			rows, err = box.List(ctx, outboxdb.Filter{IDs: []int64{id}})
 		} else {
 			rows, err = box.Find(ctx, arg)
-			rows = slices.DeleteFunc(rows, func(r outboxops.Row) bool { return r.EventID != arg })
+			rows = slices.DeleteFunc(rows, func(r outboxdb.Row) bool { return r.EventID != arg })
 		}
 		if err != nil {
 			return nil, err
@@ -165,36 +165,36 @@ func rowIDs(ctx context.Context, box outboxops.Store, args []string) ([]int64, e
 }
 
 type rowJSON struct {
-	Row           int64           `json:"row"`
-	Service       string          `json:"service"`
-	ID            string          `json:"event_id"`
-	Type          string          `json:"event_type"`
-	AggregateID   string          `json:"aggregate_id"`
-	CorrelationID string          `json:"correlation_id"`
-	Topic         string          `json:"topic"`
-	State         outboxops.State `json:"state"`
-	Attempts      int             `json:"attempts"`
-	Error         string          `json:"error"`
-	ValueBytes    int             `json:"value_bytes"`
-	AddedAt       time.Time       `json:"added_at"`
-	RetryAt       time.Time       `json:"retry_at,omitzero"`
+	Row           int64          `json:"row"`
+	Service       string         `json:"service"`
+	ID            string         `json:"event_id"`
+	Type          string         `json:"event_type"`
+	AggregateID   string         `json:"aggregate_id"`
+	CorrelationID string         `json:"correlation_id"`
+	Topic         string         `json:"topic"`
+	State         outboxdb.State `json:"state"`
+	Attempts      int            `json:"attempts"`
+	Error         string         `json:"error"`
+	ValueBytes    int            `json:"value_bytes"`
+	AddedAt       time.Time      `json:"added_at"`
+	RetryAt       time.Time      `json:"retry_at,omitzero"`
 }
 
-func newRowJSON(r outboxops.Row) rowJSON {
+func newRowJSON(r outboxdb.Row) rowJSON {
 	return rowJSON{
 		r.ID, r.Service, r.EventID, r.EventType, r.AggregateID, r.CorrelationID, r.Topic, r.State, r.Attempts, r.Error,
 		r.ValueBytes, r.AddedAt.UTC(), r.RetryAt.UTC(),
 	}
 }
 
-func (a *app) printRows(rows []outboxops.Row) {
+func (a *app) printRows(rows []outboxdb.Row) {
 	for _, r := range rows {
 		a.out.object(newRowJSON(r))
 	}
 	a.rowTable(rows)
 }
 
-func (a *app) rowTable(rows []outboxops.Row) {
+func (a *app) rowTable(rows []outboxdb.Row) {
 	cells := make([][]string, len(rows))
 	for i, r := range rows {
 		cells[i] = []string{

@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
-func (a *app) listScheduled(ctx context.Context, box outboxops.Store, f outboxops.ScheduledFilter, limit limitFlag) error {
-	total, err := paged(a.out, limit, func(last outboxops.Scheduled, size int) ([]outboxops.Scheduled, error) {
+func (a *app) listScheduled(ctx context.Context, box outboxdb.Store, f outboxdb.ScheduledFilter, limit limitFlag) error {
+	total, err := paged(a.out, limit, func(last outboxdb.Scheduled, size int) ([]outboxdb.Scheduled, error) {
 		f.After = last.Cursor()
 		f.Limit = size
 		return box.ListScheduled(ctx, f)
@@ -41,7 +41,7 @@ func (a *app) outboxCancelCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			named := make([]outboxops.Scheduled, len(args))
+			named := make([]outboxdb.Scheduled, len(args))
 			ids := make([]int64, len(args))
 			for i, arg := range args {
 				if named[i], err = findScheduled(cmd.Context(), store.Outbox(), service, arg); err != nil {
@@ -56,7 +56,7 @@ func (a *app) outboxCancelCommand() *cobra.Command {
 			a.printScheduled(cancelled)
 			a.out.line("%s cancelled.", display.Count(len(cancelled), "event"))
 			for _, e := range named {
-				if !slices.ContainsFunc(cancelled, func(c outboxops.Scheduled) bool { return c.ID == e.ID }) {
+				if !slices.ContainsFunc(cancelled, func(c outboxdb.Scheduled) bool { return c.ID == e.ID }) {
 					return fmt.Errorf("event %s fell due or was replaced before it could be cancelled", e.EventID)
 				}
 			}
@@ -69,22 +69,22 @@ func (a *app) outboxCancelCommand() *cobra.Command {
 }
 
 // findScheduled resolves a key or, failing that, an event id.
-func findScheduled(ctx context.Context, box outboxops.Store, service, arg string) (outboxops.Scheduled, error) {
+func findScheduled(ctx context.Context, box outboxdb.Store, service, arg string) (outboxdb.Scheduled, error) {
 	if arg == "" {
-		return outboxops.Scheduled{}, usagef("a key or an event id is empty")
+		return outboxdb.Scheduled{}, usagef("a key or an event id is empty")
 	}
-	found, err := box.ListScheduled(ctx, outboxops.ScheduledFilter{Service: service, Key: arg})
+	found, err := box.ListScheduled(ctx, outboxdb.ScheduledFilter{Service: service, Key: arg})
 	if err == nil && len(found) == 0 {
-		found, err = box.ListScheduled(ctx, outboxops.ScheduledFilter{Service: service, Match: arg})
-		found = slices.DeleteFunc(found, func(e outboxops.Scheduled) bool { return e.EventID != arg })
+		found, err = box.ListScheduled(ctx, outboxdb.ScheduledFilter{Service: service, Match: arg})
+		found = slices.DeleteFunc(found, func(e outboxdb.Scheduled) bool { return e.EventID != arg })
 	}
 	switch {
 	case err != nil:
-		return outboxops.Scheduled{}, err
+		return outboxdb.Scheduled{}, err
 	case len(found) == 0:
-		return outboxops.Scheduled{}, fmt.Errorf("no scheduled event has the key or id %s", arg)
+		return outboxdb.Scheduled{}, fmt.Errorf("no scheduled event has the key or id %s", arg)
 	case len(found) > 1:
-		return outboxops.Scheduled{}, usagef("%s names %d scheduled events: give one's key and --service", arg, len(found))
+		return outboxdb.Scheduled{}, usagef("%s names %d scheduled events: give one's key and --service", arg, len(found))
 	}
 	return found[0], nil
 }
@@ -100,18 +100,18 @@ type scheduledJSON struct {
 	ScheduledAt   time.Time `json:"scheduled_at"`
 }
 
-func newScheduledJSON(e outboxops.Scheduled) scheduledJSON {
+func newScheduledJSON(e outboxdb.Scheduled) scheduledJSON {
 	return scheduledJSON{e.Service, e.Key, e.EventID, e.EventType, e.AggregateID, e.CorrelationID, e.DueAt.UTC(), e.ScheduledAt.UTC()}
 }
 
-func (a *app) printScheduled(events []outboxops.Scheduled) {
+func (a *app) printScheduled(events []outboxdb.Scheduled) {
 	for _, e := range events {
 		a.out.object(newScheduledJSON(e))
 	}
 	a.scheduledTable(events)
 }
 
-func (a *app) scheduledTable(events []outboxops.Scheduled) {
+func (a *app) scheduledTable(events []outboxdb.Scheduled) {
 	cells := make([][]string, len(events))
 	for i, e := range events {
 		cells[i] = []string{display.Time(e.DueAt), e.Key, e.EventType, e.Service, e.EventID, e.AggregateID}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
 // jobsInStatus is how many of a group's jobs status names, the oldest first.
@@ -84,7 +84,7 @@ func (a *app) noteMissingBroker() {
 	}
 }
 
-func (a *app) printOutboxes(outboxes []outboxops.Status) {
+func (a *app) printOutboxes(outboxes []outboxdb.Status) {
 	var rows [][]string
 	for _, o := range outboxes {
 		rows = append(rows, []string{

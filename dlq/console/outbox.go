@@ -9,27 +9,27 @@ import (
 	"strconv"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
 // scheduled is listed like a state, though its rows are not in the outbox yet.
 const scheduled = "scheduled"
 
 var (
-	outboxStates = []outboxops.State{outboxops.Rejected, outboxops.Retrying, outboxops.Waiting, outboxops.Pending, scheduled}
+	outboxStates = []outboxdb.State{outboxdb.Rejected, outboxdb.Retrying, outboxdb.Waiting, outboxdb.Pending, scheduled}
 	outboxFields = []string{"service", "state", "type", "aggregate", "match"}
 )
 
 // outbox is the list of events that have not reached Kafka.
 type outbox struct {
-	States []outboxops.State
+	States []outboxdb.State
 	Parts  []part[outboxRows]
 }
 
 // outboxRows is one database's share of outbox. It has one list or the other.
 type outboxRows struct {
-	Pending   listing[outboxops.Row]
-	Scheduled listing[outboxops.Scheduled]
+	Pending   listing[outboxdb.Row]
+	Scheduled listing[outboxdb.Scheduled]
 	// Ticks says that the rows can be selected.
 	Ticks bool
 }
@@ -42,12 +42,12 @@ func (v outboxRows) Next() string { return cmp.Or(v.Pending.Next, v.Scheduled.Ne
 
 // Failed reports whether any row can be retried.
 func (v outboxRows) Failed() bool {
-	return slices.ContainsFunc(v.Pending.Rows, func(r outboxops.Row) bool { return r.Attempts > 0 })
+	return slices.ContainsFunc(v.Pending.Rows, func(r outboxdb.Row) bool { return r.Attempts > 0 })
 }
 
 func (p *page) outbox(ctx context.Context) (err error) {
 	p.Outbox = &outbox{States: outboxStates}
-	if state := outboxops.State(p.Query.Get("state")); state != "" && !slices.Contains(outboxStates, state) {
+	if state := outboxdb.State(p.Query.Get("state")); state != "" && !slices.Contains(outboxStates, state) {
 		return refusef(http.StatusBadRequest, "state is %q, want rejected, retrying, waiting, pending or scheduled", state)
 	}
 	p.Outbox.Parts, err = gather(ctx, p, func(ctx context.Context, d *database) (outboxRows, error) {
@@ -62,25 +62,25 @@ func readOutbox(ctx context.Context, d *database, q query, ids []int64, size int
 	if err := d.store.Check(ctx); err != nil {
 		return v, err
 	}
-	f := outboxops.Filter{
-		Service: q.text("service"), State: outboxops.State(q.Get("state")), EventType: q.text("type"), AggregateID: q.text("aggregate"),
+	f := outboxdb.Filter{
+		Service: q.text("service"), State: outboxdb.State(q.Get("state")), EventType: q.text("type"), AggregateID: q.text("aggregate"),
 		Match: q.text("match"), IDs: ids, Limit: size + 1,
 	}
 	if f.State == scheduled {
-		rows, err := d.store.Outbox().ListScheduled(ctx, outboxops.ScheduledFilter{
+		rows, err := d.store.Outbox().ListScheduled(ctx, outboxdb.ScheduledFilter{
 			Service: f.Service, EventType: f.EventType, AggregateID: f.AggregateID, Match: f.Match, IDs: ids, After: q.Get("after"), Limit: f.Limit,
 		})
-		if errors.Is(err, outboxops.ErrCursor) {
+		if errors.Is(err, outboxdb.ErrCursor) {
 			return v, refusal{err, http.StatusBadRequest}
 		}
-		v.Scheduled = cut(rows, size, outboxops.Scheduled.Cursor)
+		v.Scheduled = cut(rows, size, outboxdb.Scheduled.Cursor)
 		return v, err
 	}
 	if f.AfterID, err = q.number("after"); err != nil {
 		return v, err
 	}
 	rows, err := d.store.Outbox().List(ctx, f)
-	v.Pending = cut(rows, size, func(last outboxops.Row) string { return decimal(last.ID) })
+	v.Pending = cut(rows, size, func(last outboxdb.Row) string { return decimal(last.ID) })
 	return v, err
 }
 
@@ -88,28 +88,28 @@ var (
 	outboxRetryAction = outboxAction("", action{
 		verb: "Retry", past: "made due", noun: "outbox row",
 		warning: "The relay tries each rejected or retrying row again within a second or so. It keeps trying by itself too.",
-	}, func(ctx context.Context, s outboxops.Store, ids []int64, a admin.Action) (int, error) {
-		rows, err := s.RetryAudited(ctx, outboxops.Filter{IDs: ids}, a.Actor, a.Reason)
+	}, func(ctx context.Context, s outboxdb.Store, ids []int64, a admin.Action) (int, error) {
+		rows, err := s.RetryAudited(ctx, outboxdb.Filter{IDs: ids}, a.Actor, a.Reason)
 		return len(rows), err
 	})
 	outboxDiscardAction = outboxAction("", action{
 		verb: "Discard", past: "discarded", noun: "outbox row", danger: true,
 		warning: "Its event is never published, in any version, and what waits behind it goes on without it. This cannot be undone.",
-	}, func(ctx context.Context, s outboxops.Store, ids []int64, a admin.Action) (int, error) {
+	}, func(ctx context.Context, s outboxdb.Store, ids []int64, a admin.Action) (int, error) {
 		rows, err := s.Discard(ctx, ids, a.Actor, a.Reason)
 		return len(rows), err
 	})
 	outboxCancelAction = outboxAction(scheduled, action{
 		verb: "Cancel", past: "cancelled", noun: "scheduled event", danger: true,
 		warning: "It is never published. This cannot be undone.",
-	}, func(ctx context.Context, s outboxops.Store, ids []int64, a admin.Action) (int, error) {
+	}, func(ctx context.Context, s outboxdb.Store, ids []int64, a admin.Action) (int, error) {
 		rows, err := s.Cancel(ctx, ids, a.Actor, a.Reason)
 		return len(rows), err
 	})
 )
 
 // outboxAction completes an action on the ticked rows of the outbox or, with that state, on scheduled ones.
-func outboxAction(state string, a action, do func(context.Context, outboxops.Store, []int64, admin.Action) (int, error)) action {
+func outboxAction(state string, a action, do func(context.Context, outboxdb.Store, []int64, admin.Action) (int, error)) action {
 	a.back = "outbox"
 	a.fields = append([]string{"id"}, outboxFields...)
 	a.check = func(form query) error {

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
 // overview is the state of every database.
@@ -24,7 +24,7 @@ type overview struct {
 }
 
 // MaxScheduled is where the count of scheduled events stops.
-func (*overview) MaxScheduled() int64 { return outboxops.MaxCounted }
+func (*overview) MaxScheduled() int64 { return outboxdb.MaxCounted }
 
 // health is one database's share of the overview.
 type health struct {

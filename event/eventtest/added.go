@@ -12,7 +12,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
@@ -84,7 +84,7 @@ func addedRecords(t testing.TB, tx pgx.Tx) []envelope.Record {
 	defer cancel()
 	var records []envelope.Record
 	for _, n := range writtenSchemas(ctx, t, tx, "outbox") {
-		added, err := outboxops.Added(ctx, tx, n)
+		added, err := outboxdb.Added(ctx, tx, n)
 		must(t, err)
 		records = append(records, added...)
 	}

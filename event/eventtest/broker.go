@@ -12,7 +12,7 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/outbox"
@@ -41,7 +41,7 @@ var (
 
 // relayed is an outbox that the Broker drains.
 type relayed struct {
-	store   outboxops.Store
+	store   outboxdb.Store
 	service string
 }
 
@@ -61,7 +61,7 @@ func (b *Broker) Outbox(pool *pgxpool.Pool, config outbox.Config) *outbox.Outbox
 	b.start(box.Migrate, func(ctx context.Context) error { return box.Relay(ctx, b) })
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.outboxes = append(b.outboxes, relayed{outboxops.New(pool, name), config.Service})
+	b.outboxes = append(b.outboxes, relayed{outboxdb.New(pool, name), config.Service})
 	return box
 }
 

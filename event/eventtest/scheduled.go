@@ -10,7 +10,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
 // Scheduled returns the event of type T that is scheduled under key, as a consumer would read
@@ -59,7 +59,7 @@ func scheduledRecords(t testing.TB, tx pgx.Tx, key string) (records []envelope.R
 		t.Fatalf("eventtest: the transaction has called neither Schedule nor Unschedule")
 	}
 	for _, n := range schemas {
-		found, err := outboxops.ScheduledRecords(ctx, tx, n, key)
+		found, err := outboxdb.ScheduledRecords(ctx, tx, n, key)
 		must(t, err)
 		records = append(records, found...)
 	}

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
@@ -79,14 +79,14 @@ func (b *Broker) look(ctx context.Context) (dead []DeadLetter, busy string, err 
 		dead = append(dead, letters...)
 	}
 	for _, box := range outboxes {
-		due, err := box.store.ListScheduled(ctx, outboxops.ScheduledFilter{Service: box.service, Due: true, Limit: 1})
+		due, err := box.store.ListScheduled(ctx, outboxdb.ScheduledFilter{Service: box.service, Due: true, Limit: 1})
 		if err != nil {
 			return nil, "", err
 		}
 		if len(due) > 0 {
 			return nil, fmt.Sprintf("%s %s is due in the schedule of %s", due[0].EventType, due[0].EventID, box.service), nil
 		}
-		rows, err := box.store.List(ctx, outboxops.Filter{Service: box.service, Limit: 1})
+		rows, err := box.store.List(ctx, outboxdb.Filter{Service: box.service, Limit: 1})
 		if err != nil {
 			return nil, "", err
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
@@ -22,8 +22,8 @@ type Claim struct {
 
 // Found is where an id is known, each list up to a hundred long.
 type Found struct {
-	Outbox    []outboxops.Row
-	Scheduled []outboxops.Scheduled
+	Outbox    []outboxdb.Row
+	Scheduled []outboxdb.Scheduled
 	Parked    []Letter
 	Claims    []Claim
 	Audit     []AuditEntry
@@ -47,7 +47,7 @@ func (s *Store) Find(ctx context.Context, id string) (Found, error) {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		if f.Scheduled, err = s.Outbox().ListScheduled(ctx, outboxops.ScheduledFilter{Match: id}); err != nil {
+		if f.Scheduled, err = s.Outbox().ListScheduled(ctx, outboxdb.ScheduledFilter{Match: id}); err != nil {
 			return err
 		}
 		f.Outbox, err = s.Outbox().Find(ctx, id)

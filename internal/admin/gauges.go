@@ -3,12 +3,12 @@ package admin
 import (
 	"strings"
 
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
 // Gauge is a figure of a group's or an outbox's status, for alert rules. Running replicas
 // export it, and eventctl prints it for a service that has none.
-type Gauge[S GroupStatus | outboxops.Status] struct {
+type Gauge[S GroupStatus | outboxdb.Status] struct {
 	// Name and Unit are OpenTelemetry's.
 	Name, Unit, Description string
 	Of                      func(S) float64
@@ -55,17 +55,17 @@ var GroupGauges = []Gauge[GroupStatus]{
 }
 
 // OutboxGauges are those of the relay's that tell of an outbox's problems.
-var OutboxGauges = []Gauge[outboxops.Status]{
-	{"eventkit.outbox.oldest_age", "s", "Age of the oldest pending record; 0 when there is none.", func(o outboxops.Status) float64 {
+var OutboxGauges = []Gauge[outboxdb.Status]{
+	{"eventkit.outbox.oldest_age", "s", "Age of the oldest pending record; 0 when there is none.", func(o outboxdb.Status) float64 {
 		return o.OldestAge.Seconds()
 	}},
-	{"eventkit.outbox.rejected", "{record}", "Records that the broker rejects, each holding back its aggregate.", func(o outboxops.Status) float64 {
+	{"eventkit.outbox.rejected", "{record}", "Records that the broker rejects, each holding back its aggregate.", func(o outboxdb.Status) float64 {
 		return float64(o.Rejected)
 	}},
-	{"eventkit.outbox.relay.active", "{relay}", "1 if a relay holds the lease.", func(o outboxops.Status) float64 {
+	{"eventkit.outbox.relay.active", "{relay}", "1 if a relay holds the lease.", func(o outboxdb.Status) float64 {
 		return oneIf(o.Relay != "")
 	}},
-	{"eventkit.outbox.scheduled.overdue", "s", "How long the earliest scheduled event has been due; 0 when none is.", func(o outboxops.Status) float64 {
+	{"eventkit.outbox.scheduled.overdue", "s", "How long the earliest scheduled event has been due; 0 when none is.", func(o outboxdb.Status) float64 {
 		return o.Overdue.Seconds()
 	}},
 }

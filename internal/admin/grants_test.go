@@ -21,7 +21,7 @@ import (
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"
 	"github.com/kazmaps/eventkit/topics"
@@ -120,7 +120,7 @@ func TestAViewerSeesAllAndChangesNothing(t *testing.T) {
 		"unregister":     second(store.Unregister(ctx, g.Action(), admin.Selection{}, false)),
 		"outbox discard": second(store.Outbox().Discard(ctx, []int64{1}, "", "r")),
 		"outbox cancel":  second(store.Outbox().Cancel(ctx, []int64{1}, "", "r")),
-		"outbox retry":   second(store.Outbox().Retry(ctx, outboxops.Filter{})),
+		"outbox retry":   second(store.Outbox().Retry(ctx, outboxdb.Filter{})),
 		"inbox_finish":   second(pool.Exec(ctx, `SELECT inbox_finish('g', 'e0', 'discarded')`)),
 		"redrive": second(store.Redrive(ctx, g.Action(), admin.Stray{ID: "x", Ends: []int64{1}}, func(context.Context) error {
 			return errors.New("it was sent")
@@ -146,7 +146,7 @@ func TestAnOperatorActsButCannotEditTheAuditOrForgeTheRole(t *testing.T) {
 		second(store.Redrive(ctx, g.Action(), admin.Stray{ID: "x", Ends: []int64{1}}, func(context.Context) error { return nil })),
 		second(store.Pause(ctx, g.Action(), "", 0)), second(store.Pause(ctx, g.Action(), "", time.Hour)), second(store.Resume(ctx, g.Action(), "")),
 		second(store.Unregister(ctx, g.Action(), admin.Selection{}, false)),
-		second(store.Outbox().Retry(ctx, outboxops.Filter{})),
+		second(store.Outbox().Retry(ctx, outboxdb.Filter{})),
 		second(store.Outbox().Cancel(ctx, []int64{1}, "", "r")),
 		second(store.Outbox().Discard(ctx, []int64{1}, "", "r"))))
 	g.Want(`SELECT DISTINCT action FROM audit_trail ORDER BY 1`, "discard", "outbox discard", "pause", "redrive", "repair", "replay", "resume", "unregister")

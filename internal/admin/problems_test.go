@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
@@ -18,19 +18,19 @@ func TestWhatNeedsAPerson(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
 		want   string
-		outbox outboxops.Status
+		outbox outboxdb.Status
 		group  admin.GroupStatus
 	}{
 		{want: ""},
-		{want: "", outbox: outboxops.Status{Depth: 9, OldestAge: time.Second, Retrying: 1, Relay: "r"}},
-		{want: "no-relay", outbox: outboxops.Status{Depth: 1}},
-		{want: "outbox-slow", outbox: outboxops.Status{Depth: 1, OldestAge: time.Hour, Relay: "r"}},
-		{want: "rejected", outbox: outboxops.Status{Depth: 1, OldestAge: time.Hour, Rejected: 1, Relay: "r"}},
+		{want: "", outbox: outboxdb.Status{Depth: 9, OldestAge: time.Second, Retrying: 1, Relay: "r"}},
+		{want: "no-relay", outbox: outboxdb.Status{Depth: 1}},
+		{want: "outbox-slow", outbox: outboxdb.Status{Depth: 1, OldestAge: time.Hour, Relay: "r"}},
+		{want: "rejected", outbox: outboxdb.Status{Depth: 1, OldestAge: time.Hour, Rejected: 1, Relay: "r"}},
 		{want: "", group: admin.GroupStatus{Waiting: 5, Retrying: 1, Oldest: time.Hour, ParkedAge: time.Second, Lag: new(int64(1000))}},
 		{want: "parked-long", group: admin.GroupStatus{Waiting: 1, ParkedAge: time.Hour}},
 		{want: "dead-letters", group: admin.GroupStatus{Dead: 1, Waiting: 1, Oldest: time.Hour}},
-		{want: "schedule-overdue", outbox: outboxops.Status{Scheduled: 1, Overdue: time.Hour}},
-		{want: "", outbox: outboxops.Status{Scheduled: 9, Overdue: time.Second}},
+		{want: "schedule-overdue", outbox: outboxdb.Status{Scheduled: 1, Overdue: time.Hour}},
+		{want: "", outbox: outboxdb.Status{Scheduled: 9, Overdue: time.Second}},
 		{want: "dead-letters parked-long", group: admin.GroupStatus{Dead: 1, Retrying: 1, ParkedAge: time.Hour}},
 		{want: "lost-records lag", group: admin.GroupStatus{Losses: make([]admin.Loss, 1), KafkaAge: time.Hour}},
 		{want: "", group: admin.GroupStatus{UncleanEnds: 2, Uncopied: 5, UncopiedAge: time.Second, Jobs: []admin.Job{{Age: time.Hour}}}},
@@ -43,7 +43,7 @@ func TestWhatNeedsAPerson(t *testing.T) {
 		{want: "unserved no-broker", group: admin.GroupStatus{Unserved: make([]admin.Handler, 5), LagErr: errors.New("down")}},
 	} {
 		var codes []string
-		for _, p := range (admin.Status{Outboxes: []outboxops.Status{c.outbox}, Groups: []admin.GroupStatus{c.group}}).Problems(time.Minute) {
+		for _, p := range (admin.Status{Outboxes: []outboxdb.Status{c.outbox}, Groups: []admin.GroupStatus{c.group}}).Problems(time.Minute) {
 			codes = append(codes, p.Code)
 			checkRemedy(t, p)
 		}

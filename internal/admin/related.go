@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
@@ -50,7 +50,7 @@ func scanStored(row pgx.CollectableRow) (Stored, error) {
 		r.Headers[string(pair[0])] = string(pair[len(pair)-1])
 	}
 	// The columns say what matters most, whatever the state of the headers.
-	_ = outboxops.DecodeHeaders(string(encoded), r.Headers)
+	_ = outboxdb.DecodeHeaders(string(encoded), r.Headers)
 	e, _ := envelope.Read(r)
 	e.ID = id
 	e.Type = eventType

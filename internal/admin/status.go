@@ -12,15 +12,15 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	statement "github.com/kazmaps/eventkit/internal/schema/query"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // Status answers "is anything stuck?".
 type Status struct {
-	Outboxes []outboxops.Status
+	Outboxes []outboxdb.Status
 	Groups   []GroupStatus
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/schema"
 	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
@@ -50,7 +50,7 @@ func New(pool *pgxpool.Pool, n schema.Name) *Store { return &Store{pool: pool, s
 func (s *Store) Schema() schema.Name { return s.schema }
 
 // Outbox returns the same schema's outbox tables.
-func (s *Store) Outbox() outboxops.Store { return outboxops.New(s.pool, s.schema) }
+func (s *Store) Outbox() outboxdb.Store { return outboxdb.New(s.pool, s.schema) }
 
 // Check says whether the schema is migrated. Every other method begins with it.
 func (s *Store) Check(ctx context.Context) error {

@@ -7,7 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
@@ -164,7 +164,7 @@ func (r *reader) logRejections(ctx context.Context, failed []*row) {
 		}
 		r.retries.loggedAt = time.Now()
 		headers := map[string]string{}
-		_ = outboxops.DecodeHeaders(row.headers, headers) // if they are damaged, the cause says so
+		_ = outboxdb.DecodeHeaders(row.headers, headers) // if they are damaged, the cause says so
 		r.config.Logger.ErrorContext(ctx, `an event is rejected and holds back its aggregate; "eventctl outbox list" shows all such`,
 			"event_id", headers[envelope.HeaderEventID], "correlation_id", headers[envelope.HeaderCorrelationID],
 			"event_type", headers[envelope.HeaderEventType], "topic", row.topic, "row", row.id,

@@ -10,8 +10,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
@@ -191,7 +191,7 @@ func (t *term) publish(ctx context.Context, rows []*row) []error {
 
 func (r *row) message(identity, publishedAt string) (*message.Message, error) {
 	headers := make(message.Metadata, 14)
-	if err := outboxops.DecodeHeaders(r.headers, headers); err != nil {
+	if err := outboxdb.DecodeHeaders(r.headers, headers); err != nil {
 		return nil, err
 	}
 	// Publishers write this header from the UUID, and the stock one refuses to find it set.

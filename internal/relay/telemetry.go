@@ -13,7 +13,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
@@ -96,13 +96,13 @@ func (t *Telemetry) observe(r *Relay) (stop func(), err error) {
 
 		ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 		defer cancel()
-		all, err := outboxops.New(r.config.Pool, r.config.Schema).Status(ctx)
+		all, err := outboxdb.New(r.config.Pool, r.config.Schema).Status(ctx)
 		if err != nil {
 			// An error would cost the process its other metrics, and the relay logs the outage.
 			r.config.Logger.DebugContext(ctx, "the outbox's gauges are left out", "error", err)
 			return nil
 		}
-		var own outboxops.Status
+		var own outboxdb.Status
 		for _, status := range all {
 			if status.Service == r.config.Service {
 				own = status

@@ -8,9 +8,9 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
 	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -24,11 +24,11 @@ type group struct {
 // readOutcomes adds what a database knows of the events found. It reads in the order
 // that events move, and each later finding replaces an earlier one.
 func (s *search) readOutcomes(ctx context.Context, db Database) error {
-	scheduled, err := db.Store.Outbox().ListScheduled(ctx, outboxops.ScheduledFilter{Match: s.correlationID, Limit: maxEvents})
+	scheduled, err := db.Store.Outbox().ListScheduled(ctx, outboxdb.ScheduledFilter{Match: s.correlationID, Limit: maxEvents})
 	if err != nil {
 		return err
 	}
-	rows, err := db.Store.Outbox().List(ctx, outboxops.Filter{Match: s.correlationID, Limit: maxEvents})
+	rows, err := db.Store.Outbox().List(ctx, outboxdb.Filter{Match: s.correlationID, Limit: maxEvents})
 	if err != nil {
 		return err
 	}

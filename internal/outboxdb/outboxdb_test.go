@@ -1,4 +1,4 @@
-package outboxops_test
+package outboxdb_test
 
 import (
 	"errors"
@@ -15,7 +15,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/admin/outboxops"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"
@@ -40,7 +40,7 @@ func migrated(t *testing.T) (*pgxpool.Pool, schema.Name) {
 }
 
 // seeded has, by id: 1 rejected, 2 its copy and 3 behind it; 4 retrying; 5 pending in another service.
-func seeded(t *testing.T) (*pgxpool.Pool, outboxops.Store) {
+func seeded(t *testing.T) (*pgxpool.Pool, outboxdb.Store) {
 	t.Helper()
 	pool, n := migrated(t)
 	_, err := pool.Exec(t.Context(), `
@@ -54,10 +54,10 @@ func seeded(t *testing.T) (*pgxpool.Pool, outboxops.Store) {
 		INSERT INTO outbox_relays (service, holder, acquired_at, expires_at) VALUES
 			('shop', 'host/1', now() - interval '1 day', now() + interval '1 hour'), ('idle', 'dead', now(), now() - interval '1 second')`)
 	check(t, err)
-	return pool, outboxops.New(pool, n)
+	return pool, outboxdb.New(pool, n)
 }
 
-func summary(rows []outboxops.Row, err error) string {
+func summary(rows []outboxdb.Row, err error) string {
 	if err != nil {
 		return err.Error()
 	}
@@ -76,7 +76,7 @@ func TestStatusCoversEveryServiceWithRowsOrARelay(t *testing.T) {
 	for i := range got {
 		got[i].OldestAge, got[i].RelayAge = got[i].OldestAge.Truncate(time.Hour), got[i].RelayAge.Truncate(time.Hour)
 	}
-	if want := []outboxops.Status{
+	if want := []outboxdb.Status{
 		{Service: "idle"},
 		{Service: "mail", Depth: 1, OldestAge: time.Hour},
 		{Service: "shop", Depth: 4, OldestAge: time.Hour, Rejected: 1, Retrying: 1, Relay: "host/1", RelayAge: 24 * time.Hour},
@@ -89,17 +89,17 @@ func TestListAndFind(t *testing.T) {
 	t.Parallel()
 	_, store := seeded(t)
 	for _, c := range []struct {
-		filter outboxops.Filter
+		filter outboxdb.Filter
 		want   string
 	}{
-		{outboxops.Filter{}, "1:rejected 2:waiting 3:waiting 4:retrying 5:pending"},
-		{outboxops.Filter{Failed: true}, "1:rejected 4:retrying"},
-		{outboxops.Filter{Service: "shop", AggregateID: "a", EventType: "paid"}, "3:waiting"},
-		{outboxops.Filter{AfterID: 2, Limit: 2}, "3:waiting 4:retrying"},
-		{outboxops.Filter{IDs: []int64{5, 9}}, "5:pending"},
-		{outboxops.Filter{Service: "' OR true --"}, ""},
-		{outboxops.Filter{Service: "\x00\xff"}, ""},
-		{outboxops.Filter{Limit: -1}, "limit is -1, want 1 or more"},
+		{outboxdb.Filter{}, "1:rejected 2:waiting 3:waiting 4:retrying 5:pending"},
+		{outboxdb.Filter{Failed: true}, "1:rejected 4:retrying"},
+		{outboxdb.Filter{Service: "shop", AggregateID: "a", EventType: "paid"}, "3:waiting"},
+		{outboxdb.Filter{AfterID: 2, Limit: 2}, "3:waiting 4:retrying"},
+		{outboxdb.Filter{IDs: []int64{5, 9}}, "5:pending"},
+		{outboxdb.Filter{Service: "' OR true --"}, ""},
+		{outboxdb.Filter{Service: "\x00\xff"}, ""},
+		{outboxdb.Filter{Limit: -1}, "limit is -1, want 1 or more"},
 	} {
 		if got := summary(store.List(t.Context(), c.filter)); got != c.want {
 			t.Errorf("%+v: got %q, want %q", c.filter, got, c.want)
@@ -115,10 +115,10 @@ func TestListAndFind(t *testing.T) {
 func TestRetryMakesOnlyTheSelectedFailuresDue(t *testing.T) {
 	t.Parallel()
 	_, store := seeded(t)
-	if got := summary(store.Retry(t.Context(), outboxops.Filter{AggregateID: "a"})); got != "1:rejected" {
+	if got := summary(store.Retry(t.Context(), outboxdb.Filter{AggregateID: "a"})); got != "1:rejected" {
 		t.Fatalf("got %q", got)
 	}
-	rows, err := store.List(t.Context(), outboxops.Filter{Failed: true})
+	rows, err := store.List(t.Context(), outboxdb.Filter{Failed: true})
 	check(t, err)
 	if a, b := rows[0], rows[1]; !a.RetryAt.Before(a.AddedAt) || b.RetryAt.Before(b.AddedAt) || a.Attempts != 3 || a.Error != "\x00\xff" {
 		t.Errorf("got %+v", rows)
@@ -172,12 +172,12 @@ func TestAddedHasOnlyThisTransactionsRecords(t *testing.T) {
 	}
 	check(t, pgx.BeginFunc(ctx, pool, add(1)))
 	check(t, pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-		store := outboxops.New(pool, n)
-		none := reviews(outboxops.Added(ctx, tx, n))
+		store := outboxdb.New(pool, n)
+		none := reviews(outboxdb.Added(ctx, tx, n))
 		check(t, add(2)(tx))
 		check(t, pgx.BeginFunc(ctx, pool, add(3)))
 		check(t, pgx.BeginFunc(ctx, tx, add(4)))
-		got := fmt.Sprint(none, reviews(outboxops.Added(ctx, tx, n)), reviews(store.Records(ctx, "")), reviews(store.Records(ctx, "user")))
+		got := fmt.Sprint(none, reviews(outboxdb.Added(ctx, tx, n)), reviews(store.Records(ctx, "")), reviews(store.Records(ctx, "user")))
 		if got != "[] [2 4] [1 3] []" {
 			t.Errorf("got %s", got)
 		}
@@ -190,11 +190,11 @@ func TestHeadersRoundTripAnyBytes(t *testing.T) {
 	text := rapid.Map(rapid.SliceOfN(rapid.Byte(), 0, 300), func(b []byte) string { return string(b) })
 	rapid.Check(t, func(t *rapid.T) {
 		want, got := rapid.MapOfN(text, text, 1, 5).Draw(t, "headers"), map[string]string{}
-		column := string(outboxops.EncodeHeaders(want))
-		if err := outboxops.DecodeHeaders(column, got); err != nil || !maps.Equal(got, want) {
+		column := string(outboxdb.EncodeHeaders(want))
+		if err := outboxdb.DecodeHeaders(column, got); err != nil || !maps.Equal(got, want) {
 			t.Fatalf("got %q, %v", got, err)
 		}
-		if outboxops.DecodeHeaders(column[:len(column)-1], got) == nil {
+		if outboxdb.DecodeHeaders(column[:len(column)-1], got) == nil {
 			t.Fatal("a cut column was accepted")
 		}
 	})
@@ -206,10 +206,10 @@ func FuzzDecodeHeaders(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, column string) {
 		first, second := map[string]string{}, map[string]string{}
-		if outboxops.DecodeHeaders(column, first) != nil {
+		if outboxdb.DecodeHeaders(column, first) != nil {
 			return
 		}
-		if err := outboxops.DecodeHeaders(string(outboxops.EncodeHeaders(first)), second); err != nil || !maps.Equal(first, second) {
+		if err := outboxdb.DecodeHeaders(string(outboxdb.EncodeHeaders(first)), second); err != nil || !maps.Equal(first, second) {
 			t.Errorf("%q became %q: %v", first, second, err)
 		}
 	})
@@ -218,16 +218,16 @@ func FuzzDecodeHeaders(f *testing.F) {
 func TestListingByStateAndAnAuditedRetry(t *testing.T) {
 	t.Parallel()
 	pool, store := seeded(t)
-	for state, want := range map[outboxops.State]int{outboxops.Pending: 1, outboxops.Rejected: 1, outboxops.Retrying: 1, outboxops.Waiting: 2, "other": 0} {
-		rows, err := store.List(t.Context(), outboxops.Filter{State: state})
-		if err != nil || len(rows) != want || slices.ContainsFunc(rows, func(r outboxops.Row) bool { return r.State != state }) {
+	for state, want := range map[outboxdb.State]int{outboxdb.Pending: 1, outboxdb.Rejected: 1, outboxdb.Retrying: 1, outboxdb.Waiting: 2, "other": 0} {
+		rows, err := store.List(t.Context(), outboxdb.Filter{State: state})
+		if err != nil || len(rows) != want || slices.ContainsFunc(rows, func(r outboxdb.Row) bool { return r.State != state }) {
 			t.Errorf("%s: got %s", state, summary(rows, err))
 		}
 	}
-	if _, err := store.RetryAudited(t.Context(), outboxops.Filter{}, "ann", " "); err == nil {
+	if _, err := store.RetryAudited(t.Context(), outboxdb.Filter{}, "ann", " "); err == nil {
 		t.Error("a retry needed no reason")
 	}
-	_, err := store.RetryAudited(t.Context(), outboxops.Filter{Service: "shop", State: outboxops.Rejected}, "ann", "mended")
+	_, err := store.RetryAudited(t.Context(), outboxdb.Filter{Service: "shop", State: outboxdb.Rejected}, "ann", "mended")
 	check(t, err)
 	var got string
 	check(t, pool.QueryRow(t.Context(), `SELECT string_agg(concat_ws(' ', actor, action, reason, event_id, row_id), ';')
@@ -240,13 +240,13 @@ func TestListingByStateAndAnAuditedRetry(t *testing.T) {
 func TestScheduledEventsArePagedWithoutGapsOrRepeats(t *testing.T) {
 	t.Parallel()
 	pool, n := migrated(t)
-	store := outboxops.New(pool, n)
+	store := outboxdb.New(pool, n)
 	_, err := pool.Exec(t.Context(), `
 		INSERT INTO outbox_scheduled (service, key, due_at, key_seconds, aggregate_id, event_id, event_type, correlation_id, entry, stamp, topics, header_sets, payloads)
 		SELECT 's,' || i % 2, i, now() - i / 4 * interval '1 microsecond', 0, '', '', '', '', '', '', '{}', '{}', '{}' FROM generate_series(0, 7) i`)
 	check(t, err)
 	var keys string
-	for f := (outboxops.ScheduledFilter{Limit: 3}); ; {
+	for f := (outboxdb.ScheduledFilter{Limit: 3}); ; {
 		page, err := store.ListScheduled(t.Context(), f)
 		check(t, err)
 		if len(page) == 0 {
@@ -260,7 +260,7 @@ func TestScheduledEventsArePagedWithoutGapsOrRepeats(t *testing.T) {
 	if keys != "46025713" {
 		t.Errorf("got the keys %s", keys)
 	}
-	if _, err := store.ListScheduled(t.Context(), outboxops.ScheduledFilter{After: "1,soon,s"}); !errors.Is(err, outboxops.ErrCursor) {
+	if _, err := store.ListScheduled(t.Context(), outboxdb.ScheduledFilter{After: "1,soon,s"}); !errors.Is(err, outboxdb.ErrCursor) {
 		t.Errorf("got %v", err)
 	}
 }

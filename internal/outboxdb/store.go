@@ -1,6 +1,5 @@
-// Package outboxops is what operators and tests do with an outbox: look at it,
-// retry what failed, discard, and cancel what is scheduled.
-package outboxops
+// Package outboxdb holds the SQL on the outbox's tables.
+package outboxdb
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package outboxops
+package outboxdb
 
 import (
 	"context"
