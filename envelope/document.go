@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
@@ -51,14 +50,10 @@ func unquote(raw []byte) string {
 	if bytes.IndexByte(raw, '\\') < 0 {
 		return string(raw[1 : len(raw)-1])
 	}
-	const replacement = string(utf8.RuneError)
-	var s string
-	err := json.Unmarshal(raw, &s)
-	meant := bytes.Count(raw, []byte(replacement)) + bytes.Count(bytes.ToLower(raw), []byte(`\ufffd`))
-	if err != nil || !utf8.Valid(raw) || strings.Count(s, replacement) > meant {
-		return "\xff" + string(raw)
+	if text, ok := payload.Text(raw); ok {
+		return text
 	}
-	return s
+	return "\xff" + string(raw)
 }
 
 type namedMember struct {

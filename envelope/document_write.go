@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // Document returns the document form: one flat JSON object with eventId,
@@ -71,14 +73,9 @@ func (e Envelope) checkPayload(payload []byte) (hasAggregate bool, err error) {
 	return h.AggregateID.count > 0, nil
 }
 
-// appendMember appends `"name":"value",`. The value has no control characters.
+// appendMember appends `"name":"value",`.
 func appendMember(b []byte, name, value string) []byte {
-	b = append(append(append(b, '"'), name...), `":"`...)
-	for i := range len(value) {
-		if value[i] == '"' || value[i] == '\\' {
-			b = append(b, '\\')
-		}
-		b = append(b, value[i])
-	}
-	return append(b, `",`...)
+	b = append(b, `"`+name+`":`...)
+	b, _ = jsontext.AppendQuote(b, value) // the envelope's text has been checked
+	return append(b, ',')
 }

@@ -2,7 +2,6 @@ package inbox
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -10,6 +9,7 @@ import (
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/consume"
 	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
 
 // HandleJob is [Handle] for work that calls other systems or takes minutes. h holds no
@@ -33,10 +33,11 @@ func HandleJob[T event.Payload](c *Consumer, h func(context.Context, event.Event
 // once, and later attempts, after a failure, a crash or a replay, get that instead of
 // running do again. Use it for a part of a job that is slow or should not be repeated.
 //
-// The name tells the steps of one job apart. The result goes through encoding/json, also
-// the first time, and may have 1 MiB; it is kept until the event is finished. A crash
-// between do's effect and the store still repeats do, so give other systems an
-// idempotency key. Outside a job, Step returns an error and does not call do.
+// The name tells the steps of one job apart. The result goes through JSON, also the first
+// time, and one that would not come back as it went in is a permanent error. It may have
+// 1 MiB, and is kept until the event is finished. A crash between do's effect and the store
+// still repeats do, so give other systems an idempotency key. Outside a job, Step returns
+// an error and does not call do.
 func Step[R any](ctx context.Context, name string, do func(context.Context) (R, error)) (R, error) {
 	var result R
 	stored, err := consume.Step(ctx, name, func(ctx context.Context) ([]byte, error) {
@@ -44,14 +45,14 @@ func Step[R any](ctx context.Context, name string, do func(context.Context) (R, 
 		if err != nil {
 			return nil, err
 		}
-		encoded, err := json.Marshal(fresh)
+		encoded, err := payload.EncodeValue(fresh)
 		if err != nil {
 			return nil, retry.Permanent(fmt.Errorf("its result cannot be stored: %w", err))
 		}
 		return encoded, nil
 	})
 	if err == nil {
-		if err = json.Unmarshal(stored, &result); err != nil {
+		if result, err = payload.DecodeValue[R](stored); err != nil {
 			err = retry.Permanent(fmt.Errorf("its stored result is no %T, so give the step a new name: %w", result, err))
 		}
 	}

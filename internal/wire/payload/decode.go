@@ -3,10 +3,24 @@ package payload
 import (
 	"bytes"
 	"encoding"
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"strconv"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+)
+
+// readOptions are encoding/json's rules, except that no number is rounded on its way into an interface.
+var readOptions = jsonv2.JoinOptions(
+	jsonv1.DefaultOptionsV1(),
+	jsonv2.WithUnmarshalers(jsonv2.JoinUnmarshalers(jsonv2.UnmarshalFromFunc(readExactly), jsonv2.UnmarshalFromFunc(readNumber))),
+)
+
+const (
+	brokenText  = "is not valid UTF-8"
+	repeatedKey = "has a key that appears twice"
 )
 
 // Decode reads JSON into the value that into points to, which should be zero.
@@ -61,33 +75,24 @@ func (s *shape) decode(raw []byte, v reflect.Value) error {
 	}
 }
 
-// delegate keeps the type's own error out of the message, since it may quote the data.
+// delegate has the library read an interface, or a type that reads itself. Its error is kept
+// out of the message, since it may quote the data.
 func (s *shape) delegate(raw []byte, v reflect.Value) error {
 	if raw[0] == 'n' {
-		if zero, err := json.Marshal(reflect.New(s.typ).Interface()); err != nil || string(zero) != "null" {
+		if zero, err := jsonv2.Marshal(reflect.New(s.typ).Interface(), valueOptions); err != nil || string(zero) != "null" {
 			return mismatch(raw, "a "+s.typ.String())
 		}
 	}
-	if !textIntact(raw) {
+	if !jsontext.Value(raw).IsValid(jsontext.AllowDuplicateNames(true)) {
 		return problemf(brokenText)
 	}
-	if err := json.Unmarshal(raw, v.Addr().Interface()); err != nil {
+	if !jsontext.Value(raw).IsValid() {
+		return problemf(repeatedKey)
+	}
+	if err := jsonv2.Unmarshal(raw, v.Addr().Interface(), readOptions); err != nil {
 		return &problem{text: "is not a valid " + s.typ.String(), cause: err}
 	}
 	return nil
-}
-
-func textIntact(raw []byte) bool {
-	for i := 0; i < len(raw); i++ {
-		if raw[i] == '"' {
-			end := stringEnd(raw, i)
-			if _, ok := unquote(raw[i:end]); !ok {
-				return false
-			}
-			i = end - 1
-		}
-	}
-	return true
 }
 
 // match is the best key found for a field. Its exact name wins; without that,
@@ -152,7 +157,7 @@ func (f *field) decode(m match, parent reflect.Value) error {
 		return nil
 	case f.quoted && m.raw[0] == '"':
 		inner, _ := unquote(m.raw)
-		if inner = bytes.TrimSpace(inner); !json.Valid(inner) {
+		if inner = bytes.TrimSpace(inner); !jsontext.Value(inner).IsValid(tolerant) {
 			return problemf("is a string that does not hold a %s", f.Type)
 		}
 		m.raw = inner
@@ -200,7 +205,7 @@ func (s *shape) decodeMap(raw []byte, v reflect.Value) error {
 			return problemf("has a key that is not a valid %s", key.Type())
 		}
 		if v.MapIndex(key).IsValid() {
-			return problemf("has a key that appears twice")
+			return problemf(repeatedKey)
 		}
 		if err := s.elem.decode(value, element); err != nil {
 			return under(anyKey, err)

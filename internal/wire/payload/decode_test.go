@@ -102,6 +102,7 @@ func TestWhatIsMissingOrAmbiguousIsNamedAndNeverQuoted(t *testing.T) {
 		{`"a"`, `"SECRET\ud83d"`, "sku is not valid UTF-8"},
 		{`"a"`, `"\ude00\ud83d"`, "sku is not valid UTF-8"},
 		{`:5`, `:5,"raw":["\ud83d"]`, "raw is not valid UTF-8"},
+		{`:5`, `:5,"raw":[{"SECRET":1,"SECRET":2}]`, "raw has a key that appears twice"},
 		{`00Z`, `00`, "at is not an RFC 3339 time with an offset"},
 		{`00Z`, `00+24:00`, "at is not an RFC 3339 time"},
 		{`2026`, `SECRET`, "at is not an RFC 3339 time"},
@@ -136,6 +137,31 @@ func TestNullIsHowGoProducersWriteAnEmptyList(t *testing.T) {
 	var got struct{ Tags []string }
 	if err := payload.Decode([]byte(`{"Tags":null}`), &got); err != nil || len(got.Tags) != 0 {
 		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestANumberInAnInterfaceKeepsItsDigits(t *testing.T) {
+	t.Parallel()
+	for number, want := range map[string]any{
+		"5": 5.0, "-0": 0.0, "0.1": 0.1, "1.50": 1.5, "1E3": 1000.0, "1e300": 1e300, "9007199254740992": float64(1 << 53),
+		"9007199254740993": nil, "-9007199254740993": nil, "18446744073709551615": nil, "1152921504606846976": nil,
+		"1152921504606847000": nil, "0.12345678901234567890": nil, "9007199254740993.0": nil, "1e999": nil, "1e-999": nil,
+	} {
+		if want == nil {
+			want = json.Number(number)
+		}
+		var got struct {
+			Any  any
+			Map  map[string]any
+			List []any
+		}
+		err := payload.Decode(fmt.Appendf(nil, `{"Any":{"a":[%s]},"Map":{"ref":%[1]s},"List":[%[1]s]}`, number), &got)
+		if err != nil || !reflect.DeepEqual(got.Any, map[string]any{"a": []any{want}}) || got.Map["ref"] != want || got.List[0] != want {
+			t.Errorf("%s: got %#v, %v, want %#v", number, got, err, want)
+		}
+		if written, err := payload.Encode(got); want == json.Number(number) && strings.Count(string(written), number) != 3 {
+			t.Errorf("%s is passed on as %s, %v", number, written, err)
+		}
 	}
 }
 

@@ -3,7 +3,9 @@ package payload_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"math"
+	"math/big"
 	"reflect"
 	"strings"
 	"testing"
@@ -80,6 +82,37 @@ func TestNilListsAreWrittenEmpty(t *testing.T) {
 	}
 }
 
+// colour has its own JSON, which encoding/json does not use for a key.
+type colour int
+
+func (colour) MarshalJSON() ([]byte, error) { return []byte(`"red"`), nil }
+
+func TestTheLibrarysOwnDefaultsDoNotReachTheWire(t *testing.T) {
+	t.Parallel()
+	type Label string
+	got, err := payload.Encode(struct {
+		Label
+		Wait    time.Duration
+		Number  json.Number
+		Quoted  json.Number `json:",string"`
+		Unset   json.Number
+		Zero    int `json:",omitempty"`
+		Private struct{ n int }
+		ByValue map[colour]colour
+		Big     map[string]big.Int
+		Text    map[string]big.Rat
+		HTML    string
+	}{
+		Label: "a", Wait: time.Second, Number: "1.10", Quoted: "7", ByValue: map[colour]colour{2: 2, 1: 1},
+		Big: map[string]big.Int{"n": *big.NewInt(5)}, Text: map[string]big.Rat{"r": *big.NewRat(1, 3)}, HTML: "<&>",
+	})
+	want := `{"Label":"a","Wait":1000000000,"Number":1.10,"Quoted":"7","Unset":0,"Private":{},` +
+		`"ByValue":{"1":"red","2":"red"},"Big":{"n":5},"Text":{"r":"1/3"},"HTML":"<&>"}`
+	if string(got) != want {
+		t.Errorf("got %s, %v\nwant %s", got, err, want)
+	}
+}
+
 type selfWritten struct {
 	Text string `json:"text"`
 }
@@ -103,10 +136,15 @@ func TestWhatWouldBeAlteredIsRefused(t *testing.T) {
 		{order{Name: "\xff"}, "name is not valid UTF-8"},
 		{order{Note: new("a\xc3")}, "note is not valid UTF-8"},
 		{order{Lines: []line{{}, {SKU: "\xff"}}}, "lines[1].sku is not valid UTF-8"},
-		{order{Prices: map[string]line{"\xff": {}}}, "prices has a key"},
-		{order{Raw: json.RawMessage("\"\xff\"")}, "raw is not valid UTF-8"},
+		{order{Prices: map[string]line{"\xff": {}}}, "prices[…] is not valid UTF-8"},
+		{order{Raw: json.RawMessage("\"\xff\"")}, "raw cannot be written"},
 		{order{Raw: json.RawMessage("{")}, "raw cannot be written"},
-		{order{Weight: math.NaN()}, "weight is NaN"},
+		{order{Raw: json.RawMessage(`{"SECRET":1,"SECRET":2}`)}, "raw cannot be written"},
+		{order{Weight: math.NaN()}, "weight cannot be written: json: unsupported value: NaN"},
+		{struct{ V []float32 }{[]float32{float32(math.Inf(1))}}, "V[0] cannot be written"},
+		{struct{ V map[string][]float64 }{map[string][]float64{"SECRET": {1, 2, math.NaN()}}}, "V[…][2] cannot be written"},
+		{struct{ V any }{map[string]any{"SECRET": make(chan int)}}, "V cannot be written"},
+		{struct{ N json.Number }{"SECRET"}, "N is a json.Number that holds no number"},
 		{order{At: time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC)}, "at cannot be written"},
 		{selfWritten{"\xff"}, "text is not valid UTF-8"},
 		{struct{ V any }{[]any{map[string]string{"k": "\xff"}}}, "V[0][…] is not valid UTF-8"},
@@ -131,6 +169,9 @@ func TestWhatWouldBeAlteredIsRefused(t *testing.T) {
 	} {
 		_, err := payload.Encode(c.value)
 		wantError(t, err, c.want)
+		if strings.Contains(fmt.Sprint(err), "SECRET") {
+			t.Errorf("%v quotes the payload", err)
+		}
 	}
 }
 

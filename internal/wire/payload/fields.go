@@ -18,11 +18,9 @@ type Field struct {
 
 type field struct {
 	Field
-	index []int
-	shape *shape
-	// key is `"name":`.
-	key                                 []byte
-	tagged, omitEmpty, omitZero, quoted bool
+	index          []int
+	shape          *shape
+	tagged, quoted bool
 }
 
 // Fields lists the JSON fields of a struct type, those of embedded structs
@@ -105,63 +103,23 @@ func flatten(t reflect.Type, parent []int) ([]field, error) {
 func newField(sf reflect.StructField, index []int) field {
 	name, rest, _ := strings.Cut(sf.Tag.Get("json"), ",")
 	options := strings.Split(rest, ",")
-	f := field{
-		Field: Field{Name: name, Type: sf.Type}, index: index, tagged: name != "",
-		omitEmpty: slices.Contains(options, "omitempty"), omitZero: slices.Contains(options, "omitzero"),
-	}
+	f := field{Field: Field{Name: name, Type: sf.Type}, index: index, tagged: name != ""}
 	if name == "" {
 		f.Name = sf.Name
 	}
-	f.key = append(appendString(nil, f.Name), ':')
 
 	value, pointer := sf.Type, sf.Type.Kind() == reflect.Pointer
 	if pointer {
 		value = value.Elem()
 	}
 	f.quoted = slices.Contains(options, "string") && isScalar(value.Kind()) && !WritesItself(value)
-	omitted := f.omitEmpty || f.omitZero
+	omitted := slices.Contains(options, "omitempty") || slices.Contains(options, "omitzero")
 	f.Required, f.Nullable = !pointer && !omitted, pointer && !omitted
 	return f
 }
 
-// omits reports whether the field's tag leaves v out.
-func (f *field) omits(v reflect.Value) bool {
-	return f.omitEmpty && isEmpty(v) || f.omitZero && isZero(v)
-}
-
-func isEmpty(v reflect.Value) bool {
-	switch v.Kind() {
-	case reflect.Array, reflect.Map, reflect.Slice, reflect.String:
-		return v.Len() == 0
-	case reflect.Struct:
-		return false
-	default:
-		return v.IsZero()
-	}
-}
-
-type zeroer interface{ IsZero() bool }
-
-func isZero(v reflect.Value) bool {
-	indirect := v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface
-	if indirect && v.IsNil() {
-		return true
-	}
-	if !indirect && implements[zeroer](v.Type()) {
-		v = pointerTo(v)
-	}
-	if z, ok := reflect.TypeAssert[zeroer](v); ok {
-		return z.IsZero()
-	}
-	return v.IsZero()
-}
-
-// pointerTo reaches the methods of both receiver kinds.
-func pointerTo(v reflect.Value) reflect.Value {
-	if v.CanAddr() {
-		return v.Addr()
-	}
-	p := reflect.New(v.Type())
-	p.Elem().Set(v)
-	return p
+// isWritten reports whether JSON sees a field. It sees into an embedded struct of an unexported type.
+func isWritten(f reflect.StructField) bool {
+	promotes := f.Anonymous && (f.Type.Kind() == reflect.Struct || f.Type.Kind() == reflect.Pointer && f.Type.Elem().Kind() == reflect.Struct)
+	return f.Tag.Get("json") != "-" && (f.IsExported() || promotes)
 }

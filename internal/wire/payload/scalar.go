@@ -7,12 +7,12 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
-const brokenText = "is not valid UTF-8"
-
 func decodeScalar(raw []byte, v reflect.Value) error {
-	isNumber := raw[0] == '-' || '0' <= raw[0] && raw[0] <= '9'
+	isNumber := jsontext.Value(raw).Kind() == '0'
 	switch k := v.Kind(); {
 	case k == reflect.String:
 		text, err := decodeText(raw, "a string")
@@ -74,36 +74,6 @@ func setInteger(digits string, v reflect.Value) bool {
 	n, err := strconv.ParseUint(digits, 10, v.Type().Bits())
 	v.SetUint(n)
 	return err == nil
-}
-
-// wholeNumber rewrites 5.0 or 1.5e3 as plain digits. It works on the text, so
-// nothing is rounded. From 2^53 on it refuses, since a producer that writes such
-// a number held it in a float, and may have rounded it into another id.
-func wholeNumber(number string) (string, error) {
-	mantissa, exponent, hasExponent := strings.Cut(strings.ToLower(number), "e")
-	mantissa, negative := strings.CutPrefix(mantissa, "-")
-	whole, fraction, _ := strings.Cut(mantissa, ".")
-	all := strings.TrimLeft(whole+fraction, "0")
-	digits := strings.TrimRight(all, "0")
-	if digits == "" {
-		return "0", nil
-	}
-	zeros := int64(len(all) - len(digits) - len(fraction))
-	if hasExponent {
-		shift, _ := strconv.ParseInt(exponent, 10, 32) // saturates
-		zeros += shift
-	}
-	if zeros < 0 {
-		return "", problemf("has a fraction, want an integer")
-	}
-	digits += strings.Repeat("0", int(min(zeros, 20)))
-	if n, err := strconv.ParseUint(digits, 10, 64); err != nil || n >= 1<<53 {
-		return "", problemf("is a floating-point number too large to be exact, want an integer in plain digits")
-	}
-	if negative {
-		return "-" + digits, nil
-	}
-	return digits, nil
 }
 
 func decodeBytes(raw []byte, v reflect.Value) error {

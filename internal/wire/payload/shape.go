@@ -4,15 +4,20 @@
 // would lose or invent data in silence: a missing required field, a repeated
 // key and broken text are errors, and every error names its field. No error
 // quotes the data, which may be a secret.
+//
+// github.com/go-json-experiment/json writes and tokenises. Reading into a payload's
+// fields is our own walk, since the library checks no required field, refuses 5.0
+// for an integer, and quotes values in its errors.
 package payload
 
 import (
 	"encoding"
 	"encoding/json"
-	"fmt"
 	"reflect"
 	"sync"
 	"time"
+
+	jsonv2 "github.com/go-json-experiment/json"
 )
 
 // Limits on reading and writing alike.
@@ -30,9 +35,8 @@ type shape struct {
 	names  []string // of the fields
 
 	isTime, isBytes bool
-	// ownWriter and ownReader mark what is left to encoding/json.
+	// ownWriter and ownReader mark a type whose JSON is not given by its fields or elements.
 	ownWriter, ownReader bool
-	besideWriter         []int
 }
 
 var shapes sync.Map // reflect.Type to *shape
@@ -50,14 +54,15 @@ func shapeOf(t reflect.Type) (*shape, error) {
 	return s, nil
 }
 
-// WritesItself reports whether t has a MarshalJSON or MarshalText method.
+// WritesItself reports whether t has a method such as MarshalJSON or MarshalText.
 func WritesItself(t reflect.Type) bool {
-	return implements[json.Marshaler](t) || implements[encoding.TextMarshaler](t)
+	return implements[json.Marshaler](t) || implements[encoding.TextMarshaler](t) ||
+		implements[jsonv2.MarshalerTo](t) || implements[encoding.TextAppender](t)
 }
 
-// ReadsItself reports whether t has an UnmarshalJSON or UnmarshalText method.
+// ReadsItself reports whether t has a method such as UnmarshalJSON or UnmarshalText.
 func ReadsItself(t reflect.Type) bool {
-	return implements[json.Unmarshaler](t) || implements[encoding.TextUnmarshaler](t)
+	return implements[json.Unmarshaler](t) || implements[encoding.TextUnmarshaler](t) || implements[jsonv2.UnmarshalerFrom](t)
 }
 
 func implements[I any](t reflect.Type) bool {
@@ -74,7 +79,7 @@ func (b builder) build(t reflect.Type) (*shape, error) {
 	opaque := t.Kind() == reflect.Interface || t == reflect.TypeFor[json.Number]()
 	s := &shape{
 		typ: t, kind: t.Kind(), isTime: t == reflect.TypeFor[time.Time](),
-		ownWriter: opaque || WritesItself(t), ownReader: opaque || ReadsItself(t), besideWriter: besideWriter(t),
+		ownWriter: opaque || WritesItself(t), ownReader: opaque || ReadsItself(t),
 	}
 	b[t] = s
 	if s.ownWriter && s.ownReader {
@@ -109,36 +114,4 @@ func isScalar(k reflect.Kind) bool {
 func canBeKey(t reflect.Type) bool {
 	return t.Kind() == reflect.String || isSigned(t.Kind()) || isUnsigned(t.Kind()) ||
 		t.Implements(reflect.TypeFor[encoding.TextMarshaler]()) && implements[encoding.TextUnmarshaler](t)
-}
-
-// problem is an error at a path such as "tags[2]", built up as it is returned.
-type problem struct {
-	path, text string
-	cause      error
-}
-
-func problemf(format string, args ...any) error {
-	return &problem{text: fmt.Sprintf(format, args...)}
-}
-
-func (p *problem) Unwrap() error { return p.cause }
-
-func (p *problem) Error() string {
-	if p.path == "" {
-		return "payload " + p.text
-	}
-	return p.path + " " + p.text
-}
-
-// under puts a field's name or an index in brackets before err's path.
-func under(step string, err error) error {
-	p, ok := err.(*problem) //nolint:errorlint // never wrapped on its way up
-	if !ok {
-		return err
-	}
-	if p.path != "" && p.path[0] != '[' {
-		step += "."
-	}
-	p.path = step + p.path
-	return p
 }
