@@ -12,10 +12,10 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/consume"
-	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/dialect"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 

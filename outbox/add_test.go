@@ -14,8 +14,8 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 	"github.com/kazmaps/eventkit/outbox"
 )
 

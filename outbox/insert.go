@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 )
 
 // named returns the ids that a record's After has for a type.

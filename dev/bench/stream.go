@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/consume/decide"
-	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 )
 
 // minSnooze keeps a handler that snoozes for no time from spinning.

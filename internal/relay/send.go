@@ -10,9 +10,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 

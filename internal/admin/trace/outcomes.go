@@ -8,9 +8,9 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 

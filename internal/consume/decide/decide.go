@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 )
 
 // maxCrashes is how many crashes make a dead letter of the event that was running at each.

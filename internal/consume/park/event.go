@@ -7,8 +7,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 )
 
 // Event is a record with the facts under which it is filed.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 	"strconv"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/wire/deadletter"
 	"github.com/kazmaps/eventkit/internal/wire/dialect"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 )
 
 // ErrCyclic is the cause of an event that would wait for itself.

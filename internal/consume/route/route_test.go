@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 )
 
 var (

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 )
 
 // AnyType is the Type of a raw handler, which takes what no typed handler on its topic does.

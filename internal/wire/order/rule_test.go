@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/kazmaps/eventkit/internal/consume/order"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 )
 
 func at(outbox string, row int64, topic string, offset int64) order.Place {

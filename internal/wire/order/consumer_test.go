@@ -17,8 +17,8 @@ import (
 	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/consume/order"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/wire/order"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
