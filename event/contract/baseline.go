@@ -22,8 +22,8 @@ type fact struct {
 	terms
 }
 
-// terms are what format 1 did not record. A line with any of them repeats a line without, so
-// that format 1 can still read the file.
+// terms are further promises about an event or a field. Each set has a line of its own, so that
+// a new example or enum value only appends to the file. Format 1 has no such lines.
 type terms struct {
 	Publisher string `json:"publisher,omitempty"`
 	// Public is the opposite of Spec.Internal.
@@ -81,8 +81,6 @@ type baseline struct {
 	// facts are those of the file, then those that only its history has.
 	facts []fact
 	seen  map[fact]bool
-	// isFormer marks a baseline of format 1.
-	isFormer bool
 }
 
 // loadBaseline takes the terms of a baseline of format 1 from the AsyncAPI document that was
@@ -105,7 +103,7 @@ func loadBaseline(path, apiPath string) (*baseline, error) {
 	for _, line := range committed {
 		b.addLine(line) // a damaged line of the past promised nothing
 	}
-	if b.isFormer = len(b.facts) > 0 && !slices.ContainsFunc(b.facts, fact.hasTerms); !b.isFormer {
+	if len(b.facts) == 0 || slices.ContainsFunc(b.facts, fact.hasTerms) {
 		return b, nil
 	}
 	api, err := readText(apiPath)
@@ -137,20 +135,11 @@ func (b *baseline) add(f fact) {
 	}
 }
 
-func (b *baseline) with(events []describe.Event) []fact {
-	return slices.Concat(b.facts, slices.DeleteFunc(factsOf(events), func(f fact) bool { return b.seen[f] }))
-}
-
 // extended returns the file's content with what is new in events appended.
-func (b *baseline) extended(events []describe.Event) []byte { return linesOf(b.with(events)) }
-
-func (b *baseline) extendedAsFormer(events []describe.Event) []byte {
-	return linesOf(slices.DeleteFunc(b.with(events), fact.hasTerms))
-}
-
-func linesOf(facts []fact) []byte {
+func (b *baseline) extended(events []describe.Event) []byte {
+	added := slices.DeleteFunc(factsOf(events), func(f fact) bool { return b.seen[f] })
 	text := []byte{}
-	for _, f := range facts {
+	for _, f := range slices.Concat(b.facts, added) {
 		line, _ := json.Marshal(f) // plain fields cannot fail
 		text = append(append(text, line...), '\n')
 	}

@@ -84,7 +84,7 @@ func (c Contract) Check() error {
 			problems = append(problems, err)
 		case committed == nil:
 			problems = append(problems, fmt.Errorf("%s is missing: %s, and commit it", f.path, c.howToUpdate()))
-		case !bytes.Equal(committed, f.content) && (f.former == nil || !bytes.Equal(committed, f.former)):
+		case !bytes.Equal(committed, f.content):
 			problems = append(problems, fmt.Errorf("%s is stale: %s, and commit the result", f.path, c.howToUpdate()))
 		}
 	}
@@ -109,9 +109,6 @@ func (c Contract) Update() error {
 type file struct {
 	path    string
 	content []byte
-	// former is the content of format 1, which stays good until the first Update: a newer
-	// eventkit must not fail a catalog that has not changed.
-	former []byte
 }
 
 // generate returns the files as they should be, if the catalog is sound.
@@ -129,17 +126,12 @@ func (c Contract) generate() ([]file, error) {
 	if err := errors.Join(c.checkSource(), c.checkTopicNames(), base.breaks(events, c.Retired)); err != nil {
 		return nil, err
 	}
-	lines := file{path: base.path, content: base.extended(events)}
-	api := file{path: apiPath}
-	page := file{path: cmp.Or(c.Page, filepath.Join(dir, "catalog.md")), content: describe.Markdown(c.Title, events)}
-	if api.content, err = describe.AsyncAPI(c.Title, events); err == nil && base.isFormer {
-		lines.former = base.extendedAsFormer(events)
-		for i := range events {
-			events[i].Aggregate = ""
-		}
-		api.former, err = describe.AsyncAPI(c.Title, events)
-	}
-	return []file{lines, api, page}, err
+	api, err := describe.AsyncAPI(c.Title, events)
+	return []file{
+		{base.path, base.extended(events)},
+		{apiPath, api},
+		{cmp.Or(c.Page, filepath.Join(dir, "catalog.md")), describe.Markdown(c.Title, events)},
+	}, err
 }
 
 func (c Contract) howToUpdate() string {

@@ -93,11 +93,11 @@ func TestThePublisherOpennessEnumsAndAggregateArePromises(t *testing.T) {
 	must(t, c.Update())
 }
 
-func TestTheFilesOfFormat1PassAndAreOnlyAppendedTo(t *testing.T) {
+func TestABaselineOfFormat1IsOnlyAppendedTo(t *testing.T) {
 	t.Parallel()
 	c := ofFormat1(t)
 	before := read(t, c, "baseline.jsonl")
-	must(t, c.Check())
+	wantError(t, c.Check(), "baseline.jsonl is stale")
 	must(t, c.Update())
 	must(t, c.Check())
 	if after := read(t, c, "baseline.jsonl"); !bytes.HasPrefix(after, before) || !bytes.Contains(after, []byte(`"publisher":"booking"`)) {
