@@ -123,3 +123,23 @@ func FuzzBaggage(f *testing.F) {
 		}
 	})
 }
+
+func TestAListMayBeSpreadOverSeveralHeaders(t *testing.T) {
+	t.Parallel()
+	const first, second = "\x00#0", "\x00#1" // how a subscriber keeps the earlier values of a header
+	for _, c := range []struct {
+		headers        map[string]string
+		baggage, state string
+	}{
+		{map[string]string{"baggage" + first: "tenant=acme", "baggage": "release=7"}, "release=7,tenant=acme", ""},
+		{map[string]string{"Baggage": "tenant=acme", "baggage": " release=7"}, "release=7,tenant=acme", ""},
+		{map[string]string{"baggage" + first: "a=1,b=1", "baggage" + second: "a=2,b=2,broken", "baggage": "a=3"}, "a=3,b=2", ""},
+		{map[string]string{"tracestate" + first: "a=1", "tracestate" + second: "b=2", "tracestate": "c=3"}, "", "a=1,b=2,c=3"},
+		{map[string]string{"tracestate" + first: "a=1", "tracestate": "a=2,b=2"}, "", "a=2,b=2"},
+	} {
+		c.headers["traceparent"] = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+		if e, err := envelope.Read(envelope.Record{Headers: c.headers}); err != nil || e.Baggage != c.baggage || e.TraceState != c.state {
+			t.Errorf("%q: got baggage %q and tracestate %q, error %v", c.headers, e.Baggage, e.TraceState, err)
+		}
+	}
+}

@@ -1,5 +1,15 @@
 package envelope
 
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kazmaps/eventkit/internal/wire/names"
+)
+
 // Header names. They are written as spelled here, and read in any letter case.
 const (
 	HeaderEventID       = "Event-Id"
@@ -69,6 +79,32 @@ func (r Record) Header(name string) string {
 		}
 	}
 	return value
+}
+
+// list returns a header that is a list with commas. A record may spread it over several
+// headers, also in different letter cases; the members then come in the order of those.
+func (r Record) list(name string) string {
+	var keys []string
+	for key := range r.Headers {
+		if base, _, _ := strings.Cut(key, names.RepeatSeparator); sameName(base, name) {
+			keys = append(keys, key)
+		}
+	}
+	slices.SortFunc(keys, func(a, b string) int { return cmp.Or(cmp.Compare(repeatIndex(a), repeatIndex(b)), cmp.Compare(a, b)) })
+	values := make([]string, len(keys))
+	for i, key := range keys {
+		values[i] = r.word(key)
+	}
+	return strings.Join(values, ",")
+}
+
+// repeatIndex orders the keys of a repeated header. The plain name holds its last value.
+func repeatIndex(key string) int {
+	_, index, _ := strings.Cut(key, names.RepeatSeparator)
+	if n, err := strconv.Atoi(index); err == nil {
+		return n
+	}
+	return math.MaxInt
 }
 
 // sameName folds ASCII only: Unicode folding would match "K" with the Kelvin sign.

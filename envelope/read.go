@@ -53,12 +53,12 @@ func Read(r Record) (Envelope, error) {
 		CorrelationID:  r.Header(HeaderCorrelationID),
 		CausationID:    storable(r.Header(HeaderCausationID)),
 		IdempotencyKey: r.Header(HeaderIdempotencyKey),
-		Baggage:        cleanBaggage(r.word(HeaderBaggage)),
+		Baggage:        cleanBaggage(r.list(HeaderBaggage)),
 		Source:         storable(r.word(HeaderSource)),
 	}
 	e.OccurredAt, _ = parseTime(r.word(HeaderOccurredAt))
 	e.PublishedAt, _ = parseTime(r.word(HeaderPublishedAt))
-	e.TraceParent, e.TraceState = cleanTrace(r.word(HeaderTraceParent), r.Header(HeaderTraceState))
+	e.TraceParent, e.TraceState = cleanTrace(r.word(HeaderTraceParent), r.traceState())
 
 	var err error
 	if len(r.Headers) > maxHeaders {
@@ -91,6 +91,15 @@ func (r Record) Aggregate(e Envelope, fromPayload string) string {
 // word returns a header in which outer white space can mean nothing.
 func (r Record) word(name string) string {
 	return strings.TrimSpace(strings.TrimPrefix(r.Header(name), byteOrderMark))
+}
+
+// traceState joins the record's tracestate headers, as W3C asks. If each hop has appended a
+// whole one of its own, their keys clash, and the last belongs to the traceparent that is read.
+func (r Record) traceState() string {
+	if joined := r.list(HeaderTraceState); validTraceState(joined) {
+		return joined
+	}
+	return r.Header(HeaderTraceState)
 }
 
 func (r Record) identity() string {

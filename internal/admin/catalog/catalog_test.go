@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
@@ -102,8 +103,9 @@ func TestAPayloadIsCheckedAndABuiltInOneMasked(t *testing.T) {
 	check(t, err)
 	for _, p := range []struct{ eventType, data, want string }{
 		{"delivered", "{\"depot\": \"n\",\r\n \"parcel_id\": 5}", `{"depot":"n","parcel_id":5} n/parcel:5 <nil>`},
-		{"delivered", `{"depot":"n"}`, "missing property 'parcel_id'"},
-		{"delivered", `{"depot":"n","parcel_id":"5"}`, "got string, want integer"},
+		{"delivered", `{"depot":"n"}`, "parcel_id is missing"},
+		{"delivered", `{"depot":"n","parcel_id":"5"}`, "parcel_id is a string, want an integer"},
+		{"delivered", `{"depot":"n","parcel_id":5,"parcel_id":6}`, "parcel_id appears 2 times"},
 		{"delivered", `{"depot":"n","parcel_id":5,"door":"side"}`, "/door"},
 		{"delivered", `{"depot":"n","parcel_id":5,"dor":"back"}`, `no field "dor"`},
 		{"delivered", `{"depot":"n","parcel_id":5,}`, "a trailing comma"},
@@ -116,6 +118,60 @@ func TestAPayloadIsCheckedAndABuiltInOneMasked(t *testing.T) {
 		value, aggregate, err := e.Payload([]byte(p.data))
 		if got := fmt.Sprintf("%s %s %v", value, aggregate, err); !strings.Contains(got, p.want) {
 			t.Errorf("%s: got %s, want %s", p.data, got, p.want)
+		}
+	}
+}
+
+// booked has a field of each kind that a schema can describe.
+type booked struct {
+	ID     int64     `json:"id"`
+	At     time.Time `json:"at"`
+	Guests []struct {
+		Age  uint8   `json:"age"`
+		Name *string `json:"name"`
+	} `json:"guests"`
+	Note   string               `json:"note,omitempty"`
+	Paid   *bool                `json:"paid,omitempty"`
+	Price  float64              `json:"price,omitempty"`
+	Photo  []byte               `json:"photo,omitempty"`
+	Visits map[string]time.Time `json:"visits,omitempty"`
+	Extra  any                  `json:"extra,omitempty"`
+}
+
+func (booked) Spec() event.Spec      { return event.Spec{Type: "booked", Publisher: "booking"} }
+func (p booked) AggregateID() string { return fmt.Sprint("booking:", p.ID) }
+
+func TestAFileReadsAPayloadAsTheGoTypeDoes(t *testing.T) {
+	t.Parallel()
+	c, err := load(t, export(t, booked{}))
+	check(t, err)
+	fromFile, err := c.Find("booked", 0)
+	check(t, err)
+	fromType := fromFile
+	fromType.GoType = reflect.TypeFor[booked]()
+	const clean = `{"id":5,"at":"2026-10-15T05:00:00Z","guests":[{"age":30,"name":null}]}`
+	for _, c := range []struct {
+		old, new string
+		refused  bool
+	}{
+		{old: `:5`, new: `:5.0`}, {old: `:5`, new: `:5e0`}, {old: `"id"`, new: `"ID"`}, {old: `:30`, new: `:3e1`},
+		{old: `00Z`, new: `00+0000`}, {old: `T05:00:00Z`, new: ` 10:00:00+05`}, {old: `{"id"`, new: "\ufeff{\r\n\"id\""},
+		{old: `:5`, new: `:5,"note":null,"paid":null,"price":null,"photo":null,"visits":null,"extra":null`},
+		{old: `:5`, new: `:5,"note":"n","paid":false,"price":1.5,"photo":"AA==","extra":[9007199254740993]`},
+		{old: `:5`, new: `:5,"visits":{"a":"2026-10-15 05:00:00+0000"}`},
+		{old: `[{"age":30,"name":null}]`, new: `null`}, {old: `,"name":null`, new: ``},
+		{`:5`, `:5.5`, true}, {`:5`, `:null`, true}, {`:5`, `:1e18`, true}, {`:5`, `:9223372036854775808`, true},
+		{`:30`, `:256`, true}, {`:30`, `:30,"age":31`, true}, {`00Z`, `00`, true}, {`:5`, `:5,"note":"\ud83d"`, true},
+		{`:5`, `:5,"price":"1"`, true}, {`:5`, `:5,"photo":"!"`, true},
+	} {
+		data := []byte(strings.Replace(clean, c.old, c.new, 1))
+		want, _, typeErr := fromType.Payload(data)
+		got, aggregate, err := fromFile.Payload(data)
+		if (err != nil) != c.refused || (typeErr != nil) != c.refused {
+			t.Errorf("%s: got error %v, and by the Go type %v", data, err, typeErr)
+		}
+		if !c.refused && (string(got) != string(want) || aggregate != "booking:5" || fromFile.AggregateOf(data) != aggregate) {
+			t.Errorf("%s: got %s of %q, want %s", data, got, aggregate, want)
 		}
 	}
 }

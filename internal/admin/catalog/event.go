@@ -49,13 +49,10 @@ func (e Event) Payload(data []byte) (value []byte, aggregate string, err error) 
 		return nil, "", err
 	}
 	known := e.fieldNames()
-	for i, m := range members {
+	for _, m := range members {
 		// Consumers ignore an unknown field, so a slip of the hand would go unseen.
-		if !slices.Contains(known, m.Name) {
+		if !slices.ContainsFunc(known, func(name string) bool { return strings.EqualFold(name, m.Name) }) {
 			return nil, "", fmt.Errorf("%s has no field %.64q: it has %s", e.Name(), m.Name, strings.Join(known, ", "))
-		}
-		if slices.ContainsFunc(members[:i], func(earlier payload.Member) bool { return earlier.Name == m.Name }) {
-			return nil, "", fmt.Errorf("%s appears twice", m.Name)
 		}
 	}
 	if e.GoType != nil {
@@ -79,11 +76,11 @@ func (e Event) byGoType(data []byte) ([]byte, error) {
 }
 
 func (e Event) bySchema(data []byte) ([]byte, error) {
-	var value bytes.Buffer
-	if err := json.Compact(&value, bytes.TrimPrefix(data, []byte("\xef\xbb\xbf"))); err != nil {
+	value, err := e.Rewrite(data)
+	if err != nil {
 		return nil, err
 	}
-	whole := value.Bytes()
+	whole := value
 	if e.Document {
 		head, err := envelope.Read(e.Example)
 		if err != nil {
@@ -94,7 +91,7 @@ func (e Event) bySchema(data []byte) ([]byte, error) {
 			return nil, err
 		}
 	}
-	return value.Bytes(), e.validate(whole)
+	return value, e.validate(whole)
 }
 
 // aggregateMember returns the aggregateId that a document's payload may repeat.

@@ -57,7 +57,7 @@ func (s *Set) Route(original envelope.Record) Route {
 		rt.Skip = true
 		return rt
 	}
-	matchErr := s.match(r, &rt)
+	matchErr := s.match(read, &rt)
 	if rt.Skip {
 		return rt
 	}
@@ -109,8 +109,8 @@ func (s *Set) assumeExternal(topic string, env *envelope.Envelope) {
 }
 
 // match sets the route's Major, Handler, Better and Skip, or says why no handler fits.
-func (s *Set) match(r envelope.Record, rt *Route) error {
-	env := rt.Envelope
+func (s *Set) match(read dialect.Reading, rt *Route) error {
+	r, env := read.Record, read.Envelope
 	major, versionErr := envelope.Major(env.SchemaVersion)
 	rt.Major = major
 	typed := s.byType[env.Type]
@@ -131,6 +131,10 @@ func (s *Set) match(r envelope.Record, rt *Route) error {
 		// No catalog binds an external publisher, so this may be its own name for what the group handles.
 		return fmt.Errorf("the record has type %q, but group %s expects %s from the external publisher of %s",
 			env.Type, s.Group, s.external[r.Topic][0].Type, r.Topic)
+	case len(typed) == 0 && read.TypeIsCloudEvent:
+		// A sidecar or a bridge, such as Dapr, may have wrapped an event that the group handles in a type of its own.
+		return fmt.Errorf("the record has no type: header %s is missing, and group %s does not handle its CloudEvents type %q",
+			envelope.HeaderEventType, s.Group, env.Type)
 	case len(typed) == 0:
 		rt.Skip = true
 		return nil

@@ -57,6 +57,25 @@ func TestRoute(t *testing.T) {
 	}
 }
 
+func TestACloudEventOfAnUnknownTypeIsNotSkipped(t *testing.T) {
+	const dapr = `{"specversion":"1.0","id":"7","source":"shop","type":"com.dapr.event.sent","data":{"n":1}}`
+	for name, r := range map[string]envelope.Record{
+		"structured":            {Value: []byte(dapr)},
+		"with its content type": {Value: []byte(dapr), Headers: map[string]string{"content-type": "application/cloudevents+json"}},
+		"in Connect's envelope": {Value: []byte(`{"schema":null,"payload":` + dapr + `}`)},
+		"binary":                {Value: []byte("{}"), Headers: map[string]string{"ce_type": "com.dapr.event.sent", "Schema-Version": "1"}},
+	} {
+		r.Topic = "t"
+		if got := set.Route(r); got.Skip || got.Err == nil || !strings.Contains(got.Err.Error(), `Event-Type is missing, and group group does not handle its CloudEvents type "com.dapr`) {
+			t.Errorf("%s: got skip %t, error %v", name, got.Skip, got.Err)
+		}
+		r.Headers = map[string]string{"Event-Type": "b", "ce_type": "com.dapr.event.sent"}
+		if got := set.Route(r); !got.Skip {
+			t.Errorf("%s, with an Event-Type that the group does not handle: got error %v", name, got.Err)
+		}
+	}
+}
+
 func TestAnOutboxMayShareAnExternalTopic(t *testing.T) {
 	if got := set.Route(envelope.Record{Topic: "x", Headers: map[string]string{"Event-Type": "ours", "Position": "box:1"}}); !got.Skip {
 		t.Errorf("got handler %v, error %v", got.Handler, got.Err)

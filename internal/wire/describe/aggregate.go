@@ -16,7 +16,8 @@ import (
 // otherwise by the template. It returns "" if that cannot be told.
 func (e Event) AggregateOf(value []byte) (aggregate string) {
 	if e.GoType == nil {
-		return fill(e.Aggregate, value)
+		plain, _ := e.Rewrite(value) // what a consumer cannot read has no fields to fill in
+		return fill(e.Aggregate, plain)
 	}
 	defer func() {
 		if recover() != nil {

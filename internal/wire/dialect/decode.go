@@ -13,12 +13,16 @@ import (
 
 // Decode is payload.Decode for a record of any stack. into points to a struct.
 func Decode(r envelope.Record, into any) error {
-	fields, err := payload.FieldNames(reflect.TypeOf(into).Elem())
+	t := reflect.TypeOf(into).Elem()
+	fields, err := payload.FieldNames(t)
 	if err != nil {
 		return err
 	}
 	value, err := Payload(r, fields)
 	if err != nil {
+		return err
+	}
+	if err := checkDecimals(r.Value, t, fields); err != nil {
 		return err
 	}
 	return payload.Decode(value, into)

@@ -19,6 +19,8 @@ var headerAliases = []struct{ header, attribute string }{
 	{envelope.HeaderCausationID, "causationid"},
 }
 
+const framedByRegistry = "framed by a schema registry around something that is not JSON, such as Avro or Protobuf"
+
 // frames are what a value can begin with in place of JSON.
 var frames = []struct {
 	magic string
@@ -27,7 +29,8 @@ var frames = []struct {
 	// otherwise is what the value is if none does.
 	otherwise string
 }{
-	{"\x00", []int{5, 9}, "framed by a schema registry around something that is not JSON, such as Avro or Protobuf"}, // Confluent's, Apicurio's
+	{"\x00", []int{5, 9}, framedByRegistry}, // Confluent's and Apicurio's, with a schema's number
+	{"\x01", []int{17}, framedByRegistry},   // Confluent's, with a schema's GUID
 	{"\x03\x00", []int{18}, "framed by AWS Glue's schema registry around something that is not JSON, such as Avro or Protobuf"},
 	{"\x03\x05", nil, "compressed by the serializer of AWS Glue's schema registry"},
 	{"\x1f\x8b", nil, "compressed with gzip, which is for the Kafka producer to do"},
@@ -47,6 +50,11 @@ type wrapper struct {
 	open    func(object) ([]byte, error)
 }
 
+var connect = wrapper{
+	name: "in Kafka Connect's envelope", marks: []string{"schema", "payload"}, exact: true,
+	content: []string{"payload"}, open: openConnect,
+}
+
 var cloudEvent = wrapper{
 	name: "a structured CloudEvent", marks: []string{"specversion", "id", "source", "type"},
 	content: []string{"data", "data_base64"}, open: openCloudEvent,
@@ -54,7 +62,7 @@ var cloudEvent = wrapper{
 
 // wrappers are opened in this order, since Kafka Connect can wrap either of the others.
 var wrappers = []wrapper{
-	{name: "in Kafka Connect's envelope", marks: []string{"schema", "payload"}, exact: true, content: []string{"payload"}, open: openConnect},
+	connect,
 	cloudEvent,
 	{name: "a Debezium change event", marks: []string{"op", "source", "before", "after"}, content: []string{"before", "after"}, open: refuseChange},
 }

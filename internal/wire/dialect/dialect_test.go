@@ -3,8 +3,11 @@ package dialect_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -42,29 +45,33 @@ var readable = map[string]struct {
 	envelope.Record
 	idHeader, id, formerID, eventType string
 }{
-	"bare":                       {Record: record(bare), id: "t/0/3"},
-	"Spring":                     {record(bare, "Event-Type", `"delivered"`, "event-id", `"a\u0062"`), "", "ab", `"a\u0062"`, "delivered"},
-	"Spring, with no id":         {record(bare, "Event-Type", ` "delivered"`), "", "t/0/3", "", "delivered"},
-	"Spring, with a broken id":   {record(bare, "Event-Id", `"\ud800"`), "", `"\ud800"`, "", ""},
-	"binary CloudEvent":          {record(bare, "ce_type", "delivered", "ce_source", "/courier", "ce_id", "7"), "", "%2Fcourier#7", "", "delivered"},
-	"Event-Type beside ce_type":  {record(bare, "ce_type", "theirs", "Event-Type", "delivered"), "", "t/0/3", "", "delivered"},
-	"structured CloudEvent":      {record(structured+`"data":`+bare+`}`, "Content-Type", "application/cloudevents+json; charset=UTF-8"), "", "%2Fcourier#7", "t/0/3", "delivered"},
-	"with no content type":       {record(structured + `"data":` + bare + `}`), "", "%2Fcourier#7", "t/0/3", "delivered"},
-	"in base64":                  {record(structured + `"data_base64":"eyJwYXJjZWxfaWQiOjV9"}`), "", "%2Fcourier#7", "t/0/3", "delivered"},
-	"through a bridge":           {record(structured+`"data":`+bare+`}`, "_watermill_message_uuid", "fresh"), "", "%2Fcourier#7", "fresh", "delivered"},
-	"Connect":                    {Record: record(connect(bare)), id: "t/0/3"},
-	"Connect, with no schema":    {Record: record(`{"payload":` + bare + `, "schema":null}`), id: "t/0/3"},
-	"Debezium's outbox router":   {Record: record(connect(`"{\"parcel_id\":5}"`), "id", "7"), id: "t:7"},
-	"a CloudEvent in Connect":    {record(connect(structured + `"data":` + bare + `}`)), "", "%2Fcourier#7", "t/0/3", "delivered"},
-	"Confluent's registry":       {Record: record(framed + bare), id: "t/0/3"},
-	"a schema id that is a '{'":  {Record: record("\x00\x00\x00\x00{" + bare), id: "t/0/3"},
-	"Apicurio's registry":        {Record: record("\x00\x00\x00\x00" + framed + bare), id: "t/0/3"},
-	"Glue's registry":            {Record: record("\x03\x000123456789abcdef" + bare), id: "t/0/3"},
-	"a framed document":          {record(framed + document), "", "e", "t/0/3", "delivered"},
-	"a document in Connect":      {record(connect(document)), "", "e", "t/0/3", "delivered"},
-	"an id header":               {record(bare, "message-ID", `"7"`), "Message-Id", "t:7", "t/0/3", ""},
-	"an id header above another": {record(bare, "Message-Id", "7", "Event-Id", "fresh"), "Message-Id", "t:7", "fresh", ""},
-	"an id header that is blank": {record(bare, "Message-Id", " "), "Message-Id", "t/0/3", "", ""},
+	"bare":                        {Record: record(bare), id: "t/0/3"},
+	"Spring":                      {record(bare, "Event-Type", `"delivered"`, "event-id", `"a\u0062"`), "", "ab", `"a\u0062"`, "delivered"},
+	"Spring, with no id":          {record(bare, "Event-Type", ` "delivered"`), "", "t/0/3", "", "delivered"},
+	"Spring, with a broken id":    {record(bare, "Event-Id", `"\ud800"`), "", `"\ud800"`, "", ""},
+	"binary CloudEvent":           {record(bare, "ce_type", "delivered", "ce_source", "/courier", "ce_id", "7"), "", "%2Fcourier#7", "", "delivered"},
+	"Event-Type beside ce_type":   {record(bare, "ce_type", "theirs", "Event-Type", "delivered"), "", "t/0/3", "", "delivered"},
+	"structured CloudEvent":       {record(structured+`"data":`+bare+`}`, "Content-Type", "application/cloudevents+json; charset=UTF-8"), "", "%2Fcourier#7", "t/0/3", "delivered"},
+	"with no content type":        {record(structured + `"data":` + bare + `}`), "", "%2Fcourier#7", "t/0/3", "delivered"},
+	"in base64":                   {record(structured + `"data_base64":"eyJwYXJjZWxfaWQiOjV9"}`), "", "%2Fcourier#7", "t/0/3", "delivered"},
+	"through a bridge":            {record(structured+`"data":`+bare+`}`, "_watermill_message_uuid", "fresh"), "", "%2Fcourier#7", "fresh", "delivered"},
+	"Connect":                     {Record: record(connect(bare)), id: "t/0/3"},
+	"Connect, with no schema":     {Record: record(`{"payload":` + bare + `, "schema":null}`), id: "t/0/3"},
+	"Debezium's outbox router":    {Record: record(connect(`"{\"parcel_id\":5}"`), "id", "7"), id: "t:7"},
+	"the same, with no schemas":   {Record: record(`"{\"parcel_id\":5}"`, "id", "7"), id: "t:7"},
+	"the same, pretty and framed": {Record: record(framed+`"\n{\"parcel_id\": 5}\n"`+"\r\n", "id", "7"), id: "t:7"},
+	"a document in a string":      {record(strconv.Quote(document)), "", "e", "t/0/3", "delivered"},
+	"Confluent's GUID":            {Record: record("\x01{123456789abcdef" + bare), id: "t/0/3"},
+	"a CloudEvent in Connect":     {record(connect(structured + `"data":` + bare + `}`)), "", "%2Fcourier#7", "t/0/3", "delivered"},
+	"Confluent's registry":        {Record: record(framed + bare), id: "t/0/3"},
+	"a schema id that is a '{'":   {Record: record("\x00\x00\x00\x00{" + bare), id: "t/0/3"},
+	"Apicurio's registry":         {Record: record("\x00\x00\x00\x00" + framed + bare), id: "t/0/3"},
+	"Glue's registry":             {Record: record("\x03\x000123456789abcdef" + bare), id: "t/0/3"},
+	"a framed document":           {record(framed + document), "", "e", "t/0/3", "delivered"},
+	"a document in Connect":       {record(connect(document)), "", "e", "t/0/3", "delivered"},
+	"an id header":                {record(bare, "message-ID", `"7"`), "Message-Id", "t:7", "t/0/3", ""},
+	"an id header above another":  {record(bare, "Message-Id", "7", "Event-Id", "fresh"), "Message-Id", "t:7", "fresh", ""},
+	"an id header that is blank":  {record(bare, "Message-Id", " "), "Message-Id", "t/0/3", "", ""},
 }
 
 func TestARecordIsReadAsItsProducerMeantIt(t *testing.T) {
@@ -86,23 +93,25 @@ func TestARecordIsReadAsItsProducerMeantIt(t *testing.T) {
 }
 
 var refused = map[string]envelope.Record{
-	"such as Avro or Protobuf":           record(framed + "\x0a"),
-	"compressed with gzip":               record("\x1f\x8b\x08\x00"),
-	"a serialized Java object":           record("\xac\xed\x00\x05"),
-	"UTF-16":                             record("\x00{\x00\"\x00{\x00\"\x00:\x001\x00}"),
-	"no JSON object as its payload":      record(connect("null")),
-	"payload appears twice":              record(connect(bare + `,"payload":{"parcel_id":6}`)),
-	"no JSON object as its data":         record(structured + `"data":"<parcel/>"}`),
-	"data_base64 does not hold":          record(structured + `"data_base64":"AAEC"}`),
-	"a batch of CloudEvents":             record("["+structured+`"data":{}}]`, "content-type", "application/cloudevents-batch+json"),
-	`content type "application/avro"`:    record("\x0a", "ce_type", "delivered", "content-type", "application/avro"),
-	"a Debezium change event":            record(connect(`{"before":null,"after":` + bare + `,"op":"c","source":{}}`)),
-	"has it one level down":              record(`{"messageId":"7","message":` + bare + `}`),
-	`spells it "parcelId"`:               record(`{"parcelId":5}`),
-	"NaN or Infinity":                    record(`{"parcel_id":5,"kg":-Infinity}`),
-	"a trailing comma":                   record(framed + `{"parcel_id":5,}`),
-	"single quotes, as Python's str":     record(`{'parcel_id': 5}`),
-	"parcel_id is a string, want an int": record(connect(`{"parcel_id":"5"}`)),
+	"such as Avro or Protobuf":            record(framed + "\x0a"),
+	"framed by a schema registry":         record("\x010123456789abcdef\x0a"),
+	"payload is a string, want an object": record(`"delivered"`),
+	"compressed with gzip":                record("\x1f\x8b\x08\x00"),
+	"a serialized Java object":            record("\xac\xed\x00\x05"),
+	"UTF-16":                              record("\x00{\x00\"\x00{\x00\"\x00:\x001\x00}"),
+	"no JSON object as its payload":       record(connect("null")),
+	"payload appears twice":               record(connect(bare + `,"payload":{"parcel_id":6}`)),
+	"no JSON object as its data":          record(structured + `"data":"<parcel/>"}`),
+	"data_base64 does not hold":           record(structured + `"data_base64":"AAEC"}`),
+	"a batch of CloudEvents":              record("["+structured+`"data":{}}]`, "content-type", "application/cloudevents-batch+json"),
+	`content type "application/avro"`:     record("\x0a", "ce_type", "delivered", "content-type", "application/avro"),
+	"a Debezium change event":             record(connect(`{"before":null,"after":` + bare + `,"op":"c","source":{}}`)),
+	"has it one level down":               record(`{"messageId":"7","message":` + bare + `}`),
+	`spells it "parcelId"`:                record(`{"parcelId":5}`),
+	"NaN or Infinity":                     record(`{"parcel_id":5,"kg":-Infinity}`),
+	"a trailing comma":                    record(framed + `{"parcel_id":5,}`),
+	"single quotes, as Python's str":      record(`{'parcel_id': 5}`),
+	"parcel_id is a string, want an int":  record(connect(`{"parcel_id":"5"}`)),
 }
 
 func TestWhatCannotBeReadIsNamedAndLeftToRawHandlers(t *testing.T) {
@@ -171,6 +180,49 @@ func TestATypeThatDescribesTheWrapperGetsIt(t *testing.T) {
 	}
 	if inConnect.Payload.ParcelID != 5 || string(both.Payload) != connect(bare) || cloud.Data.ParcelID != 5 || change.After.ParcelID != 5 {
 		t.Errorf("got %+v, %s, %+v and %+v", inConnect, both, cloud, change)
+	}
+}
+
+// decodeAs returns the error of reading a value as a T.
+func decodeAs[T any](value string) error { return dialect.Decode(record(value), new(T)) }
+
+func TestAConnectDecimalIsReadOnlyAsBytes(t *testing.T) {
+	t.Parallel()
+	const decimal = `"type":"bytes","name":"org.apache.kafka.connect.data.Decimal","parameters":{"scale":"2"}`
+	field := func(name, schema, value string) string {
+		return fmt.Sprintf(`{"schema":{"type":"struct","fields":[{"field":%q,%s}]},"payload":{%[1]q:%[3]s}}`, name, schema, value)
+	}
+	price := field("price", decimal, `"MDk="`)
+	lines := field("lines", `"type":"array","items":{"type":"struct","fields":[{"field":"price",`+decimal+`}]}`, `[{"price":null},{"price":"MDk="}]`)
+	prices := field("prices", `"type":"map","values":{`+decimal+`}`, `{"SECRET":"MDk="}`)
+	cloud := strings.Replace(field("data", `"type":"struct","fields":[{"field":"price",`+decimal+`}]`, `{"price":"MDk="}`), `"payload":{`, `"payload":`+structured, 1)
+	type priced struct{ Price *string }
+	for _, c := range []struct {
+		err  error
+		path string
+	}{
+		{decodeAs[struct{ Price string }](price), "price"},
+		{decodeAs[priced](framed + price), "price"},
+		{decodeAs[priced](cloud), "price"},
+		{decodeAs[struct{ Price any }](price), "price"},
+		{decodeAs[struct{ Price json.Number }](field("price", decimal, `"1234"`)), "price"},
+		{decodeAs[struct{ Payload priced }](price), "payload.price"},
+		{decodeAs[struct{ Lines []priced }](lines), "lines[1].price"},
+		{decodeAs[struct{ Lines any }](lines), "lines[1].price"},
+		{decodeAs[struct{ Prices map[string]string }](prices), "prices[…]"},
+	} {
+		if c.err == nil || !strings.HasPrefix(c.err.Error(), c.path+" is a Kafka Connect Decimal") {
+			t.Errorf("got error %v, want one for %s", c.err, c.path)
+		}
+	}
+	if err := errors.Join(
+		decodeAs[struct{ Price []byte }](price),
+		decodeAs[struct{ Lines []struct{ Price *[]byte } }](lines),
+		decodeAs[struct{ Lines []struct{} }](lines),
+		decodeAs[struct{ Price float64 }](field("price", decimal, "123.45")),
+		decodeAs[priced](field("price", decimal, "null")),
+	); err != nil {
+		t.Error(err)
 	}
 }
 

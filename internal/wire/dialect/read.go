@@ -17,6 +17,8 @@ type Reading struct {
 	FormerID string
 	// Record is the translation, from which further headers are to be read.
 	Record envelope.Record
+	// TypeIsCloudEvent means that the record has no Event-Type, and Type is a CloudEvent's own.
+	TypeIsCloudEvent bool
 }
 
 // Read is envelope.Read for a record of any stack. idHeader is the Spec.IDHeader of the
@@ -25,6 +27,7 @@ func Read(r envelope.Record, idHeader string) (Reading, error) {
 	translated, changed := translate(r, idHeader)
 	e, err := envelope.Read(translated)
 	reading := Reading{Envelope: e, Record: translated}
+	reading.TypeIsCloudEvent = changed && r.Header(envelope.HeaderEventType) == "" && translated.Header("ce_type") != ""
 	if changed {
 		// Format 1 knew no dialects, so its id is that of the record as it came.
 		if former, _ := envelope.Read(r); former.ID != e.ID && r.Offset >= 0 {

@@ -72,18 +72,33 @@ func unframe(value []byte) ([]byte, error) {
 			continue
 		}
 		for _, size := range f.sizes {
-			if len(value) > size && beginsObject(value[size:]) {
-				return value[size:], nil
+			if content, ok := objectIn(value[min(size, len(value)):]); ok {
+				return content, nil
 			}
 		}
 		return value, errors.New("the value is " + f.otherwise)
 	}
+	if content, ok := objectIn(value); ok {
+		return content, nil
+	}
 	return value, nil
 }
 
-func beginsObject(value []byte) bool {
-	return bytes.HasPrefix(bytes.TrimLeft(bytes.TrimPrefix(value, []byte("\xef\xbb\xbf")), " \t\r\n"), []byte("{"))
+// objectIn returns the object that a JSON value is, or holds as a string. Debezium's outbox
+// router writes a string unless it is told to expand it.
+func objectIn(value []byte) ([]byte, bool) {
+	if beginsObject(value) {
+		return value, true
+	}
+	text, _ := payload.Text(trim(value))
+	return []byte(text), beginsObject([]byte(text))
 }
+
+func trim(value []byte) []byte {
+	return bytes.Trim(bytes.TrimPrefix(value, []byte("\xef\xbb\xbf")), " \t\r\n")
+}
+
+func beginsObject(value []byte) bool { return bytes.HasPrefix(trim(value), []byte("{")) }
 
 // beginsWideText tells big-endian text from a frame, whose schema id is far below 0x7b000000.
 func beginsWideText(value []byte) bool {
@@ -130,14 +145,10 @@ func openCloudEvent(o object) ([]byte, error) {
 	return data, nil
 }
 
-// jsonIn returns the object in a member. It may be written as a string, as Debezium's outbox
-// router does unless it is told to expand it.
+// jsonIn returns the object in a member.
 func jsonIn(o object, name string) ([]byte, error) {
-	value := o.get(name)
-	if text, ok := payload.Text(value); ok {
-		value = []byte(text)
-	}
-	if !beginsObject(value) {
+	value, ok := objectIn(o.get(name))
+	if !ok {
 		return nil, fmt.Errorf("which has no JSON object as its %s", name)
 	}
 	return value, nil

@@ -12,6 +12,10 @@ import (
 // MaxBytes is the length of the longest id or name.
 const MaxBytes = 255
 
+// RepeatSeparator lets a map hold a header name that a record repeats: the last value is
+// stored under the name, and each earlier one under the name, this separator and its index.
+const RepeatSeparator = "\x00#"
+
 // Problem says why text cannot be an id, in words that follow a field's name, or returns "".
 func Problem(text string) string {
 	switch {

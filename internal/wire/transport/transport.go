@@ -7,6 +7,8 @@ import (
 	"errors"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/kazmaps/eventkit/internal/wire/names"
 )
 
 // Metadata keys that describe a record instead of being one of its headers. A
@@ -22,10 +24,9 @@ const (
 	TimestampMetadata = "_eventkit_timestamp"
 )
 
-// RepeatSeparator lets a map hold a header name that a record repeats: the last
-// value is stored under the name, and each earlier one under the name, this
-// separator and its index. A publisher turns them back into repeated headers.
-const RepeatSeparator = "\x00#"
+// RepeatSeparator marks the earlier values of a header that a record repeats. A publisher
+// turns them back into repeated headers.
+const RepeatSeparator = names.RepeatSeparator
 
 // BatchPublisher is a publisher that sends many records at once and reports the
 // result of each.
