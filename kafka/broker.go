@@ -60,10 +60,24 @@ func Connect(ctx context.Context, config Config) (*Broker, error) {
 	if err != nil {
 		return nil, named(err)
 	}
+	return newBroker(client, config), nil
+}
+
+// New is Connect without the wait: it checks config, and connects when it is first used.
+// So a service can start while Kafka is down.
+func New(config Config) (*Broker, error) {
+	client, err := kafkaclient.New(config.client())
+	if err != nil {
+		return nil, named(err)
+	}
+	return newBroker(client, config), nil
+}
+
+func newBroker(client *kafkaclient.Client, config Config) *Broker {
 	return &Broker{
 		logHolder: transport.Hold(client), logger: cmp.Or(config.Logger, slog.Default()),
 		client: client, producer: client.Producer(), subscribers: map[*kafkaclient.Subscriber]struct{}{},
-	}, nil
+	}
 }
 
 // Subscriber returns a new member of a consumer group. It joins with its first

@@ -30,7 +30,7 @@ func wantGap(t *testing.T, got transport.Gap, cause transport.GapCause, from, to
 	}
 }
 
-func recreate(t *testing.T, broker *kafka.Broker, topic string) {
+func recreate(t *testing.T, broker *kafka.Broker, topic string, partitions int) {
 	t.Helper()
 	_, err := kadm.NewClient(peer(t, testenv.Kafka(t))).DeleteTopic(t.Context(), topic)
 	check(t, err)
@@ -38,7 +38,7 @@ func recreate(t *testing.T, broker *kafka.Broker, topic string) {
 		ends, err := broker.EndOffsets(t.Context(), []string{topic})
 		return err == nil && len(ends) == 0
 	})
-	check(t, broker.EnsureTopics(t.Context(), topics.Topic{Name: topic, Partitions: 1}))
+	check(t, broker.EnsureTopics(t.Context(), topics.Topic{Name: topic, Partitions: partitions}))
 }
 
 func TestRecreatedTopicIsReportedAndHasANewID(t *testing.T) {
@@ -54,7 +54,7 @@ func TestRecreatedTopicIsReportedAndHasANewID(t *testing.T) {
 	old.Ack()
 	awaitCommit(t, broker, group, topic, 1)
 
-	recreate(t, broker, topic)
+	recreate(t, broker, topic, 1)
 	check(t, broker.Publish(topic, numbered(1, 3, 2)...))
 	fresh := expect(t, messages, "1")
 	expect(t, messages, "2")

@@ -219,7 +219,7 @@ func TestReconcileFollowsAPattern(t *testing.T) {
 	// The service's old code read one event, and left no claim.
 	s.publish(admintest.Record(s.made, "old", "a"), admintest.Record(s.made, "kept", "a"), admintest.Record(s.sold, "lost", "b"),
 		admintest.Record(topics.DLQ(s.sold), "letter", "c"))
-	s.Must(s.client.CommitOffsets(t.Context(), s.group, transport.Offsets{s.made: {0: 1}}))
+	s.Must(s.client.CommitOffsets(t.Context(), s.group, "", transport.Offsets{s.made: {0: 1}}))
 	g := s.Group(s.group, route.Raw(s.made+"*"), route.Raw(s.sold+"*"))
 	stop := g.Run(s.broker)
 	g.AwaitEffects(2)

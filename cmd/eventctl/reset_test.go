@@ -101,7 +101,7 @@ func TestAnInterruptedResetIsFinishedByRunningItAgain(t *testing.T) {
 	s.consume(g)
 	s.publishMany(s.made, 0, 2100)
 	s.Exec(`INSERT INTO inbox (event_id, group_name, outcome) SELECT 'e' || n, $1, 'handled' FROM generate_series(0, 2099) n`, s.group)
-	s.Must(s.client.CommitOffsets(t.Context(), s.group, transport.Offsets{s.made: {0: 2100}}))
+	s.Must(s.client.CommitOffsets(t.Context(), s.group, "", transport.Offsets{s.made: {0: 2100}}))
 
 	if _, err := s.Store.Reset(t.Context(), g.Action(), &failingLog{s.client, 2050}, admin.ResetOptions{}); err == nil {
 		t.Fatal("the reset was not interrupted")

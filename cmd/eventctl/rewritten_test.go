@@ -90,14 +90,14 @@ func TestRecordsWithNoIDAreHandledAfterTheirTopicIsRecreated(t *testing.T) {
 	g := s.Group(s.group, route.Raw(s.made))
 	s.publishBare(s.made, "1", "2")
 	s.consume(g)
-	s.Must(s.client.CommitOffsets(t.Context(), s.group, transport.Offsets{s.made: {0: 0}}))
+	s.Must(s.client.CommitOffsets(t.Context(), s.group, "", transport.Offsets{s.made: {0: 0}}))
 	s.consume(g)
 	g.WantEffects(s.made+"/0/0", s.made+"/0/1")
 
 	s.recreate(s.made)
 	s.publishBare(s.made, "1", "2", "3")
 	s.consume(g)
-	s.Must(s.client.CommitOffsets(t.Context(), s.group, transport.Offsets{s.made: {0: 0}}))
+	s.Must(s.client.CommitOffsets(t.Context(), s.group, "", transport.Offsets{s.made: {0: 0}}))
 	s.consume(g)
 	effects := g.Effects()
 	if len(effects) != 5 {
@@ -157,7 +157,7 @@ func TestARouterHandlesAndRedrivesRecordsWithNoIDFromARecreatedTopic(t *testing.
 	r.consume("1", "2", "3", "5")
 	r.fixed = true
 	s.sh.run(exitFine, "dlq redrive --reason r --json --topic "+s.made+" --group", s.group).values("outcome", "sent")
-	s.Must(s.client.CommitOffsets(t.Context(), s.group, transport.Offsets{s.made: {0: 0}}))
+	s.Must(s.client.CommitOffsets(t.Context(), s.group, "", transport.Offsets{s.made: {0: 0}}))
 	r.consume("1", "2", "3", "5", "bad")
 }
 

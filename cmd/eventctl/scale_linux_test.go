@@ -145,5 +145,5 @@ func (l *lastWrite) Write(p []byte) (int, error) {
 func commitAll(b *testing.B, db *admintest.Database, client *kafkaclient.Client, group, topic string) {
 	ends, err := client.EndOffsets(b.Context(), []string{topic})
 	db.Must(err)
-	db.Must(client.CommitOffsets(b.Context(), group, ends))
+	db.Must(client.CommitOffsets(b.Context(), group, "", ends))
 }

@@ -112,7 +112,7 @@ func (s *shop) runCurrent(ctx context.Context) error {
 // rewind makes the group get every record again, as after acknowledgements that were lost.
 func (s *shop) rewind() {
 	testenv.Eventually(s.t, "the group to be empty", func() bool {
-		return s.client.CommitOffsets(s.t.Context(), s.group, transport.Offsets{parcelTopic: {0: 0}}) == nil
+		return s.client.CommitOffsets(s.t.Context(), s.group, "", transport.Offsets{parcelTopic: {0: 0}}) == nil
 	})
 }
 

@@ -123,7 +123,7 @@ func (s *stream) next(ctx context.Context) (topic string, _ *message.Message, _ 
 // groupAt returns a new consumer group that will read the topic from the given offsets.
 func (l *lab) groupAt(ctx context.Context, topic string, from offsets) (string, error) {
 	group := l.unique()
-	return group, l.cluster.CommitOffsets(ctx, group, transport.Offsets{topic: from})
+	return group, l.cluster.CommitOffsets(ctx, group, "", transport.Offsets{topic: from})
 }
 
 // warmBroker has the JVM compile its paths for large requests, small ones and reads, so

@@ -27,7 +27,7 @@ func TestOnlyAnOperatorResetsPublishesOrAcceptsALoss(t *testing.T) {
 			_, err = client.Ensure(ctx, []topics.Topic{{Name: topic, Partitions: 1}})
 			g.Must(err)
 			// A commit beyond the end is what a truncation leaves.
-			g.Must(client.CommitOffsets(ctx, g.Name, transport.Offsets{topic: {0: 5}}))
+			g.Must(client.CommitOffsets(ctx, g.Name, "", transport.Offsets{topic: {0: 5}}))
 			pool, _ := login(t, g.Database, role)
 			store := admin.New(pool, g.Store.Schema())
 

@@ -20,7 +20,7 @@ type Rewinder interface {
 	transport.Log
 	Members(ctx context.Context, group string) (int, error)
 	// CommitOffsets fails while the group has members.
-	CommitOffsets(ctx context.Context, group string, offsets transport.Offsets) error
+	CommitOffsets(ctx context.Context, group, database string, offsets transport.Offsets) error
 }
 
 // ResetOptions says how far back a group goes.
@@ -90,7 +90,7 @@ func (s *Store) Reset(ctx context.Context, a Action, log Rewinder, o ResetOption
 		return r.result, err
 	}
 	// Offsets go first: Kafka may refuse, and then no claim is gone.
-	if err := log.CommitOffsets(ctx, a.Group, rewound); err != nil {
+	if err := log.CommitOffsets(ctx, a.Group, "", rewound); err != nil {
 		return r.result, fmt.Errorf("rewinding the group's offsets: %w", err)
 	}
 	err = s.Positions(a.Group).Rewind(ctx, rewound)

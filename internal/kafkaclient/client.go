@@ -80,12 +80,13 @@ func (c *Client) Close() { c.kgo.Close() }
 
 // dial returns a franz-go client with the options that all of ours share.
 func (c *Client) dial(options ...kgo.Opt) (*kgo.Client, error) {
-	// From version 10 a commit names its topic by an id, which older brokers do not give us.
+	// From version 10 commits name their topics by ids, which older brokers do not give us.
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(kmsg.OffsetCommit.Int16(), 9)
+	versions.SetMaxKeyVersion(kmsg.OffsetFetch.Int16(), 9)
 	return kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(slices.Concat(*c.live.Load(), c.config.Brokers)...), kgo.ClientID(c.config.ClientID), kgo.DialTLSConfig(c.config.TLS), kgo.SASL(c.config.login()...),
 		kgo.DialTimeout(c.config.RequestTimeout), kgo.RequestTimeoutOverhead(c.config.RequestTimeout), kgo.RetryBackoffFn(backoff.Delay),
-		kgo.MaxVersions(versions), kgo.DisableClientMetrics(),
+		kgo.MaxVersions(versions), kgo.BrokerMaxReadBytes(2 * hugeBytes), kgo.DisableClientMetrics(),
 	}, options...)...)
 }

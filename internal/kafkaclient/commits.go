@@ -17,26 +17,47 @@ import (
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
-// topicIDPrefix marks a commit's metadata as ours. Other clients put their own text there.
-const topicIDPrefix = "eventkit-topic-id:"
+// A commit's metadata is "eventkit-database:D eventkit-topic-id:T", or only the second half
+// if it names no database. Other clients put their own text there.
+const (
+	databaseLabel = "eventkit-database:"
+	topicIDLabel  = "eventkit-topic-id:"
+)
 
-// Commit is where a group resumes, with what tells whether the log is still the same.
-type Commit struct {
-	Offset int64
-	// Epoch is the leader epoch of the record before Offset, or -1.
-	Epoch int32
-	// TopicID is empty if another client made the commit.
-	TopicID string
+// groupCommit is where a group resumes, with what tells whose commit it is, and of which log.
+type groupCommit struct {
+	transport.Point
+	// Both are empty if another client made the commit.
+	topicID, database string
+}
+
+func parseCommit(offset int64, epoch int32, metadata string) groupCommit {
+	if offset < 0 {
+		return groupCommit{Point: transport.NoCommit}
+	}
+	commit := groupCommit{Point: transport.Point{Offset: offset, Epoch: epoch}}
+	before, topicID, _ := strings.Cut(metadata, topicIDLabel)
+	commit.topicID = topicID
+	if database, ok := strings.CutPrefix(before, databaseLabel); ok {
+		commit.database = strings.TrimSuffix(database, " ")
+	}
+	return commit
+}
+
+func (c groupCommit) metadata() string {
+	if c.database == "" {
+		return topicIDLabel + c.topicID
+	}
+	return databaseLabel + c.database + " " + topicIDLabel + c.topicID
 }
 
 // outdated reports whether the commit belongs to an earlier topic than the one with this id.
-func (c Commit) outdated(topicID string) bool {
-	return c.TopicID != "" && topicID != "" && c.TopicID != topicID
+func (c groupCommit) outdated(topicID string) bool {
+	return c.topicID != "" && topicID != "" && c.topicID != topicID
 }
 
-// Commits returns the group's commits by topic and partition, as Kafka stores them.
-// Nil topics means all that the group has commits in.
-func (c *Client) Commits(ctx context.Context, group string, topics []string) (map[string]map[int32]Commit, error) {
+// commits returns the group's commits in topics, or in all topics if that is nil.
+func (c *Client) commits(ctx context.Context, group string, topics []string) (map[string]map[int32]groupCommit, error) {
 	stored, err := persist(ctx, queryPatience, func() (kadm.OffsetResponses, error) {
 		stored, err := c.admin.FetchOffsets(ctx, group)
 		return stored, cmp.Or(err, stored.Error())
@@ -44,19 +65,40 @@ func (c *Client) Commits(ctx context.Context, group string, topics []string) (ma
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, fmt.Errorf("group %q: %w", group, err)
 	}
-	commits := map[string]map[int32]Commit{}
+	commits := map[string]map[int32]groupCommit{}
 	stored.Each(func(o kadm.OffsetResponse) {
 		if o.At >= 0 && (topics == nil || slices.Contains(topics, o.Topic)) {
-			_, id, _ := strings.Cut(o.Metadata, topicIDPrefix)
-			put(commits, o.Topic, o.Partition, Commit{Offset: o.At, Epoch: o.LeaderEpoch, TopicID: id})
+			put(commits, o.Topic, o.Partition, parseCommit(o.At, o.LeaderEpoch, o.Metadata))
 		}
 	})
 	return commits, nil
 }
 
-// CommittedOffsets is the offsets of Commits, except those left from a deleted topic.
+// commitOf asks for one partition by name. Asked for all of a group's commits, Kafka leaves
+// out those of a topic that is forbidden just then, and the group would start again.
+func (c *Client) commitOf(ctx context.Context, group string, p transport.Partition) (groupCommit, error) {
+	request := kmsg.NewPtrOffsetFetchRequest()
+	request.Group = group
+	request.RequireStable = true
+	request.Topics = []kmsg.OffsetFetchRequestTopic{{Topic: p.Topic, Partitions: []int32{p.ID}}}
+	response, err := request.RequestWith(ctx, c.kgo)
+	if err == nil {
+		err = kerr.ErrorForCode(response.ErrorCode)
+	}
+	if err != nil {
+		return groupCommit{}, err
+	}
+	if len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
+		return groupCommit{}, errors.New("the coordinator left the partition out of its answer")
+	}
+	answer := response.Topics[0].Partitions[0]
+	return parseCommit(answer.Offset, answer.LeaderEpoch, *cmp.Or(answer.Metadata, new(""))), kerr.ErrorForCode(answer.ErrorCode)
+}
+
+// CommittedOffsets returns the group's commits, except those left from a deleted topic.
+// Nil topics means all that the group has commits in.
 func (c *Client) CommittedOffsets(ctx context.Context, group string, topics []string) (transport.Offsets, error) {
-	commits, err := c.Commits(ctx, group, topics)
+	commits, err := c.commits(ctx, group, topics)
 	if err != nil {
 		return nil, err
 	}
@@ -86,59 +128,69 @@ func (c *Client) Members(ctx context.Context, group string) (int, error) {
 	})
 }
 
-// CommitOffsets moves a group to offsets. Kafka refuses that while the group has members.
-func (c *Client) CommitOffsets(ctx context.Context, group string, offsets transport.Offsets) error {
+// CommitOffsets moves a group to offsets. The commits name database, or none if that is
+// empty. Kafka refuses them while the group has members.
+func (c *Client) CommitOffsets(ctx context.Context, group, database string, offsets transport.Offsets) error {
 	ids, err := c.TopicIDs(ctx, slices.Collect(maps.Keys(offsets)))
 	if err != nil {
 		return err
 	}
-	commits := map[string]map[int32]Commit{}
+	commits := map[transport.Partition]groupCommit{}
 	for topic, partitions := range offsets {
 		for id, offset := range partitions {
-			put(commits, topic, id, Commit{Offset: offset, Epoch: -1, TopicID: ids[topic]})
+			at := transport.Point{Offset: offset, Epoch: -1}
+			commits[transport.Partition{Topic: topic, ID: id}] = groupCommit{Point: at, topicID: ids[topic], database: database}
 		}
 	}
-	return await(ctx, queryPatience, func() error {
-		var refusal error
-		err := commit(ctx, c.kgo, group, commits, func(topic string, id int32, err error) {
-			if errors.Is(err, kerr.UnknownMemberID) {
-				refusal = fmt.Errorf("group %q has live members, stop them first: %w", group, err)
-			} else if err != nil {
-				refusal = inPartition(topic, id, err)
-			}
-		})
-		return cmp.Or(err, refusal)
+	err = await(ctx, queryPatience, func() error {
+		refusals, err := committer{client: c.kgo, group: group, generation: -1}.store(ctx, commits)
+		return cmp.Or(err, cmp.Or(slices.Collect(maps.Values(refusals))...))
 	})
+	if errors.Is(err, kerr.UnknownMemberID) {
+		return fmt.Errorf("group %q has live members, stop them first: %w", group, kerr.UnknownMemberID)
+	}
+	return err
 }
 
-// commit stores commits as client's member, if it is one, and passes on each one's result.
-// franz-go's own calls would hold it back for as long as a rebalance waits for a slow peer.
-func commit(ctx context.Context, client *kgo.Client, group string, commits map[string]map[int32]Commit, each func(string, int32, error)) error {
+// committer is in whose name commits are made: a member's, or nobody's with generation -1.
+type committer struct {
+	client          *kgo.Client
+	group, memberID string
+	generation      int32
+}
+
+// store returns why commits were refused. It sends the request itself, since franz-go's
+// calls would hold it back for as long as a rebalance waits for a slow peer.
+func (c committer) store(ctx context.Context, commits map[transport.Partition]groupCommit) (map[transport.Partition]error, error) {
 	if len(commits) == 0 {
-		return nil
+		return nil, nil
+	}
+	byTopic := map[string][]kmsg.OffsetCommitRequestTopicPartition{}
+	for p, commit := range commits {
+		byTopic[p.Topic] = append(byTopic[p.Topic], kmsg.OffsetCommitRequestTopicPartition{
+			Partition: p.ID, Offset: commit.Offset, LeaderEpoch: commit.Epoch, Metadata: new(commit.metadata()),
+		})
 	}
 	request := kmsg.NewPtrOffsetCommitRequest()
-	request.Group = group
-	request.MemberID, request.Generation = client.GroupMetadata()
-	for topic, partitions := range commits {
-		t := kmsg.OffsetCommitRequestTopic{Topic: topic}
-		for id, c := range partitions {
-			t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
-				Partition: id, Offset: c.Offset, LeaderEpoch: c.Epoch, Metadata: new(topicIDPrefix + c.TopicID),
-			})
-		}
-		request.Topics = append(request.Topics, t)
+	request.Group = c.group
+	request.MemberID = c.memberID
+	request.Generation = c.generation
+	for topic, partitions := range byTopic {
+		request.Topics = append(request.Topics, kmsg.OffsetCommitRequestTopic{Topic: topic, Partitions: partitions})
 	}
-	response, err := request.RequestWith(ctx, client)
+	response, err := request.RequestWith(ctx, c.client)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	refusals := map[transport.Partition]error{}
 	for _, t := range response.Topics {
 		for _, p := range t.Partitions {
-			each(t.Topic, p.Partition, kerr.ErrorForCode(p.ErrorCode))
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				refusals[transport.Partition{Topic: t.Topic, ID: p.Partition}] = inPartition(t.Topic, p.Partition, err)
+			}
 		}
 	}
-	return nil
+	return refusals, nil
 }
 
 func put[V any](m map[string]map[int32]V, topic string, id int32, value V) {

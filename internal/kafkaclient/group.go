@@ -29,10 +29,6 @@ func (h groupHook) OnGroupManageError(err error) {
 	}
 }
 
-func rebalancing(err error) bool {
-	return isAny(err, kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID)
-}
-
 func (s *Subscriber) joined(ctx context.Context, _ *kgo.Client, added map[string][]int32) {
 	s.membership.Observe(s.ctx, nil)
 	s.logger.DebugContext(ctx, "joined the Kafka group", "added", added)
@@ -52,7 +48,7 @@ func (s *Subscriber) start(ctx context.Context, offsets map[string]map[int32]kgo
 	// A topic that was withdrawn and added again is assigned anew without being revoked.
 	s.release(func(p *partition) bool { _, again := offsets[p.topic][p.id]; return again }, false)
 	topics := slices.Collect(maps.Keys(offsets))
-	commits, err := s.client.Commits(ctx, s.group, topics)
+	commits, err := s.client.commits(ctx, s.group, topics)
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), err)
 	}
@@ -71,7 +67,7 @@ func (s *Subscriber) start(ctx context.Context, offsets map[string]map[int32]kgo
 		for id := range partitions {
 			commit, ok := commits[topic][id]
 			if !ok {
-				commit = Commit{Offset: nowhere.Offset, Epoch: nowhere.Epoch}
+				commit = groupCommit{Point: transport.NoCommit}
 			}
 			p := sub.deliver(id, ids[topic], commit)
 			s.partitions[place{topic, id}] = p
@@ -84,7 +80,7 @@ func (s *Subscriber) start(ctx context.Context, offsets map[string]map[int32]kgo
 	return offsets, nil
 }
 
-func (sub *subscription) deliver(id int32, topicID string, commit Commit) *partition {
+func (sub *subscription) deliver(id int32, topicID string, commit groupCommit) *partition {
 	from := position{Offset: commit.Offset, Epoch: commit.Epoch}
 	ctx, revoke := context.WithCancel(transport.WithTopicID(sub.ctx, topicID))
 	p := &partition{
@@ -95,7 +91,7 @@ func (sub *subscription) deliver(id int32, topicID string, commit Commit) *parti
 	p.finished.Store(&from)
 	if commit.outdated(topicID) {
 		p.append(entry{after: position{Epoch: -1}, gap: &transport.Gap{
-			Topic: p.topic, Partition: id, From: commit.Offset, Cause: transport.Recreated, TopicID: commit.TopicID, NewTopicID: topicID,
+			Topic: p.topic, Partition: id, From: commit.Offset, Cause: transport.Recreated, TopicID: commit.topicID, NewTopicID: topicID,
 		}})
 	}
 	sub.senders.Go(func() { p.run(ctx) })
@@ -134,7 +130,7 @@ func (s *Subscriber) release(chosen func(*partition) bool, commit bool) (release
 }
 
 func (s *Subscriber) commitOften() {
-	for worked := time.Now(); retry.Sleep(s.ctx, commitInterval); {
+	for worked := time.Now(); retry.Sleep(s.ctx, commitSpacing); {
 		err := s.commit(s.ctx)
 		if err == nil || rebalancing(err) {
 			worked = time.Now()
@@ -154,19 +150,24 @@ func (s *Subscriber) commit(ctx context.Context) error {
 		return ctx.Err()
 	}
 	assigned := s.assigned()
-	moved := map[string]map[int32]Commit{}
+	moved := map[transport.Partition]groupCommit{}
 	for _, p := range assigned {
 		if finished := *p.finished.Load(); finished != p.committed {
-			put(moved, p.topic, p.id, Commit{Offset: finished.Offset, Epoch: finished.Epoch, TopicID: p.topicID})
+			at := transport.Point{Offset: finished.Offset, Epoch: finished.Epoch}
+			moved[transport.Partition{Topic: p.topic, ID: p.id}] = groupCommit{Point: at, topicID: p.topicID}
 		}
 	}
-	var refusal error
-	err := commit(ctx, s.kgo, s.group, moved, func(topic string, id int32, err error) {
-		if p := assigned[place{topic, id}]; err == nil && p != nil {
-			p.committed = position{Offset: moved[topic][id].Offset, Epoch: moved[topic][id].Epoch}
-		} else if err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
-			refusal = inPartition(topic, id, err)
+	memberID, generation := s.kgo.GroupMetadata()
+	refusals, err := committer{s.kgo, s.group, memberID, generation}.store(ctx, moved)
+	if err != nil {
+		return err
+	}
+	for at, commit := range moved {
+		if refusal := refusals[at]; refusal == nil {
+			assigned[place{at.Topic, at.ID}].committed = position{Offset: commit.Offset, Epoch: commit.Epoch}
+		} else if !errors.Is(refusal, kerr.UnknownTopicOrPartition) {
+			err = refusal
 		}
-	})
-	return cmp.Or(err, refusal)
+	}
+	return err
 }

@@ -16,14 +16,15 @@ var _ transport.History = (*Client)(nil)
 
 // Partitions implements transport.History.
 func (c *Client) Partitions(ctx context.Context, group string, topics []string) ([]transport.PartitionState, error) {
-	commits, err := c.Commits(ctx, group, topics)
+	commits, err := c.commits(ctx, group, topics)
 	if err != nil {
 		return nil, err
 	}
 	states, err := persist(ctx, queryPatience, func() ([]transport.PartitionState, error) { return c.partitions(ctx, topics) })
 	for i, s := range states {
 		if commit, ok := commits[s.Topic][s.ID]; ok && !commit.outdated(s.TopicID) {
-			states[i].Commit = transport.Point{Offset: commit.Offset, Epoch: commit.Epoch}
+			states[i].Commit = commit.Point
+			states[i].Database = commit.database
 		}
 	}
 	return states, err
@@ -68,24 +69,26 @@ func (c *Client) partitions(ctx context.Context, topics []string) (states []tran
 // EpochEnd implements transport.History.
 func (c *Client) EpochEnd(ctx context.Context, p transport.Partition, epoch int32) (int64, error) {
 	return persist(ctx, queryPatience, func() (int64, error) {
-		home, err := c.locate(ctx, p.Topic, p.ID)
+		from, err := c.locate(ctx, p)
 		if err != nil {
 			return 0, err
 		}
-		leader := home.partitions[p.ID]
-		request := kmsg.NewPtrOffsetForLeaderEpochRequest()
-		request.ReplicaID = -1 // a consumer
-		request.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: p.Topic, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{
-			{Partition: p.ID, CurrentLeaderEpoch: leader.LeaderEpoch, LeaderEpoch: epoch},
-		}}}
-		response, err := request.RequestWith(ctx, c.kgo.Broker(int(leader.Leader)))
-		if err != nil {
-			return 0, err
-		}
-		if len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
-			return -1, nil
-		}
-		answer := response.Topics[0].Partitions[0]
-		return answer.EndOffset, kerr.ErrorForCode(answer.ErrorCode)
+		end, err := c.epochEnd(ctx, from, epoch)
+		return end.Offset, err
 	})
+}
+
+// epochEnd returns NoCommit if the leader cannot tell.
+func (c *Client) epochEnd(ctx context.Context, from *source, epoch int32) (transport.Point, error) {
+	request := kmsg.NewPtrOffsetForLeaderEpochRequest()
+	request.ReplicaID = -1 // a consumer
+	request.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: from.Topic, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{
+		{Partition: from.ID, CurrentLeaderEpoch: from.epoch, LeaderEpoch: epoch},
+	}}}
+	response, err := request.RequestWith(ctx, c.kgo.Broker(int(from.leader)))
+	if err != nil || len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
+		return transport.NoCommit, err
+	}
+	answer := response.Topics[0].Partitions[0]
+	return transport.Point{Offset: answer.EndOffset, Epoch: answer.LeaderEpoch}, kerr.ErrorForCode(answer.ErrorCode)
 }

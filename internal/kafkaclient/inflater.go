@@ -10,8 +10,7 @@ import (
 const inflateBytes = 8 << 20
 
 var (
-	errInflated  = errors.New("enough is decompressed for now")
-	decompressor = kgo.DefaultDecompressor()
+	errInflated = errors.New("enough is decompressed for now")
 )
 
 // inflater stops decompressing after inflateBytes, and franz-go fetches the remaining

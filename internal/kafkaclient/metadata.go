@@ -13,6 +13,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // view is what a broker knows of the cluster and of some topics.
@@ -41,6 +43,25 @@ func (id topicID) String() string {
 }
 
 func (l layout) missing() bool { return errors.Is(l.err, kerr.UnknownTopicOrPartition) }
+
+// source is a partition at one of its leaders.
+type source struct {
+	transport.Partition
+	topicID       topicID
+	leader, epoch int32
+}
+
+func (l layout) source(p transport.Partition) (*source, error) {
+	switch {
+	case l.err != nil:
+		return nil, l.err
+	case int(p.ID) >= len(l.partitions):
+		return nil, kerr.UnknownTopicOrPartition
+	case l.partitions[p.ID].Leader < 0:
+		return nil, transport.ErrNoLeader
+	}
+	return &source{Partition: p, topicID: l.id, leader: l.partitions[p.ID].Leader, epoch: l.partitions[p.ID].LeaderEpoch}, nil
+}
 
 // merge returns the best of two accounts of a topic, since one broker's metadata can lag.
 func (l layout) merge(other layout) layout {
@@ -132,6 +153,15 @@ func (c *Client) lookUp(ctx context.Context, topics []string) (map[string]layout
 	}
 	views, _ := c.askOthers(ctx, first, topics) // a broker that is down has no say
 	return merged(views), ctx.Err()
+}
+
+// locate finds a partition's present leader.
+func (c *Client) locate(ctx context.Context, p transport.Partition) (*source, error) {
+	found, err := c.lookUp(ctx, []string{p.Topic})
+	if err != nil {
+		return nil, err
+	}
+	return found[p.Topic].source(p)
 }
 
 // layouts returns those of the topics that exist. A partition with records is known to its

@@ -94,7 +94,8 @@ func (c *Client) listOffsets(ctx context.Context, layouts map[string]layout, at 
 	return offsets, nil
 }
 
-func (c *Client) firstOffset(ctx context.Context, home layout, topic string, id int32) (int64, error) {
-	firsts, err := c.listOffsets(ctx, map[string]layout{topic: {partitions: home.partitions[id : id+1]}}, oldest)
-	return firsts[topic][id], err
+func (c *Client) firstOffset(ctx context.Context, from *source) (int64, error) {
+	only := layout{partitions: []kmsg.MetadataResponseTopicPartition{{Partition: from.ID, Leader: from.leader}}}
+	firsts, err := c.listOffsets(ctx, map[string]layout{from.Topic: only}, oldest)
+	return firsts[from.Topic][from.ID], err
 }

@@ -15,8 +15,6 @@ import (
 const (
 	fetchBytes          = 2 << 20
 	partitionFetchBytes = 512 << 10
-	// fetchWait is also how long a resumed partition may wait for the next request.
-	fetchWait = 100 * time.Millisecond
 
 	// Partitions with a backlog share bufferBytes, each between the least and the most.
 	bufferBytes      = 6 << 20
@@ -114,15 +112,15 @@ func (s *Subscriber) regulate(assigned map[place]*partition) {
 func (s *Subscriber) returnToLog(p *partition) {
 	ctx, cancel := context.WithTimeout(s.ctx, s.client.config.RequestTimeout)
 	defer cancel()
-	home, err := s.client.locate(ctx, p.topic, p.id)
+	home, err := s.client.locate(ctx, transport.Partition{Topic: p.topic, ID: p.id})
 	var first int64
 	if err == nil {
-		first, err = s.client.firstOffset(ctx, home, p.topic, p.id)
+		first, err = s.client.firstOffset(ctx, home)
 	}
 	switch _, from := p.state(); {
 	case err != nil:
 		s.fetchFailure.Store(&failure{inPartition(p.topic, p.id, err), time.Now()})
-	case home.id.String() != p.topicID:
+	case home.topicID.String() != p.topicID:
 		p.sub.replaced.Wake()
 	case from.Offset < first:
 		p.jump(transport.Expired, from.Offset, position{Offset: first, Epoch: -1})

@@ -24,12 +24,12 @@ type Lag struct {
 	Lag int64
 }
 
-// resume is where the group reads next: a commit outside the log counts as none.
-func (l Lag) resume() int64 {
-	if l.Committed > l.End {
-		return l.First
+// resumeAt is where a group reads next: a position outside the log counts as none.
+func resumeAt(position, first, end int64) int64 {
+	if position > end {
+		return first
 	}
-	return max(l.Committed, l.First)
+	return max(position, first)
 }
 
 // Lag returns the group's lag in every partition of those topics that exist,
@@ -54,7 +54,7 @@ func (c *Client) Lag(ctx context.Context, group string, topics []string) ([]Lag,
 			if offset, ok := committed[topic][id]; ok {
 				lag.Committed = offset
 			}
-			lag.Lag = max(0, end-lag.resume())
+			lag.Lag = max(0, end-resumeAt(lag.Committed, lag.First, end))
 			lags = append(lags, lag)
 		}
 	}
@@ -88,19 +88,32 @@ func (c *Client) Drained(ctx context.Context, group string, ends transport.Offse
 	if len(ends) == 0 {
 		return true, nil
 	}
-	lags, err := c.Lag(ctx, group, slices.Collect(maps.Keys(ends)))
+	committed, err := c.CommittedOffsets(ctx, group, slices.Collect(maps.Keys(ends)))
 	if err != nil {
 		return false, err
 	}
-	for _, lag := range lags {
-		end := min(ends[lag.Topic][lag.Partition], lag.End)
-		reached, err := c.read(ctx, lag.Topic, lag.Partition, lag.resume(), end, probeBytes, func(*message.Message) error { return errFound })
-		if errors.Is(err, errFound) {
-			return false, nil
-		}
-		if err != nil || !reached {
-			return false, err
+	unread, err := c.Unread(ctx, committed, ends)
+	return err == nil && !unread, err
+}
+
+// Unread implements transport.History.
+func (c *Client) Unread(ctx context.Context, positions, ends transport.Offsets) (bool, error) {
+	firsts, present, err := c.bounds(ctx, slices.Collect(maps.Keys(ends)))
+	if err != nil {
+		return true, err
+	}
+	for topic, partitions := range present {
+		for id, end := range partitions {
+			from := resumeAt(positions[topic][id], firsts[topic][id], end)
+			to := min(ends[topic][id], end)
+			reached, err := c.read(ctx, transport.Partition{Topic: topic, ID: id}, from, to, probeBytes, func(*message.Message) error { return errFound })
+			if errors.Is(err, errFound) {
+				return true, nil
+			}
+			if err != nil || !reached {
+				return true, err
+			}
 		}
 	}
-	return true, nil
+	return false, nil
 }

@@ -1,7 +1,6 @@
 package kafkaclient
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +9,6 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
@@ -37,7 +34,7 @@ func (c *Client) Scan(ctx context.Context, topic string, from, to map[int32]int6
 		if to != nil {
 			end = min(end, to[id])
 		}
-		if _, err := c.read(ctx, topic, id, max(from[id], firsts[topic][id]), end, scanBytes, each); err != nil {
+		if _, err := c.read(ctx, transport.Partition{Topic: topic, ID: id}, max(from[id], firsts[topic][id]), end, scanBytes, each); err != nil {
 			return err
 		}
 	}
@@ -45,96 +42,77 @@ func (c *Client) Scan(ctx context.Context, topic string, from, to map[int32]int6
 }
 
 // read passes on a partition's records in [offset, end). It reports whether it reached
-// end, as opposed to an open transaction. It fetches by itself because a franz-go consumer
-// does not tell when it has passed offsets that hold no record.
-func (c *Client) read(ctx context.Context, topic string, id int32, offset, end int64, maxBytes int32, each func(*message.Message) error) (bool, error) {
-	var home layout
+// end, as opposed to an open transaction.
+func (c *Client) read(ctx context.Context, p transport.Partition, offset, end int64, maxBytes int32, each func(*message.Message) error) (bool, error) {
+	var from *source
 	for offset < end {
-		var records []*kgo.Record
+		var batches []logBatch
 		var next int64
 		err := await(ctx, queryPatience, func() (err error) {
-			if home.partitions == nil {
-				if home, err = c.locate(ctx, topic, id); err != nil {
+			if from == nil {
+				if from, err = c.locate(ctx, p); err != nil {
 					return err
 				}
 			}
-			if records, next, err = c.fetch(ctx, home, topic, id, offset, end, maxBytes); err != nil {
-				home = layout{}
+			if batches, next, err = c.readOnce(ctx, fetchFrom{from, offset, maxBytes}, end); err != nil {
+				from = nil
 			}
 			return err
 		})
 		if err != nil {
-			return false, fmt.Errorf("reading topic %q partition %d at offset %d: %w", topic, id, offset, err)
+			return false, fmt.Errorf("reading topic %q partition %d at offset %d: %w", p.Topic, p.ID, offset, err)
 		}
 		if next == offset {
 			return false, nil
 		}
-		messageCtx := transport.WithTopicID(ctx, home.id.String())
-		for _, r := range records {
-			if r.Offset >= end {
-				break
-			}
-			if err := ctx.Err(); err != nil {
-				return false, err
-			}
-			msg := NewRecord(r).Message(id)
-			msg.SetContext(messageCtx)
-			if err := each(msg); err != nil {
-				return false, err
-			}
+		if err := passOn(ctx, from, batches, end, each); err != nil {
+			return false, err
 		}
 		offset = next
 	}
 	return true, nil
 }
 
-func (c *Client) locate(ctx context.Context, topic string, id int32) (layout, error) {
-	found, err := c.lookUp(ctx, []string{topic})
-	home := found[topic]
-	if err != nil || int(id) >= len(home.partitions) || home.partitions[id].Leader < 0 {
-		return layout{}, cmp.Or(err, home.err, transport.ErrNoLeader)
+// readOnce succeeds without moving on only at an open transaction.
+func (c *Client) readOnce(ctx context.Context, wanted fetchFrom, end int64) (_ []logBatch, next int64, _ error) {
+	answer := fetched{throttled: true}
+	for answer.throttled {
+		answer = fetch(ctx, c.kgo, []fetchFrom{wanted}, 0)[0]
 	}
-	return home, nil
-}
-
-// fetch reads once. Only an open transaction makes it succeed without moving on.
-func (c *Client) fetch(ctx context.Context, home layout, topic string, id int32, offset, end int64, maxBytes int32) (_ []*kgo.Record, next int64, _ error) {
-	position := kmsg.NewFetchRequestTopicPartition()
-	position.Partition = id
-	position.CurrentLeaderEpoch = home.partitions[id].LeaderEpoch // so that a deposed leader refuses to answer
-	position.FetchOffset = offset
-	position.PartitionMaxBytes = maxBytes
-	request := kmsg.NewPtrFetchRequest()
-	request.IsolationLevel = 1 // read_committed
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, TopicID: home.id, Partitions: []kmsg.FetchRequestTopicPartition{position}}}
-	leader := c.kgo.Broker(int(home.partitions[id].Leader))
-
-	response, err := request.RequestWith(ctx, leader)
-	for err == nil && response.ThrottleMillis > 0 && len(response.Topics) == 0 {
-		// A quota empties the answer, and franz-go holds the next request back for as long as it says.
-		response, err = request.RequestWith(ctx, leader)
-	}
-	if err != nil {
-		return nil, 0, err
-	}
-	if len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
-		return nil, 0, cmp.Or(kerr.ErrorForCode(response.ErrorCode), errNoRecords)
-	}
-	options := kgo.ProcessFetchPartitionOpts{Offset: offset, IsolationLevel: kgo.ReadCommitted()}
-	got, next := kgo.ProcessFetchPartition(options, &response.Topics[0].Partitions[0], new(inflater), nil)
 	switch {
-	case errors.Is(got.Err, kerr.OffsetOutOfRange):
-		first, err := c.firstOffset(ctx, home, topic, id)
-		if err == nil && first <= offset {
+	case errors.Is(answer.err, kerr.OffsetOutOfRange):
+		first, err := c.firstOffset(ctx, wanted.source)
+		if err == nil && first <= wanted.offset {
 			err = errors.New("the partition was truncated")
 		}
 		return nil, first, err // retention has overtaken the reader
-	case got.Err != nil && !errors.Is(got.Err, errInflated):
-		return nil, 0, got.Err
-	case next == offset && (offset < got.LastStableOffset || got.HighWatermark < end):
-		return nil, 0, errNoRecords
+	case answer.err != nil:
+		return nil, 0, answer.err
+	case len(answer.batches) > 0:
+		return answer.batches, answer.batches[len(answer.batches)-1].after.Offset, nil
+	case wanted.offset < answer.stable || answer.end < end:
+		return nil, 0, errors.New("the broker sent no records")
 	}
-	return got.Records, next, nil
+	return nil, wanted.offset, nil
 }
 
-var errNoRecords = errors.New("the broker sent no records")
+func passOn(ctx context.Context, from *source, batches []logBatch, end int64, each func(*message.Message) error) error {
+	messageCtx := transport.WithTopicID(ctx, from.topicID.String())
+	for _, batch := range batches {
+		records, err := batch.records()
+		if err != nil {
+			return inPartition(from.Topic, from.ID, err)
+		}
+		for _, r := range records {
+			if r.Offset >= end || ctx.Err() != nil {
+				return ctx.Err()
+			}
+			msg := Message(Decode(from.Partition, r))
+			msg.SetContext(messageCtx)
+			if err := each(msg); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

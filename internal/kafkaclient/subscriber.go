@@ -17,19 +17,9 @@ import (
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
-const (
-	// heartbeatInterval is also how long a member may take to notice a rebalance.
-	heartbeatInterval = 500 * time.Millisecond
-	commitInterval    = 200 * time.Millisecond
-	// metadataAge is how often a member looks for new topics, partitions and leaders. Each
-	// look asks another broker, so one with stale metadata misleads it for no longer.
-	metadataAge = 2 * time.Second
-	// partingTimeout bounds a partition's last commit, and again the leaving of the group.
-	partingTimeout = 3 * time.Second
-)
-
 // Subscriber is one member of a consumer group, for all the topics that it subscribes to.
 type Subscriber struct {
+	*Member // for a reader of batches
 	client  *Client
 	kgo     *kgo.Client
 	group   string
@@ -69,12 +59,13 @@ type failure struct {
 // Subscriber returns a member that joins group with its first Subscribe call, and calls
 // onClose when it has left.
 func (c *Client) Subscriber(group string, onClose func(*Subscriber)) (*Subscriber, error) {
-	if group == "" || len(group) > 255 {
-		return nil, fmt.Errorf("the group's name has %d bytes, want 1 to 255", len(group))
+	member, err := c.newMember(group)
+	if err != nil {
+		return nil, err
 	}
 	logger := c.config.Logger.With("group", group)
 	s := &Subscriber{
-		client: c, group: group, logger: logger, onClose: onClose,
+		Member: member, client: c, group: group, logger: logger, onClose: onClose,
 		window: window{limit: subscriberRoom}, commitTurn: make(chan struct{}, 1), links: newLinks(),
 		membership:    retry.NewOutage(logger, "taking part in the Kafka group"),
 		reading:       retry.NewOutage(logger, "reading from Kafka"),
@@ -85,7 +76,6 @@ func (c *Client) Subscriber(group string, onClose func(*Subscriber)) (*Subscribe
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	var connected context.Context
 	connected, s.hangUp = context.WithCancel(context.Background())
-	var err error
 	s.kgo, err = c.dial(
 		kgo.WithContext(connected), kgo.WithHooks(s.links, groupHook{s}),
 		kgo.MetadataMaxAge(metadataAge), kgo.MetadataMinAge(metadataAge/4),
@@ -105,6 +95,7 @@ func (c *Client) Subscriber(group string, onClose func(*Subscriber)) (*Subscribe
 		kgo.BrokerMaxReadBytes(2*hugeBytes), kgo.WithDecompressor(&s.inflater),
 	)
 	if err != nil {
+		member.close()
 		return nil, err
 	}
 	s.workers.Go(s.poll)
@@ -121,11 +112,11 @@ func (s *Subscriber) assigned() map[place]*partition {
 
 // Health reports why the subscriber cannot take part in its group or read one of its topics
 // at the moment. A quota or a slow rebalance is no reason.
-func (s *Subscriber) Health(context.Context) error {
+func (s *Subscriber) Health(ctx context.Context) error {
 	if err := errors.Join(s.membership.Err(), s.reading.Err(), s.committing.Err(), s.reporting.Err()); err != nil {
 		return fmt.Errorf("kafka: %w", err)
 	}
-	return nil
+	return s.Member.Health(ctx)
 }
 
 func (s *Subscriber) watchReading() {
@@ -158,6 +149,7 @@ func (s *Subscriber) Close() error {
 		s.workers.Wait()
 		// franz-go's Close ends with a poll, which its own goroutine for leaving may be waiting behind.
 		s.kgo.AllowRebalance()
+		s.Member.close()
 		s.onClose(s)
 	})
 	return nil

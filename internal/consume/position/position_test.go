@@ -20,7 +20,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // scripted is topic t, of one partition, and group g's Store. It stages the orders of
 // events that real brokers show only by chance; eventctl's tests use real ones.
 type scripted struct {
-	transport.Log
+	transport.History
 	*Store
 	t         *testing.T
 	state     transport.PartitionState

@@ -11,6 +11,8 @@ import (
 type BatchSubscriber interface {
 	// Follow adds a topic, which need not exist yet. Whenever one of its partitions is
 	// assigned, the subscriber calls resume, with backoff, until that returns no error.
+	// Several partitions may be resumed at once. A topic that is deleted and created again
+	// is assigned anew, with its new TopicID.
 	Follow(topic string, resume ResumeFunc) error
 	// Fetch waits until one of topics has something to hand over, or ctx ends. It returns
 	// about limit records at most, and a few MiB, shared fairly among topics and partitions.
@@ -56,6 +58,6 @@ type Batch struct {
 	// in Record, and the caller may keep and change them.
 	Records []envelope.Record
 	// Gap is set if the subscriber could not go on at From, and has moved to To instead.
-	// The TopicID is then the new topic's.
+	// Its cause is Expired or Truncated.
 	Gap *Gap
 }

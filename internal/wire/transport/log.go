@@ -30,6 +30,11 @@ type History interface {
 	// EpochEnd returns the offset after the last record that a partition has of its leaders
 	// up to epoch, or -1 if the broker cannot tell.
 	EpochEnd(ctx context.Context, p Partition, epoch int32) (int64, error)
+	// Unread reports whether a committed record lies between a partition's position and its
+	// end in ends, an earlier result of EndOffsets. Transaction markers, aborted records and
+	// what retention or compaction removed do not count, but an open transaction does. A
+	// position that is missing, or outside the log, stands for the oldest record.
+	Unread(ctx context.Context, positions, ends Offsets) (bool, error)
 }
 
 // Partition names one partition.
@@ -45,6 +50,8 @@ type PartitionState struct {
 	TopicID     string
 	First       int64
 	End, Commit Point
+	// Database is the one that the commit names. It is empty if another client made the commit.
+	Database string
 }
 
 // Point is an offset, with the leader epoch under which the log reached it: -1 if unknown.

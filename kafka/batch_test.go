@@ -1,0 +1,299 @@
+package kafka_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
+	"github.com/kazmaps/eventkit/kafka"
+)
+
+// follower reads batches as a consumer does, and checks that they follow each other.
+type follower struct {
+	message.Subscriber
+	batches     transport.BatchSubscriber
+	t           *testing.T
+	topics      []string
+	assignments chan transport.Assignment
+	last        map[transport.Partition]transport.Batch
+	gaps        []transport.Gap
+}
+
+func newFollower(t *testing.T, broker *kafka.Broker, group string) *follower {
+	t.Helper()
+	subscriber := join(t, broker, group)
+	batches, ok := subscriber.(transport.BatchSubscriber)
+	if !ok {
+		t.Fatal("the subscriber hands over no batches")
+	}
+	return &follower{
+		Subscriber: subscriber, batches: batches, t: t,
+		assignments: make(chan transport.Assignment, 1000), last: map[transport.Partition]transport.Batch{},
+	}
+}
+
+// follow returns a new member that reads topics from the group's commits.
+func follow(t *testing.T, broker *kafka.Broker, group string, topics ...string) *follower {
+	t.Helper()
+	f := newFollower(t, broker, group)
+	for _, topic := range topics {
+		f.add(topic, func(_ context.Context, assigned transport.Assignment) (transport.Start, error) {
+			f.assignments <- assigned
+			return transport.Start{At: assigned.Commit, Database: "ours"}, nil
+		})
+	}
+	return f
+}
+
+func (f *follower) add(topic string, resume transport.ResumeFunc) {
+	f.t.Helper()
+	check(f.t, f.batches.Follow(topic, resume))
+	f.topics = append(f.topics, topic)
+}
+
+// fetch acknowledges and returns the records of one Fetch.
+func (f *follower) fetch(limit int) (records []envelope.Record) {
+	f.t.Helper()
+	ctx, cancel := context.WithTimeout(f.t.Context(), testenv.Patience)
+	defer cancel()
+	batches, err := f.batches.Fetch(ctx, f.topics, limit)
+	check(f.t, err)
+	for _, batch := range batches {
+		if last, ok := f.last[batch.Partition]; ok && last.TopicID == batch.TopicID && last.To.Offset != batch.From {
+			f.t.Fatalf("a batch from %d follows one to %d", batch.From, last.To.Offset)
+		}
+		if batch.Gap != nil {
+			f.gaps = append(f.gaps, *batch.Gap)
+		}
+		f.last[batch.Partition] = batch
+		records = append(records, batch.Records...)
+		f.batches.Ack(batch)
+	}
+	return records
+}
+
+// ids returns the ids of the next n records.
+func (f *follower) ids(n int) (ids []string) {
+	f.t.Helper()
+	for len(ids) < n {
+		for _, r := range f.fetch(n - len(ids)) {
+			ids = append(ids, r.Headers[envelope.HeaderWatermillID])
+		}
+	}
+	return ids
+}
+
+func (f *follower) expect(ids ...string) {
+	f.t.Helper()
+	if got := f.ids(len(ids)); !slices.Equal(got, ids) {
+		f.t.Fatalf("got the records %v, want %v", got, ids)
+	}
+}
+
+func history(t *testing.T, broker *kafka.Broker) transport.History {
+	t.Helper()
+	log, ok := transport.LogOf(broker).(transport.History)
+	if !ok {
+		t.Fatal("the broker has no history")
+	}
+	return log
+}
+
+func awaitState(t *testing.T, broker *kafka.Broker, group, topic string, offset int64, database string) {
+	t.Helper()
+	testenv.Eventually(t, fmt.Sprintf("a commit at %d that names %q", offset, database), func() bool {
+		states, err := history(t, broker).Partitions(t.Context(), group, []string{topic})
+		check(t, err)
+		return states[0].Commit.Offset == offset && states[0].Database == database
+	})
+}
+
+func TestPartitionBeginsWhereItsReaderSaysAndTheCommitNamesTheDatabase(t *testing.T) {
+	t.Parallel()
+	broker, topic, group := scenario(t, "a", "b", "c", "d")
+	first := newFollower(t, broker, group)
+	first.add(topic, func(context.Context, transport.Assignment) (transport.Start, error) {
+		return transport.Start{At: transport.Point{Offset: 2, Epoch: -1}, Database: "the first"}, nil
+	})
+	awaitState(t, broker, group, topic, 2, "the first")
+	first.expect("2")
+	check(t, first.Close())
+
+	second := follow(t, broker, group, topic)
+	if got := next(t, second.assignments); got.Commit.Offset != 3 || got.Commit.Epoch < 0 || got.Database != "the first" || got.TopicID == "" {
+		t.Errorf("the next owner found %+v", got)
+	}
+	second.expect("3")
+	awaitState(t, broker, group, topic, 4, "ours")
+}
+
+func TestCommitsThatNameNoDatabase(t *testing.T) {
+	t.Parallel()
+	broker, topic, group := scenario(t, "a", "b")
+	states, err := history(t, broker).Partitions(t.Context(), group, []string{topic})
+	check(t, err)
+	admin := kadm.NewClient(peer(t, testenv.Kafka(t)))
+	for metadata, want := range map[string]int64{
+		"another client's":                       1,
+		"eventkit-topic-id:" + states[0].TopicID: 1,
+		// Kafka lets a commit that was on its way land on the topic's successor.
+		"eventkit-topic-id:earlier":                        -1,
+		"eventkit-database:ours eventkit-topic-id:earlier": -1,
+	} {
+		group += "x"
+		check(t, admin.CommitAllOffsets(t.Context(), group, kadm.Offsets{topic: {0: {Topic: topic, At: 1, LeaderEpoch: -1, Metadata: metadata}}}))
+		awaitState(t, broker, group, topic, want, "")
+		f := follow(t, broker, group, topic)
+		if got := next(t, f.assignments); got.Commit.Offset != want || got.Database != "" {
+			t.Errorf("with the metadata %q, the member found %+v", metadata, got)
+		}
+		f.expect(fmt.Sprint(max(want, 0)))
+		if from := f.last[transport.Partition{Topic: topic}].From; from != want {
+			t.Errorf("with the metadata %q, the first batch is from %d", metadata, from)
+		}
+	}
+}
+
+func TestPartitionThatCannotResumeIsReportedAndHoldsBackNoOther(t *testing.T) {
+	t.Parallel()
+	_, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "sound", "stuck"))
+	check(t, broker.Publish("sound", keyed("k", "sound")))
+	check(t, broker.Publish("stuck", keyed("k", "stuck")))
+	var mended atomic.Bool
+	f := follow(t, broker, "g", "sound")
+	f.add("stuck", func(context.Context, transport.Assignment) (transport.Start, error) {
+		if !mended.Load() {
+			return transport.Start{}, errors.New("the database is down")
+		}
+		return transport.Start{At: transport.NoCommit}, nil
+	})
+	f.expect("sound")
+	testenv.Eventually(t, "a report", func() bool {
+		return strings.Contains(fmt.Sprint(health(t.Context(), f.Subscriber)), "database is down")
+	})
+	mended.Store(true)
+	f.expect("stuck")
+	testenv.Eventually(t, "good health", func() bool { return health(t.Context(), f.Subscriber) == nil })
+}
+
+func TestFetchSharesItsLimitAndLeavesOutTheTopicsThatItIsNotAskedFor(t *testing.T) {
+	t.Parallel()
+	_, broker := fake(t, kafka.Config{}, kfake.SeedTopics(8, "wide"), kfake.SeedTopics(1, "narrow", "left"))
+	for _, topic := range []string{"wide", "narrow", "left"} {
+		check(t, broker.Publish(topic, numbered(0, 2000, 2000)...))
+	}
+	f := follow(t, broker, "g", "wide", "narrow", "left")
+	f.topics = []string{"wide", "narrow"}
+	for len(f.last) < 9 {
+		f.fetch(2)
+	}
+	counts := map[string]int{}
+	for _, r := range f.fetch(160) {
+		counts[r.Topic]++
+	}
+	if counts["wide"] != 80 || counts["narrow"] != 80 || counts["left"] != 0 {
+		t.Errorf("a Fetch of 160 records has %v", counts)
+	}
+	f.topics = []string{"left"}
+	f.expect("0", "1")
+}
+
+func TestBatchesPassMarkersAndAbortedRecords(t *testing.T) {
+	t.Parallel()
+	broker, topic, group := scenario(t)
+	writer := peer(t, testenv.Kafka(t), kgo.TransactionalID(group), kgo.DefaultProduceTopic(topic))
+	for _, id := range []string{"aborted", "0", "aborted", "1", "aborted"} {
+		check(t, writer.BeginTransaction())
+		record := &kgo.Record{Headers: []kgo.RecordHeader{{Key: envelope.HeaderWatermillID, Value: []byte(id)}}}
+		check(t, writer.ProduceSync(t.Context(), record).FirstErr())
+		check(t, writer.EndTransaction(t.Context(), id != "aborted"))
+	}
+	f := follow(t, broker, group, topic)
+	f.expect("0", "1")
+	for f.last[transport.Partition{Topic: topic}].To.Offset < 10 {
+		if records := f.fetch(10); len(records) > 0 {
+			t.Fatalf("got %v", records)
+		}
+	}
+	ends := endOffsets(t, broker, topic)
+	for position, want := range map[int64]bool{0: true, 3: true, 6: true, 7: false, 10: false, 99: true} {
+		unread, err := history(t, broker).Unread(t.Context(), transport.Offsets{topic: {0: position}}, ends)
+		if err != nil || unread != want {
+			t.Errorf("from offset %d, unread is %t (%v)", position, unread, err)
+		}
+	}
+}
+
+func TestOffsetOutsideTheLogIsAGapThatLeadsToTheOldestRecord(t *testing.T) {
+	t.Parallel()
+	broker, topic, group := scenario(t, "a", "a", "a", "a")
+	admin := kadm.NewClient(peer(t, testenv.Kafka(t)))
+	deleted, err := admin.DeleteRecords(t.Context(), at(topic, 2))
+	check(t, err)
+	check(t, deleted.Error())
+	for from, cause := range map[transport.Point]transport.GapCause{
+		{Offset: 1, Epoch: -1}:  transport.Expired,
+		{Offset: 99, Epoch: -1}: transport.Truncated,
+		{Offset: 3, Epoch: 77}:  transport.Truncated, // of a leader that this log never had
+	} {
+		group += "x"
+		f := newFollower(t, broker, group)
+		f.add(topic, func(context.Context, transport.Assignment) (transport.Start, error) {
+			return transport.Start{At: from}, nil
+		})
+		f.expect("2", "3")
+		if len(f.gaps) != 1 {
+			t.Fatalf("from %v, the gaps are %+v", from, f.gaps)
+		}
+		wantGap(t, f.gaps[0], cause, from.Offset, 2)
+	}
+}
+
+func TestRecreatedTopicIsAssignedAnewWithAllItsPartitions(t *testing.T) {
+	t.Parallel()
+	broker, topic, group := scenario(t, "a")
+	f := follow(t, broker, group, topic)
+	f.expect("0")
+	old := next(t, f.assignments)
+
+	recreate(t, broker, topic, 3)
+	check(t, broker.Publish(topic, numbered(0, 30, 30)...))
+	if fresh := next(t, f.assignments); fresh.TopicID == old.TopicID || fresh.Commit != transport.NoCommit {
+		t.Errorf("the topic was assigned as %+v, and then as %+v", old, fresh)
+	}
+	for seen := map[string]bool{}; len(seen) < 30; {
+		clear(f.last) // a partition may be assigned more than once meanwhile
+		seen[f.ids(1)[0]] = true
+	}
+}
+
+func TestNewDoesNotWaitForKafka(t *testing.T) {
+	t.Parallel()
+	proxy, connected := behindProxy(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	check(t, connected.Publish("t", keyed("k", "0")))
+	proxy.Refuse()
+	broker, err := kafka.New(kafka.Config{Brokers: []string{proxy.Addr()}, Logger: testenv.Logger(t)})
+	check(t, err)
+	defer broker.Close()
+	f := follow(t, broker, "g", "t")
+	testenv.Eventually(t, "ill health", func() bool { return health(t.Context(), f.Subscriber) != nil })
+	proxy.Restore()
+	check(t, broker.Publish("t", keyed("k", "1")))
+	f.expect("0", "1")
+
+	if _, err := kafka.New(kafka.Config{}); err == nil {
+		t.Error("a Config with no broker was accepted")
+	}
+}
