@@ -37,6 +37,9 @@ func WithCorrelationID(ctx context.Context, id string) context.Context {
 // CorrelationID returns the context's correlation id, or "".
 func CorrelationID(ctx context.Context) string { return originOf(ctx).correlationID }
 
+// CausationID returns the id of the event that is being handled in ctx, or "".
+func CausationID(ctx context.Context) string { return originOf(ctx).causationID }
+
 // WithCause returns the context in which to handle e. It has e's baggage, and events
 // added in it keep e's correlation id and trace, and name e as their cause. Spans
 // started in it are children of e's span; if e came with no trace they begin one,

@@ -135,3 +135,13 @@ func Describe(e Any) (envelope.Envelope, Spec, error) {
 	spec, err := specOf(reflect.TypeOf(p.payload))
 	return p.envelope, spec, err
 }
+
+// WithEnvelope returns an event with e's payloads and another envelope. It is for code that
+// has only an [Any]; the envelope of an [Event] is a field. An e that is nil stays so.
+func WithEnvelope(e Any, other envelope.Envelope) Any {
+	p, err := partsOf(e)
+	if err != nil {
+		return nil
+	}
+	return Event[Payload]{Envelope: other, Payload: p.payload, also: &p.also}
+}

@@ -8,14 +8,16 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/relay"
 )
 
 // Add stores events in tx, in one round trip. They are published if tx commits, in the
 // order of the arguments and, within an aggregate, in the order of the commits.
 //
-// An invalid or oversized event is refused with [ErrInvalid] before any SQL runs: nothing is
-// added, and tx stays usable. An event whose idempotency key was seen before is left out silently.
+// An invalid or oversized event is refused with [ErrInvalid]: nothing is added, and tx stays
+// usable. So is one that a handler received, or that is scheduled. An event whose idempotency
+// key was seen before is left out silently.
 //
 // Add locks the events' aggregates until tx ends, so call it once, last. Like any row lock
 // it can deadlock (SQLSTATE 40P01) or, above READ COMMITTED, fail serialisation (40001);
@@ -30,7 +32,7 @@ func (o *Outbox) AddSQL(ctx context.Context, tx *sql.Tx, events ...event.Any) er
 	return o.add(ctx, onSQL(tx), events)
 }
 
-func (o *Outbox) add(ctx context.Context, exec executor, events []event.Any) (err error) {
+func (o *Outbox) add(ctx context.Context, exec outboxdb.Tx, events []event.Any) (err error) {
 	if exec == nil {
 		return errNilTx
 	}
@@ -44,17 +46,21 @@ func (o *Outbox) add(ctx context.Context, exec executor, events []event.Any) (er
 			relay.EndSpan(e.span, errorType, err)
 		}
 	}()
-	for _, e := range events {
+	stored := make([]outboxdb.Event, len(events))
+	for i, e := range events {
 		next, err := o.encode(ctx, e, time.Time{})
 		if err != nil {
 			return err
 		}
 		entries = append(entries, next)
+		stored[i] = next.Event
+	}
+	if err := checkDistinct(events); err != nil {
+		return err
 	}
 	errorType = relay.ErrorDatabase
-	statement, args := o.insertion(entries)
-	if _, err := exec(ctx, statement, args...); err != nil {
-		return o.explain(err, "adding "+entries[0].eventType())
+	if err := o.db.Add(ctx, exec, stored); err != nil {
+		return o.explain(err, "adding "+stored[0].Type())
 	}
 	o.added.Wake()
 	return nil

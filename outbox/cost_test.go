@@ -82,7 +82,7 @@ func TestAddIsOneStatementAndUpdatesItsAggregateInPlace(t *testing.T) {
 func TestPlansMadeOnAnEmptyTableDoNotScanAFullOne(t *testing.T) {
 	t.Parallel()
 	f, ctx := setup(t), t.Context()
-	f.exec("ANALYZE outbox, outbox_failures; SELECT outbox_lease('shop', 'test', 'term', 60000)")
+	f.exec("ANALYZE outbox, outbox_failures; SELECT outbox_lease('shop', 'test', 'term', 60000, false)")
 	// A connection of its own, in one transaction, so that the counters are this test's.
 	tx, err := testenv.Pool(t, f.url).Begin(ctx)
 	check(t, err)

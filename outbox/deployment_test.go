@@ -128,7 +128,7 @@ func TestARestoreNeedsNoStepAndNoRestart(t *testing.T) {
 	f.awaitDepth(2)
 	f.awaitFailed(isRejected)
 	const otherTerm = "SELECT outbox_check_term('other', 'term')"
-	f.exec("SELECT outbox_lease('other', 'relay', 'term', 60000);" + otherTerm)
+	f.exec("SELECT outbox_lease('other', 'relay', 'term', 60000, false);" + otherTerm)
 	check(t, run("pg_dump", "--format=custom", "--file", backup))
 	f.add(place("a", 1), place("a", 2), place("a", 3))
 	f.awaitDepth(2)

@@ -14,24 +14,16 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/relay"
 )
 
 // entry is a valid event, ready to be stored.
 type entry struct {
-	// records has one for each schema, the highest version first.
-	records    []envelope.Record
-	occurredAt time.Time
-	// keyLife is how long to remember the event; zero if it has no idempotency key.
-	keyLife time.Duration
+	outboxdb.Event
 	// span is the create span, which whoever has the entry must end.
 	span trace.Span
 }
-
-func (e entry) header(name string) string { return e.records[0].Headers[name] }
-func (e entry) id() string                { return e.header(envelope.HeaderEventID) }
-func (e entry) eventType() string         { return e.header(envelope.HeaderEventType) }
-func (e entry) aggregate() string         { return e.header(envelope.HeaderAggregateID) }
 
 // encode validates e. Unless due is zero, the event occurs then.
 func (o *Outbox) encode(ctx context.Context, e event.Any, due time.Time) (entry, error) {
@@ -39,28 +31,32 @@ func (o *Outbox) encode(ctx context.Context, e event.Any, due time.Time) (entry,
 	if err != nil {
 		return entry{}, invalidError{err}
 	}
-	out := entry{occurredAt: described.OccurredAt}
+	if wasReceived(ctx, described, !due.IsZero()) {
+		return entry{}, invalidError{fmt.Errorf("%s: this event was received, and has happened already: %w", spec.Type, errOneOccurrence)}
+	}
+	if !due.IsZero() {
+		described.OccurredAt = due
+		e = event.WithEnvelope(e, described)
+	}
+	out := entry{Event: outboxdb.Event{OccurredAt: described.OccurredAt}}
 	if described.IdempotencyKey != "" {
-		out.keyLife = spec.Retention
+		out.KeyLife = spec.Retention
 	}
 	ctx, out.span = o.telemetry.StartCreate(ctx, spec.Topic, spec.Type, described.ID, cmp.Or(described.CorrelationID, envelope.CorrelationID(ctx)))
-	out.records, err = event.Encode(ctx, o.config.Service, e)
-	if err == nil && !due.IsZero() {
-		out.postpone(due, spec.Document)
-	}
+	out.Records, err = event.Encode(ctx, o.config.Service, e)
 	if err == nil {
-		err = o.checkSize(out)
+		err = o.checkSize(out.Event)
 	}
 	if err != nil {
 		relay.EndSpan(out.span, relay.ErrorInvalid, err)
 		return entry{}, invalidError{err}
 	}
-	relay.SetCorrelation(out.span, out.header(envelope.HeaderCorrelationID))
+	relay.SetCorrelation(out.span, out.Header(envelope.HeaderCorrelationID))
 	return out, nil
 }
 
-func (o *Outbox) checkSize(e entry) error {
-	for _, r := range e.records {
+func (o *Outbox) checkSize(e outboxdb.Event) error {
+	for _, r := range e.Records {
 		size := len(r.Key) + len(r.Value)
 		for name, value := range r.Headers {
 			size += len(name) + len(value)
@@ -68,7 +64,7 @@ func (o *Outbox) checkSize(e entry) error {
 		if size > o.config.MaxEventBytes {
 			part, partSize := largestPart(r)
 			return fmt.Errorf("%s: the event is %d bytes, want at most %d (Config.MaxEventBytes): %s is %d bytes",
-				e.eventType(), size, o.config.MaxEventBytes, part, partSize)
+				e.Type(), size, o.config.MaxEventBytes, part, partSize)
 		}
 	}
 	return nil
@@ -93,9 +89,9 @@ func largestPart(r envelope.Record) (part string, size int) {
 	return part, size
 }
 
-// ErrInvalid is matched by the error for an event that is refused before any SQL runs:
-// it is invalid, too large, or another service's to publish, or its schedule has a bad key
-// or time. Retrying cannot help.
+// ErrInvalid is matched by the error for an event that is refused: it is invalid, too large,
+// another service's to publish or given for a second occurrence, or its schedule has a bad key
+// or time. Nothing was stored, and the transaction is still usable. Retrying cannot help.
 var ErrInvalid = errors.New("outbox: invalid event")
 
 type invalidError struct{ cause error }

@@ -38,6 +38,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/relay"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
@@ -92,9 +93,9 @@ type Outbox struct {
 	config    Config
 	pool      *pgxpool.Pool
 	schema    schema.Name
+	db        *outboxdb.Service
 	telemetry *relay.Telemetry
 
-	addOne, addMany string
 	// added tells the active relay, if it is in this process, that a commit is near.
 	added retry.Signal
 
@@ -121,7 +122,7 @@ func New(pool *pgxpool.Pool, config Config) (*Outbox, error) {
 	}
 	return &Outbox{
 		config: config, pool: pool, schema: name, telemetry: t,
-		addOne: name.SQL(addOne), addMany: name.SQL(addMany), added: retry.NewSignal(),
+		db: outboxdb.New(pool, name).Service(config.Service), added: retry.NewSignal(),
 	}, nil
 }
 

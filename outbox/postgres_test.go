@@ -169,7 +169,7 @@ func TestAMissingGrantIsNamedAtTheStart(t *testing.T) {
 	f := setup(t)
 	pool, role := f.asDocumentedRole()
 	f.exec("REVOKE ALL ON outbox_scheduled FROM " + role)
-	wantError(t, f.replica(pool).Relay(t.Context(), &broker{}), "GRANT SELECT, UPDATE, DELETE ON", "outbox_scheduled TO "+role)
+	wantError(t, f.replica(pool).Relay(t.Context(), &broker{}), "GRANT SELECT, INSERT, UPDATE, DELETE ON", "outbox_scheduled TO "+role)
 }
 
 func TestWhatTheRelayCannotRecordFailsHealthAndIsLogged(t *testing.T) {

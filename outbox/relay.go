@@ -14,8 +14,8 @@ import (
 
 // Relay sends the service's committed events to publisher until ctx ends, and then
 // returns nil. Run it in every replica: one is active, and another takes over within
-// a second of its stop, or about 6 s of its death. Active or not, it moves scheduled
-// events into the outbox. It rides out outages, and returns an error only at the start, if
+// a second of its stop, about 6 s of its death, or 20 s of its losing a broker that the
+// other can reach. It rides out outages, and returns an error only at the start, if
 // waiting cannot help: the schema is not migrated or is too new, the role lacks a grant, or
 // the server's version or encoding will not do.
 //
@@ -27,7 +27,7 @@ func (o *Outbox) Relay(ctx context.Context, publisher message.Publisher) error {
 		return errors.New("outbox: the publisher is nil")
 	}
 	r := relay.New(relay.Config{
-		Pool: o.pool, Schema: o.schema, Service: o.config.Service, PublishTimeout: o.config.PublishTimeout,
+		DB: o.db, PublishTimeout: o.config.PublishTimeout,
 		Logger: o.config.Logger, Telemetry: o.telemetry, Added: o.added,
 	}, publisher)
 	defer o.register(r)()

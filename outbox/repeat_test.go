@@ -87,9 +87,9 @@ func TestAfterNamesTheLastNewEventWhateverTheClocksSay(t *testing.T) {
 	})
 }
 
-func TestAddOfTheFirstFormatReplacesAllEntriesOfItsType(t *testing.T) {
+func TestANewEventReplacesAllEntriesOfItsTypeAndNoOthers(t *testing.T) {
 	t.Parallel()
-	got := value[string](setup(t), `SELECT outbox_remember('&a.b+c=1&axb+c=2&a.b+c=10@t&z=3', '&a.b+c=4')`)
+	got := value[string](setup(t), `SELECT outbox_next_latest('&a.b+c=1&axb+c=2&a.b+c=10@t&z=3', '&a.b+c=4', true)`)
 	if want := "&axb+c=2&z=3&a.b+c=4"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

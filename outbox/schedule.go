@@ -1,7 +1,6 @@
 package outbox
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"database/sql"
@@ -11,26 +10,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/relay"
 	"github.com/kazmaps/eventkit/internal/wire/names"
-)
-
-const (
-	upsertScheduled = `
-INSERT INTO {{schema}}.outbox_scheduled
-    (service, key, due_at, aggregate_id, event_id, event_type, correlation_id, entry, stamp, key_seconds, topics, header_sets, payloads)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
-ON CONFLICT (key, service) DO UPDATE
-SET id = DEFAULT, due_at = excluded.due_at, scheduled_at = excluded.scheduled_at, aggregate_id = excluded.aggregate_id,
-    event_id = excluded.event_id, event_type = excluded.event_type, correlation_id = excluded.correlation_id,
-    entry = excluded.entry, stamp = excluded.stamp, key_seconds = excluded.key_seconds,
-    topics = excluded.topics, header_sets = excluded.header_sets, payloads = excluded.payloads`
-
-	// It counts one row if the event was there.
-	deleteScheduled = `SELECT 1 WHERE {{schema}}.outbox_unschedule($1, $2)`
 )
 
 // Schedule stores e in tx, to be published at a later time: a reminder, or the end of a ban.
@@ -43,7 +26,8 @@ SET id = DEFAULT, due_at = excluded.due_at, scheduled_at = excluded.scheduled_at
 // its OccurredAt is at.
 //
 // e is validated now, as [Outbox.Add] does. A bad event, key or time is refused with
-// [ErrInvalid] before any SQL runs.
+// [ErrInvalid], and tx stays usable. So is an event that a handler received, that was just
+// added, or that is scheduled under another key: make one with [event.New] for each occurrence.
 func (o *Outbox) Schedule(ctx context.Context, tx pgx.Tx, key string, at time.Time, e event.Any) error {
 	return o.schedule(ctx, onPgx(tx), key, at, e)
 }
@@ -66,7 +50,7 @@ func (o *Outbox) UnscheduleSQL(ctx context.Context, tx *sql.Tx, key string) (can
 	return o.unschedule(ctx, onSQL(tx), key)
 }
 
-func (o *Outbox) schedule(ctx context.Context, exec executor, key string, at time.Time, e event.Any) (err error) {
+func (o *Outbox) schedule(ctx context.Context, exec outboxdb.Tx, key string, at time.Time, e event.Any) (err error) {
 	if exec == nil {
 		return errNilTx
 	}
@@ -79,31 +63,18 @@ func (o *Outbox) schedule(ctx context.Context, exec executor, key string, at tim
 		return err
 	}
 	defer func() { relay.EndSpan(encoded.span, relay.ErrorDatabase, err) }()
-	var (
-		topics          []string
-		headers, values [][]byte
-	)
-	for _, r := range encoded.records {
-		topics = append(topics, r.Topic)
-		headers = append(headers, outboxdb.EncodeHeaders(r.Headers))
-		values = append(values, r.Value)
-	}
-	// As text, the time means the same to every driver and under every DateStyle.
-	_, err = exec(ctx, o.schema.SQL(upsertScheduled), o.config.Service, key, at.Format(time.RFC3339Nano),
-		encoded.aggregate(), encoded.id(), encoded.eventType(), encoded.header(envelope.HeaderCorrelationID),
-		encoded.afterEntry(), encoded.stamp().String(), encoded.keySeconds(), topics, headers, values)
-	return o.explain(err, "scheduling "+encoded.eventType())
+	return o.explain(o.db.Schedule(ctx, exec, key, encoded.Event), "scheduling "+encoded.Type())
 }
 
-func (o *Outbox) unschedule(ctx context.Context, exec executor, key string) (bool, error) {
+func (o *Outbox) unschedule(ctx context.Context, exec outboxdb.Tx, key string) (bool, error) {
 	if exec == nil {
 		return false, errNilTx
 	}
 	if err := checkKey(key); err != nil {
 		return false, invalidError{err}
 	}
-	deleted, err := exec(ctx, o.schema.SQL(deleteScheduled), o.config.Service, key)
-	return deleted > 0, o.explain(err, "unscheduling")
+	cancelled, err := o.db.Unschedule(ctx, exec, key)
+	return cancelled, o.explain(err, "unscheduling")
 }
 
 func checkKey(key string) error {
@@ -124,18 +95,4 @@ func checkTime(at time.Time) error {
 		return fmt.Errorf("the schedule's time is in the year %d, want 1 to 9999", at.Year())
 	}
 	return nil
-}
-
-// postpone makes e occur at another time. A document has that in its value too, as the
-// first member of its name.
-func (e *entry) postpone(at time.Time, document bool) {
-	member := func(text string) []byte { return []byte(`"occurredAt":"` + text + `"`) }
-	was, is := e.header(envelope.HeaderOccurredAt), at.Format(time.RFC3339Nano)
-	e.occurredAt = at
-	for i, r := range e.records {
-		r.Headers[envelope.HeaderOccurredAt] = is
-		if document {
-			e.records[i].Value = bytes.Replace(r.Value, member(was), member(is), 1)
-		}
-	}
 }

@@ -17,6 +17,9 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/event/ltans"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
+	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/internal/wire/order"
@@ -171,13 +174,10 @@ func TestAScheduledEventHeedsItsIdempotencyKey(t *testing.T) {
 	wantOnceInOrder(t, f.drain(), 1)
 }
 
-func TestRelaysWithoutTheLeaseMoveEachEventOnceInOrderUnlessItIsCancelled(t *testing.T) {
+func TestSeveralMoversMoveEachEventOnceInOrderUnlessItIsCancelled(t *testing.T) {
 	t.Parallel()
 	f := setup(t)
 	const orders, each, raced = 40, 15, 200
-	f.exec("INSERT INTO outbox_relays (service) VALUES ('shop')")
-	// A relay of another version, which never lets its lease go.
-	f.exec(`CREATE OR REPLACE FUNCTION outbox_lease(svc text, relay text, new_term text, lease_ms bigint) RETURNS text RETURN NULL`)
 	f.commit(func(ctx context.Context, tx pgx.Tx) error {
 		for i, e := range append(series("a", orders, each), series("raced", raced, 1)...) {
 			check(t, f.Schedule(ctx, tx, fmt.Sprint(i), past.Add(time.Duration(i/100)*time.Second), e))
@@ -186,8 +186,16 @@ func TestRelaysWithoutTheLeaseMoveEachEventOnceInOrderUnlessItIsCancelled(t *tes
 	})
 	// A connection that breaks at any moment is all that Postgres sees of a crash.
 	proxy, url := faultproxy.Postgres(t, f.url)
+	name, err := schema.Parse(f.config.Schema)
+	check(t, err)
 	for _, url := range []string{url, url, f.url} {
-		relay(t, f.replica(testenv.Pool(t, url)), &broker{})
+		db := outboxdb.New(testenv.Pool(t, url), name).Service(service)
+		testenv.Go(t, func(ctx context.Context) error {
+			for retry.Sleep(ctx, 5*time.Millisecond) {
+				_, _ = db.Move(ctx, nil) // the cuts below fail some
+			}
+			return nil
+		})
 	}
 	cancelled := map[string]bool{}
 	for i := range raced {
@@ -300,8 +308,8 @@ func TestFutureEventsAreNotRead(t *testing.T) {
 		work()
 	}
 	f.schedule("model", future, place("b", 0))
-	f.exec(`INSERT INTO outbox_scheduled (due_at, key_seconds, service, key, aggregate_id, event_id, event_type, correlation_id, entry, stamp, topics, header_sets, payloads)
-		SELECT due_at, 0, service, i, i, i, event_type, '', entry, stamp, topics, '{""}', '{""}' FROM outbox_scheduled, generate_series(1, 10000) i`)
+	f.exec(`INSERT INTO outbox_scheduled (due_at, key_seconds, service, key, aggregate_id, event_id, event_type, correlation_id, entry, topics, header_sets, payloads)
+		SELECT due_at, 0, service, i, i, i, event_type, '', entry, topics, '{""}', '{""}' FROM outbox_scheduled, generate_series(1, 10000) i`)
 	work()
 	const touched = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relid = 'outbox_scheduled'::regclass"
 	var rows int

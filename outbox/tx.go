@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/schema/query"
 )
@@ -46,14 +47,10 @@ func SQLTx(tx interface {
 	return nil
 }
 
-// executor runs a statement in the caller's transaction, and returns how many rows it changed.
-// No statement returns a value, so no setting for how values are printed matters.
-type executor func(ctx context.Context, sql string, args ...any) (changed int64, err error)
-
 var errNilTx = errors.New("outbox: the transaction is nil: call this inside a transaction")
 
 // onPgx returns nil for a nil tx, as does onSQL.
-func onPgx(tx pgx.Tx) executor {
+func onPgx(tx pgx.Tx) outboxdb.Tx {
 	if tx == nil {
 		return nil
 	}
@@ -63,7 +60,7 @@ func onPgx(tx pgx.Tx) executor {
 	}
 }
 
-func onSQL(tx *sql.Tx) executor {
+func onSQL(tx *sql.Tx) outboxdb.Tx {
 	if tx == nil {
 		return nil
 	}
@@ -76,12 +73,14 @@ func onSQL(tx *sql.Tx) executor {
 	}
 }
 
-// explain words the error of an executor, and keeps nil as nil.
+// explain words the error of a statement, and keeps nil as nil.
 func (o *Outbox) explain(err error, doing string) error {
 	const undefinedSchema, undefinedTable, undefinedFunction = "3F000", "42P01", "42883"
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, outboxdb.ErrIDInUse):
+		return invalidError{fmt.Errorf("%s: the same event is already scheduled or added: %w", doing, errOneOccurrence)}
 	case query.HasCode(err, undefinedSchema, undefinedTable, undefinedFunction):
 		return fmt.Errorf("outbox: schema %q has no outbox tables, or older ones: %w: %w", o.schema, schema.ErrNotMigrated, err)
 	}
@@ -105,11 +104,10 @@ func portable(args []any) []any {
 
 var arrayEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
-// arrayLiteral needs at least one value.
 func arrayLiteral[T any](values []T, format func(T) string) string {
 	elements := make([]string, len(values))
 	for i, v := range values {
-		elements[i] = format(v)
+		elements[i] = `"` + format(v) + `"`
 	}
-	return `{"` + strings.Join(elements, `","`) + `"}`
+	return "{" + strings.Join(elements, ",") + "}"
 }

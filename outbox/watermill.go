@@ -16,10 +16,11 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
-type entryKey struct{}
+type eventKey struct{}
 
 // Message validates e as Add does, and returns it as a message for a watermill-sql Publisher
 // with [Outbox.SchemaAdapter]. It has the correlation id, cause and trace of ctx. Metadata
@@ -30,9 +31,9 @@ func (o *Outbox) Message(ctx context.Context, e event.Any) (*message.Message, er
 		return nil, err
 	}
 	encoded.span.End()
-	msg := transport.Message(encoded.records[0])
+	msg := transport.Message(encoded.Records[0])
 	msg.Payload = bytes.Clone(msg.Payload)
-	msg.SetContext(context.WithValue(ctx, entryKey{}, encoded))
+	msg.SetContext(context.WithValue(ctx, eventKey{}, encoded.Event))
 	return msg, nil
 }
 
@@ -49,48 +50,48 @@ func (a adapter) InsertQuery(topic string, messages message.Messages) (wsql.Quer
 	if len(messages) == 0 {
 		return wsql.Query{Query: "SELECT"}, nil
 	}
-	entries := make([]entry, len(messages))
+	events := make([]outboxdb.Event, len(messages))
 	for i, msg := range messages {
 		var err error
-		if entries[i], err = a.entryOf(topic, msg); err != nil {
+		if events[i], err = a.eventOf(topic, msg); err != nil {
 			return wsql.Query{}, fmt.Errorf("outbox: %w", err)
 		}
 	}
 	a.box.added.Wake()
-	statement, args := a.box.insertion(entries)
+	statement, args := a.box.db.AddStatement(events)
 	return wsql.Query{Query: statement, Args: portable(args)}, nil
 }
 
-// entryOf refuses a message that no longer says what was validated.
-func (a adapter) entryOf(topic string, msg *message.Message) (entry, error) {
+// eventOf refuses a message that no longer says what was validated.
+func (a adapter) eventOf(topic string, msg *message.Message) (outboxdb.Event, error) {
 	if msg == nil {
-		return entry{}, errors.New("the message is nil")
+		return outboxdb.Event{}, errors.New("the message is nil")
 	}
-	e, ok := msg.Context().Value(entryKey{}).(entry)
+	e, ok := msg.Context().Value(eventKey{}).(outboxdb.Event)
 	switch {
 	case !ok:
 		return e, fmt.Errorf("message %.64q did not come from Outbox.Message, or its context was replaced", msg.UUID)
-	case e.header(envelope.HeaderSource) != a.box.config.Service:
-		return e, fmt.Errorf("%s: the message is from the outbox of service %q", e.eventType(), e.header(envelope.HeaderSource))
-	case !slices.ContainsFunc(e.records, func(r envelope.Record) bool { return r.Topic == topic }):
-		return e, fmt.Errorf("%s: its topic is %q, not %q", e.eventType(), e.records[0].Topic, topic)
-	case msg.UUID != e.header(envelope.HeaderEventID) || !bytes.Equal(msg.Payload, e.records[0].Value):
-		return e, fmt.Errorf("%s: the message's UUID or Payload was changed after it was validated", e.eventType())
+	case e.Header(envelope.HeaderSource) != a.box.config.Service:
+		return e, fmt.Errorf("%s: the message is from the outbox of service %q", e.Type(), e.Header(envelope.HeaderSource))
+	case !slices.ContainsFunc(e.Records, func(r envelope.Record) bool { return r.Topic == topic }):
+		return e, fmt.Errorf("%s: its topic is %q, not %q", e.Type(), e.Records[0].Topic, topic)
+	case msg.UUID != e.Header(envelope.HeaderEventID) || !bytes.Equal(msg.Payload, e.Records[0].Value):
+		return e, fmt.Errorf("%s: the message's UUID or Payload was changed after it was validated", e.Type())
 	}
 	extra := map[string]string{}
 	for name, value := range msg.Metadata {
-		switch own, isOwn := e.records[0].Headers[name]; {
+		switch own, isOwn := e.Records[0].Headers[name]; {
 		case isOwn && own == value:
 		case isReserved(name):
-			return e, fmt.Errorf("%s: the message's metadata sets %.64q, which is eventkit's to write", e.eventType(), name)
+			return e, fmt.Errorf("%s: the message's metadata sets %.64q, which is eventkit's to write", e.Type(), name)
 		default:
 			extra[name] = value
 		}
 	}
-	e.records = slices.Clone(e.records)
-	for i := range e.records {
-		e.records[i].Headers = maps.Clone(e.records[i].Headers)
-		maps.Copy(e.records[i].Headers, extra)
+	e.Records = slices.Clone(e.Records)
+	for i := range e.Records {
+		e.Records[i].Headers = maps.Clone(e.Records[i].Headers)
+		maps.Copy(e.Records[i].Headers, extra)
 	}
 	return e, a.box.checkSize(e)
 }

@@ -124,7 +124,8 @@ func (a *app) outboxDiscardCommand() *cobra.Command {
 				return err
 			}
 			a.printRows(rows)
-			a.out.line("%s discarded. A send that was already in flight is not recalled.", display.Count(len(rows), "row"))
+			a.out.line("%s discarded.", display.Count(len(rows), "row"))
+			a.warnOfEarlierSends(rows)
 			for _, id := range ids {
 				if !slices.ContainsFunc(rows, func(r outboxdb.Row) bool { return r.ID == id }) {
 					return fmt.Errorf("row %d left the outbox before it could be discarded", id)
@@ -135,6 +136,16 @@ func (a *app) outboxDiscardCommand() *cobra.Command {
 	}
 	flags.register(cmd)
 	return cmd
+}
+
+func (a *app) warnOfEarlierSends(discarded []outboxdb.Row) {
+	warned := map[string]bool{}
+	for _, r := range discarded {
+		if r.MayHaveArrived && !warned[r.EventID] {
+			warned[r.EventID] = true
+			a.out.warn("an earlier send of event %s may have arrived: look for it with \"eventctl find\" in the consumers' databases", r.EventID)
+		}
+	}
 }
 
 // rowIDs resolves row numbers and event ids, all of which must be pending.
@@ -165,25 +176,26 @@ func rowIDs(ctx context.Context, box outboxdb.Store, args []string) ([]int64, er
 }
 
 type rowJSON struct {
-	Row           int64          `json:"row"`
-	Service       string         `json:"service"`
-	ID            string         `json:"event_id"`
-	Type          string         `json:"event_type"`
-	AggregateID   string         `json:"aggregate_id"`
-	CorrelationID string         `json:"correlation_id"`
-	Topic         string         `json:"topic"`
-	State         outboxdb.State `json:"state"`
-	Attempts      int            `json:"attempts"`
-	Error         string         `json:"error"`
-	ValueBytes    int            `json:"value_bytes"`
-	AddedAt       time.Time      `json:"added_at"`
-	RetryAt       time.Time      `json:"retry_at,omitzero"`
+	Row            int64          `json:"row"`
+	Service        string         `json:"service"`
+	ID             string         `json:"event_id"`
+	Type           string         `json:"event_type"`
+	AggregateID    string         `json:"aggregate_id"`
+	CorrelationID  string         `json:"correlation_id"`
+	Topic          string         `json:"topic"`
+	State          outboxdb.State `json:"state"`
+	Attempts       int            `json:"attempts"`
+	Error          string         `json:"error"`
+	ValueBytes     int            `json:"value_bytes"`
+	AddedAt        time.Time      `json:"added_at"`
+	RetryAt        time.Time      `json:"retry_at,omitzero"`
+	MayHaveArrived bool           `json:"may_have_arrived,omitzero"`
 }
 
 func newRowJSON(r outboxdb.Row) rowJSON {
 	return rowJSON{
 		r.ID, r.Service, r.EventID, r.EventType, r.AggregateID, r.CorrelationID, r.Topic, r.State, r.Attempts, r.Error,
-		r.ValueBytes, r.AddedAt.UTC(), r.RetryAt.UTC(),
+		r.ValueBytes, r.AddedAt.UTC(), r.RetryAt.UTC(), r.MayHaveArrived,
 	}
 }
 

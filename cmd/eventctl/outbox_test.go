@@ -46,7 +46,8 @@ func TestARejectedOutboxRowIsListedRetriedAndDiscarded(t *testing.T) {
 	db.Want(`SELECT (retry_at < now())::text FROM outbox_failures`, "true")
 
 	sh.run(exitFailed, "outbox discard request-a --reason r").has("no pending row or event")
-	sh.run(exitFine, "outbox discard 1 --reason huge").has("1 row discarded.")
+	db.Exec(`UPDATE outbox_relays SET expires_at = now()`)
+	sh.run(exitFine, "outbox discard 1 --reason huge").has("1 row discarded.", "an earlier send of event "+first+" may have arrived")
 	sh.run(exitFine, "outbox list --json").values("event_id", second)
 	sh.run(exitFine, "dlq audit --json").values("action event_id actor reason", "outbox discard "+first+" on-call huge")
 }

@@ -96,3 +96,9 @@ func TestTheMiddlewareAndTheReceiverNameMissingGrantsAndWaitForThem(t *testing.T
 		})
 	}
 }
+
+func (d database) exec(t *testing.T, sql string) {
+	t.Helper()
+	_, err := d.pool.Exec(context.Background(), sql)
+	testenv.Check(t, err)
+}

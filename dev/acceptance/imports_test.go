@@ -70,6 +70,7 @@ func TestImportsPointOneWay(t *testing.T) {
 			case ours && !internal && !slices.Contains(allowed, dep),
 				ours && len(allowed) == 0 && !slices.Contains(leaves, dep),
 				within(dep, "./internal/relay") && pkg != "./outbox",
+				within(dep, "./internal/admin") && pkg == "./outbox",
 				within(dep, "./internal/wire/describe", "./internal/admin/catalog"),
 				dep == "./internal/kafkaclient" && pkg != "./kafka":
 				t.Errorf("%s depends on %s", pkg, dep)

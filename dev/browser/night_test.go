@@ -119,8 +119,8 @@ func stageReview(db *admintest.Database) *admintest.Group {
 		INSERT INTO outbox (position, service, aggregate_id, event_id, correlation_id, event_type, topic, after, headers, value)
 		SELECT n, 'review', 'review:3117', '01JGZ8Q5X4N7M2K9P3R6TB000' || n, 'c', 'review.created', 'review.created', '', '', '{}' FROM generate_series(1, 2) n;
 		INSERT INTO outbox_failures VALUES (1, now(), now() + interval '1 hour', 3, true, 'review', 'review:3117', 'MESSAGE_TOO_LARGE: the record is larger than the topic accepts');
-		INSERT INTO outbox_scheduled (due_at, key_seconds, service, key, aggregate_id, event_id, event_type, correlation_id, entry, stamp, topics, header_sets, payloads)
-		VALUES (now() + interval '1 day', 0, 'review', 'remind:3090', 'review:3090', '01JGZ8Q5X4N7M2K9P3R6TC0001', 'review.reminded', 'c', '', '', '{}', '{}', '{}')`)
+		INSERT INTO outbox_scheduled (due_at, key_seconds, service, key, aggregate_id, event_id, event_type, correlation_id, entry, topics, header_sets, payloads)
+		VALUES (now() + interval '1 day', 0, 'review', 'remind:3090', 'review:3090', '01JGZ8Q5X4N7M2K9P3R6TC0001', 'review.reminded', 'c', '', '{}', '{}', '{}')`)
 	g.Run(nil)
 	return g
 }

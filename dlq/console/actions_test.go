@@ -140,8 +140,8 @@ func stageOutbox(db *admintest.Database) {
 	db.Exec(`INSERT INTO outbox (position, service, aggregate_id, event_id, correlation_id, event_type, topic, after, headers, value)
 			SELECT n, 'shop', 'order:' || greatest(n, 2), 'row-' || n, 'c', 'placed', 'placed', '', '', '{}' FROM generate_series(1, 62) n;
 		INSERT INTO outbox_failures VALUES (1, now(), now() + interval '1 hour', 3, true, 'shop', 'order:2', 'the record is too large');
-		INSERT INTO outbox_scheduled (due_at, key_seconds, service, key, aggregate_id, event_id, event_type, correlation_id, entry, stamp, topics, header_sets, payloads)
-			SELECT now() + n * interval '1 hour', 0, 'shop', 'remind:' || n, 'order:' || n, 'later-' || n, 'due', 'c', '', '', '{}', '{}', '{}' FROM generate_series(1, 60) n`)
+		INSERT INTO outbox_scheduled (due_at, key_seconds, service, key, aggregate_id, event_id, event_type, correlation_id, entry, topics, header_sets, payloads)
+			SELECT now() + n * interval '1 hour', 0, 'shop', 'remind:' || n, 'order:' || n, 'later-' || n, 'due', 'c', '', '{}', '{}', '{}' FROM generate_series(1, 60) n`)
 }
 
 func TestOutboxRowsAreListedRetriedDiscardedAndCancelled(t *testing.T) {

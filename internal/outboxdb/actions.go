@@ -28,8 +28,8 @@ const (
 	retrying = "retrying outbox rows"
 
 	auditRetries = `, audited AS (
-    INSERT INTO {{schema}}.audit (actor, action, reason, service, event_id, event_type, outcome)
-    SELECT %s, '` + RetryAction + `', %s, o.service, o.event_id, o.event_type, 'due'
+    INSERT INTO {{schema}}.audit (actor, action, reason, service, event_id, event_type, aggregate_id, correlation_id, outcome)
+    SELECT %s, '` + RetryAction + `', %s, o.service, o.event_id, o.event_type, o.aggregate_id, o.correlation_id, 'due'
     FROM due JOIN {{schema}}.outbox o ON o.id = due.row_id ORDER BY o.id
 )`
 )
@@ -44,41 +44,12 @@ func (s Store) RetryAudited(ctx context.Context, f Filter, actor, reason string)
 	return collect(ctx, s, retrying, scanRow, fmt.Sprintf(retryRows, w, audit), w.Args...)
 }
 
-// The rows of one event share its aggregate and position. The failure is left for
-// the relay to remove, which is how it learns to go back for the successors.
-const discardRows = `
-WITH gone AS (
-    DELETE FROM {{schema}}.outbox
-    WHERE (service, aggregate_id, position) IN (
-        SELECT service, aggregate_id, position FROM {{schema}}.outbox WHERE id = ANY ($1::bigint[]))
-    RETURNING *
-), woken AS (
-    UPDATE {{schema}}.outbox_failures SET retry_at = now() - interval '1 day' WHERE row_id IN (SELECT id FROM gone)
-), audited AS (
-    INSERT INTO {{schema}}.audit (actor, action, reason, service, event_id, event_type, outcome)
-    SELECT $2, '` + DiscardAction + `', $3, service, event_id, event_type, 'discarded'
-    FROM gone GROUP BY service, aggregate_id, position, event_id, event_type ORDER BY min(id)
-)
-SELECT ` + rowColumns + ` FROM gone o ` + joinFailures + ` ORDER BY o.id`
-
-// The actions of Discard's, RetryAudited's and Cancel's rows in the audit.
+// The actions of the audit's rows.
 const (
 	DiscardAction = "outbox discard"
 	RetryAction   = "outbox retry"
 	CancelAction  = "outbox cancel"
 )
-
-// Discard deletes the rows with these ids, together with the other pending schemas
-// of their events, and audits each event. It returns the rows as they were; an id
-// that is not among them was not pending. It cannot recall a row that a relay has
-// already read.
-func (s Store) Discard(ctx context.Context, ids []int64, actor, reason string) ([]Row, error) {
-	const doing = "discarding outbox rows"
-	if err := checkAudit(doing, actor, reason); err != nil {
-		return nil, err
-	}
-	return collect(ctx, s, doing, scanRow, discardRows, ids, actor, reason)
-}
 
 func checkAudit(doing, actor, reason string) error {
 	switch {

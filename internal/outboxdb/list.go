@@ -36,6 +36,8 @@ type Row struct {
 	Age                                                            time.Duration
 	ValueBytes                                                     int
 	State                                                          State
+	// MayHaveArrived is set only by Discard. It says that the broker may have the event from an earlier send.
+	MayHaveArrived bool
 	// The rest is zero unless the row is Rejected or Retrying. Error is arbitrary bytes.
 	Attempts int
 	RetryAt  time.Time
@@ -117,7 +119,10 @@ func (s Store) Find(ctx context.Context, id string) ([]Row, error) {
 	return s.List(ctx, Filter{Match: id})
 }
 
-func scanRow(row pgx.CollectableRow) (Row, error) {
+func scanRow(row pgx.CollectableRow) (Row, error) { return scanRowAnd(row) }
+
+// scanRowAnd scans rowColumns, and the columns after them into more.
+func scanRowAnd(row pgx.CollectableRow, more ...any) (Row, error) {
 	var (
 		r        Row
 		age      float64
@@ -127,8 +132,11 @@ func scanRow(row pgx.CollectableRow) (Row, error) {
 		retryAt  *time.Time
 		cause    []byte
 	)
-	if err := row.Scan(&r.ID, &r.Service, &r.Topic, &r.EventType, &r.EventID, &r.AggregateID, &r.CorrelationID, &r.AddedAt,
-		&age, &r.ValueBytes, &failedID, &rejected, &attempts, &retryAt, &cause); err != nil {
+	targets := []any{
+		&r.ID, &r.Service, &r.Topic, &r.EventType, &r.EventID, &r.AggregateID, &r.CorrelationID, &r.AddedAt,
+		&age, &r.ValueBytes, &failedID, &rejected, &attempts, &retryAt, &cause,
+	}
+	if err := row.Scan(append(targets, more...)...); err != nil {
 		return r, err
 	}
 	r.Age = seconds(age)

@@ -128,6 +128,8 @@ func TestRetryMakesOnlyTheSelectedFailuresDue(t *testing.T) {
 func TestDiscardTakesAWholeEventOnceAndNeedsAReason(t *testing.T) {
 	t.Parallel()
 	pool, store := seeded(t)
+	_, err := pool.Exec(t.Context(), "UPDATE outbox_relays SET expires_at = now()")
+	check(t, err)
 	for _, c := range []struct{ reason, want string }{
 		{" ", "discarding outbox rows needs a reason"},
 		{"\xff", "the reason is not valid UTF-8 without NUL"},
@@ -139,10 +141,10 @@ func TestDiscardTakesAWholeEventOnceAndNeedsAReason(t *testing.T) {
 		}
 	}
 	var audit string
-	check(t, pool.QueryRow(t.Context(), "SELECT string_agg(event_id || ' ' || reason, ',') FROM audit").Scan(&audit))
+	check(t, pool.QueryRow(t.Context(), "SELECT string_agg(concat_ws(' ', event_id, aggregate_id, correlation_id, reason), ',') FROM audit").Scan(&audit))
 	status, err := store.Status(t.Context())
 	check(t, err)
-	if shop := status[2]; audit != "e1 junk" || shop.Depth != 2 || shop.Rejected != 0 {
+	if shop := status[2]; audit != "e1 a c1 junk" || shop.Depth != 2 || shop.Rejected != 0 {
 		t.Errorf("the audit has %q, and the status %+v", audit, shop)
 	}
 }
@@ -242,8 +244,8 @@ func TestScheduledEventsArePagedWithoutGapsOrRepeats(t *testing.T) {
 	pool, n := migrated(t)
 	store := outboxdb.New(pool, n)
 	_, err := pool.Exec(t.Context(), `
-		INSERT INTO outbox_scheduled (service, key, due_at, key_seconds, aggregate_id, event_id, event_type, correlation_id, entry, stamp, topics, header_sets, payloads)
-		SELECT 's,' || i % 2, i, now() - i / 4 * interval '1 microsecond', 0, '', '', '', '', '', '', '{}', '{}', '{}' FROM generate_series(0, 7) i`)
+		INSERT INTO outbox_scheduled (service, key, due_at, key_seconds, aggregate_id, event_id, event_type, correlation_id, entry, topics, header_sets, payloads)
+		SELECT 's,' || i % 2, i, now() - i / 4 * interval '1 microsecond', 0, '', '', '', '', '', '{}', '{}', '{}' FROM generate_series(0, 7) i`)
 	check(t, err)
 	var keys string
 	for f := (outboxdb.ScheduledFilter{Limit: 3}); ; {

@@ -67,10 +67,13 @@ const (
 
 	cancelScheduled = `
 WITH gone AS (
-    DELETE FROM {{schema}}.outbox_scheduled o WHERE id = ANY ($1::bigint[]) RETURNING ` + scheduledColumns + `
+    DELETE FROM {{schema}}.outbox_scheduled o
+    WHERE id = ANY ($1::bigint[]) AND {{schema}}.outbox_commit_durably()
+    RETURNING ` + scheduledColumns + `
 ), audited AS (
-    INSERT INTO {{schema}}.audit (actor, action, reason, service, event_id, event_type, outcome)
-    SELECT $2, '` + CancelAction + `', $3, service, event_id, event_type, 'cancelled' FROM gone ORDER BY id
+    INSERT INTO {{schema}}.audit (actor, action, reason, service, event_id, event_type, aggregate_id, schedule_key, correlation_id, outcome)
+    SELECT $2, '` + CancelAction + `', $3, service, event_id, event_type, aggregate_id, key, correlation_id, 'cancelled'
+    FROM gone ORDER BY id
 )
 SELECT * FROM gone o ORDER BY ` + scheduledOrder
 )

@@ -59,3 +59,16 @@ func (s Store) Status(ctx context.Context) ([]Status, error) {
 		return st, err
 	}, selectStatus, MaxCounted)
 }
+
+// Status returns the service's own.
+func (s *Service) Status(ctx context.Context) (Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, relayTimeout)
+	defer cancel()
+	all, err := s.store.Status(ctx)
+	for _, status := range all {
+		if status.Service == s.name {
+			return status, nil
+		}
+	}
+	return Status{Service: s.name}, err
+}

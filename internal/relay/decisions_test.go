@@ -12,6 +12,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"pgregory.net/rapid"
 
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
@@ -87,15 +88,15 @@ func TestTheRemedyForEachFailure(t *testing.T) {
 		want                     remedy
 	}{
 		"a marked rejection":                 {err: damagedError{unclear}, want: reject},
-		"an outage":                          {row: row{attempts: 9}, err: unclear, classifies: true, want: sendAgain},
-		"a blip":                             {row: row{attempts: 1}, err: unclear, classifies: true, othersPassed: true, want: sendAgain},
-		"it keeps failing while others pass": {row: row{attempts: 3}, err: unclear, classifies: true, othersPassed: true, want: setAside},
+		"an outage":                          {row: row{Failure: outboxdb.Failure{Attempts: 9}}, err: unclear, classifies: true, want: sendAgain},
+		"a blip":                             {row: row{Failure: outboxdb.Failure{Attempts: 1}}, err: unclear, classifies: true, othersPassed: true, want: sendAgain},
+		"it keeps failing while others pass": {row: row{Failure: outboxdb.Failure{Attempts: 3}}, err: unclear, classifies: true, othersPassed: true, want: setAside},
 		"a partition with no leader":         {err: fmt.Errorf("t: %w", transport.ErrNoLeader), classifies: true, want: setAside},
-		"a retry during an outage":           {row: row{blocked: true, rejected: true}, err: unclear, classifies: true, want: setAside},
+		"a retry during an outage":           {row: row{blocked: true, Failure: outboxdb.Failure{Rejected: true}}, err: unclear, classifies: true, want: setAside},
 		"unmarked, the first time":           {err: unclear, othersPassed: true, want: setAside},
-		"unmarked, while nothing passes":     {row: row{attempts: 9}, err: unclear, want: setAside},
-		"unmarked, again while others pass":  {row: row{attempts: 1}, err: unclear, othersPassed: true, want: reject},
-		"unmarked, rejected before":          {row: row{attempts: 2, rejected: true}, err: unclear, want: reject},
+		"unmarked, while nothing passes":     {row: row{Failure: outboxdb.Failure{Attempts: 9}}, err: unclear, want: setAside},
+		"unmarked, again while others pass":  {row: row{Failure: outboxdb.Failure{Attempts: 1}}, err: unclear, othersPassed: true, want: reject},
+		"unmarked, rejected before":          {row: row{Failure: outboxdb.Failure{Attempts: 2, Rejected: true}}, err: unclear, want: reject},
 	} {
 		if got := chooseRemedy(&c.row, c.err, c.classifies, c.othersPassed); got != c.want {
 			t.Errorf("%s: got remedy %d, want %d", name, got, c.want)

@@ -5,6 +5,7 @@ import "slices"
 // horizon finds the id up to which no row can still appear. An id is drawn before its
 // transaction commits, but only by a transaction that already holds RowExclusiveLock on
 // the table. So an id is final once all who held that lock when it was last have ended.
+// A snapshot's xmin would not do, since a writer can draw its id before it has a transaction id.
 type horizon struct {
 	final int64
 

@@ -2,11 +2,9 @@ package relay
 
 import (
 	"context"
-	"math"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
@@ -18,8 +16,6 @@ const (
 
 	idleRefresh   = 1250 * time.Millisecond
 	activeRefresh = 100 * time.Millisecond
-
-	selectWriters = `SELECT last_id, running, prepared, {{schema}}.outbox_next_due_ms($1) FROM {{schema}}.outbox_writers()`
 )
 
 // reader is the only goroutine that reads rows, blocks aggregates and unblocks them.
@@ -121,24 +117,15 @@ func (r *reader) refresh(ctx context.Context) error {
 	if time.Since(r.refreshedAt) < interval {
 		return nil
 	}
-	var (
-		lastID            int64
-		running, prepared []string
-		dueMillis         *int64
-	)
-	if err := r.query(ctx, selectWriters, []any{r.config.Service}, func(rows pgx.Rows) error {
-		return rows.Scan(&lastID, &running, &prepared, &dueMillis)
-	}); err != nil {
+	outlook, err := r.db.Outlook(ctx)
+	if err != nil {
 		return err
 	}
-	if lastID < max(r.horizon.final, r.horizon.candidate) {
-		return errTermEnded // someone set the sequence back
+	if outlook.LastID < max(r.horizon.final, r.horizon.candidate) {
+		return outboxdb.ErrTermEnded // someone set the sequence back
 	}
 	r.refreshedAt = time.Now()
-	r.horizon.observe(lastID, running, prepared)
-	r.retries.dueAt = time.Time{}
-	if dueMillis != nil {
-		r.retries.expect(r.refreshedAt.Add(time.Duration(min(*dueMillis, math.MaxInt32)) * time.Millisecond))
-	}
+	r.horizon.observe(outlook.LastID, outlook.Running, outlook.Prepared)
+	r.retries.dueAt = outlook.NextRetry
 	return nil
 }

@@ -1,5 +1,3 @@
-// Package relay sends an outbox's rows to a broker, and deletes them. "The relay" in
-// docs/architecture.md explains why that keeps each aggregate's order.
 package relay
 
 import (
@@ -15,32 +13,28 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
 const (
-	leaseDuration = 6 * time.Second
 	renewInterval = time.Second
 	// standbyInterval and stopGrace together keep a handover under a second.
 	standbyInterval = 250 * time.Millisecond
 	// stopGrace lets calls in flight finish, so that a clean stop repeats nothing.
 	stopGrace = 300 * time.Millisecond
-	// stopTimeout bounds each of the two statements that follow.
+	// sendingTime is how long after asking for the lease a relay may begin a call. The rest of
+	// the lease is for that call to end.
+	sendingTime = outboxdb.LeaseDuration - stopGrace - 2*returnGrace
+	// stopTimeout bounds each of the two steps that end a term: deleting sent rows, and releasing the lease.
 	stopTimeout = 2 * time.Second
-
-	takeLease    = `SELECT {{schema}}.outbox_lease($1, $2, $3, $4)`
-	releaseLease = `UPDATE {{schema}}.outbox_relays SET holder = '', expires_at = '-infinity' WHERE service = $1 AND holder = $2`
 )
 
 // Config is what a Relay takes from its outbox. Every field is required.
 type Config struct {
-	Pool           *pgxpool.Pool
-	Schema         schema.Name
-	Service        string
+	DB             *outboxdb.Service
 	PublishTimeout time.Duration
 	Logger         *slog.Logger
 	Telemetry      *Telemetry
@@ -50,12 +44,12 @@ type Config struct {
 
 // Relay is one candidate for a service's lease.
 type Relay struct {
-	config        Config
-	name          string
-	sender        *caller
-	lease, moving *activity
-	ready         atomic.Bool          // Postgres has answered about the lease
-	term          atomic.Pointer[term] // nil on standby
+	config Config
+	name   string
+	sender *caller
+	lease  *activity
+	ready  atomic.Bool          // Postgres has answered about the lease
+	term   atomic.Pointer[term] // nil on standby
 }
 
 // New returns a Relay that has not started.
@@ -65,7 +59,6 @@ func New(config Config, publisher message.Publisher) *Relay {
 		name:   relayName(),
 		sender: newCaller(publisher, config.PublishTimeout),
 		lease:  newActivity(config.Logger, "holding the outbox relay's lease"),
-		moving: newActivity(config.Logger, "moving scheduled events into the outbox"),
 	}
 }
 
@@ -79,24 +72,46 @@ func (r *Relay) Run(ctx context.Context) error {
 		return fmt.Errorf("outbox: Config.MeterProvider: %w", err)
 	}
 	defer stopObserving()
+	r.config.Telemetry.countMoved(ctx, 0) // a rate needs a first point
 
 	work, cancel := retry.Outlasting(ctx, stopGrace)
 	defer cancel()
-	var moving sync.WaitGroup
-	defer moving.Wait()
-	moving.Go(func() { (&mover{Relay: r}).run(ctx, work) })
+	// Even on standby, since a reply that granted the lease may have been lost.
 	defer r.release(ctx)
 	for ctx.Err() == nil {
-		id, asked := rand.Text(), time.Now()
-		identity, err := r.holdLease(work, id)
+		held, asked := r.standBy(ctx, work)
+		if held == nil {
+			break
+		}
+		newTerm(r, held).run(ctx, asked)
+		if ctx.Err() == nil {
+			r.release(ctx)
+			retry.Sleep(ctx, standbyInterval)
+		}
+	}
+	return nil
+}
+
+// standBy returns a term and when it was asked for, or nil once ctx has ended.
+func (r *Relay) standBy(ctx, work context.Context) (*outboxdb.Term, time.Time) {
+	// A probe can take seconds, and must not keep this relay from a lease that has become free.
+	probing, stopProbing := context.WithCancel(ctx)
+	var prober sync.WaitGroup
+	defer prober.Wait()
+	defer stopProbing()
+	prober.Go(func() { r.probeWhileStandingBy(probing) })
+
+	for ctx.Err() == nil {
+		asked := time.Now()
+		held, err := r.config.DB.Lease(work, r.name, rand.Text())
 		r.lease.report(ctx, err)
 		r.ready.Store(true)
-		if identity != "" {
-			newTerm(r, id, identity).run(ctx, asked)
+		if held != nil {
+			return held, asked
 		}
 		retry.Sleep(ctx, standbyInterval)
 	}
-	return nil
+	return nil, time.Time{}
 }
 
 func relayName() string {
@@ -109,7 +124,7 @@ func relayName() string {
 
 func (r *Relay) awaitSchema(ctx context.Context) error {
 	for ctx.Err() == nil {
-		err := schema.CheckFor(ctx, r.config.Pool, r.config.Schema, schema.Relay)
+		err := r.config.DB.CheckRelay(ctx)
 		if schema.Unusable(err) {
 			return fmt.Errorf("outbox: %w", err)
 		}
@@ -120,23 +135,10 @@ func (r *Relay) awaitSchema(ctx context.Context) error {
 	return nil
 }
 
-// holdLease takes or extends the lease, and returns the outbox's identity, or "" if
-// another relay has the lease. A newTerm that is not empty ends the term before it.
-func (r *Relay) holdLease(ctx context.Context, newTerm string) (string, error) {
-	var identity *string
-	err := r.query(ctx, takeLease, []any{r.config.Service, r.name, newTerm, leaseDuration.Milliseconds()},
-		func(rows pgx.Rows) error { return rows.Scan(&identity) })
-	if err != nil || identity == nil {
-		return "", err
-	}
-	return *identity, nil
-}
-
-// release runs even on standby, since a reply that granted the lease may have been lost.
 func (r *Relay) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
 	defer cancel()
-	if err := r.exec(ctx, releaseLease, r.config.Service, r.name); err != nil {
+	if err := r.config.DB.Release(ctx, r.name); err != nil {
 		r.config.Logger.DebugContext(ctx, "the outbox relay's lease is left to expire", "error", err)
 	}
 }
@@ -150,7 +152,7 @@ func (r *Relay) Health() error {
 		return errors.New("the relay is starting")
 	}
 	if t := r.term.Load(); t != nil {
-		return errors.Join(t.reading.Err(), t.publishing.Err(), t.deleting.Err(), r.moving.Err())
+		return errors.Join(t.reading.Err(), t.publishing.Err(), t.deleting.Err(), t.moving.Err())
 	}
-	return r.moving.Err()
+	return nil
 }

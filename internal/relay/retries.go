@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
@@ -18,12 +16,6 @@ const (
 	maxErrorBytes = 4096
 	// rejectionReminder is the least time between two log lines about rejected rows.
 	rejectionReminder = 30 * time.Second
-
-	blockRows   = `SELECT {{schema}}.outbox_block($1, $2, $3, $4, $5, $6, $7, $8)`
-	unblockRows = `SELECT {{schema}}.outbox_unblock($1, $2, $3, $4)`
-	selectDue   = `
-SELECT id, coalesce(position, 0), aggregate_id, coalesce(topic, ''), coalesce(after, ''), headers, value, attempts, rejected, failed_ms_ago
-FROM {{schema}}.outbox_due($1, $2, $3, $4)`
 )
 
 // rowBackoff stays short because a row may have failed in an outage, after which
@@ -61,10 +53,10 @@ func (r *reader) recordOutcomes(ctx context.Context) error {
 		return err
 	}
 	for _, row := range failed {
-		delete(r.scans.busy, row.aggregate)
+		delete(r.scans.busy, row.Aggregate)
 	}
 	for _, row := range mended {
-		r.scans.rewind(row.id)
+		r.scans.rewind(row.ID)
 		// More may be due, and the broker is taking them.
 		r.retries.notBefore = time.Time{}
 	}
@@ -82,37 +74,24 @@ func (r *reader) block(ctx context.Context, rows []*row) error {
 	if err := r.deleteOnce(ctx); err != nil {
 		return err
 	}
-	var (
-		aggregates, ids = identify(rows)
-		attempts        []int
-		rejected        []bool
-		causes          [][]byte
-		delays          []int64
-	)
-	for _, row := range rows {
-		delay := rowBackoff.Delay(row.attempts)
+	blocked := make([]outboxdb.Blocked, len(rows))
+	for i, row := range rows {
+		delay := rowBackoff.Delay(row.Attempts)
 		r.retries.expect(time.Now().Add(delay + activePoll))
-		attempts = append(attempts, row.attempts)
-		rejected = append(rejected, row.rejected)
-		delays = append(delays, delay.Milliseconds())
-		causes = append(causes, append([]byte{}, errorText(row.cause)...))
+		blocked[i] = outboxdb.Blocked{ID: row.ID, Aggregate: row.Aggregate, Failure: row.Failure, Error: errorText(row.cause), RetryIn: delay}
 	}
-	return r.exec(ctx, blockRows, r.config.Service, r.id, aggregates, ids, attempts, rejected, causes, delays)
+	return r.db.Block(ctx, blocked)
 }
 
 func (t *term) unblock(ctx context.Context, rows []*row) error {
 	if len(rows) == 0 {
 		return nil
 	}
-	aggregates, ids := identify(rows)
-	return t.exec(ctx, unblockRows, t.config.Service, t.id, aggregates, ids)
-}
-
-func identify(rows []*row) (aggregates []string, ids []int64) {
-	for _, r := range rows {
-		aggregates, ids = append(aggregates, r.aggregate), append(ids, r.id)
+	records := make([]outboxdb.Record, len(rows))
+	for i, r := range rows {
+		records[i] = r.Record
 	}
-	return aggregates, ids
+	return t.db.Unblock(ctx, records)
 }
 
 func errorText(err error) string { return retry.Clip(err.Error(), maxErrorBytes) }
@@ -123,22 +102,16 @@ func (r *reader) loadRetries(ctx context.Context) error {
 	if r.retries.wait(time.Now()) > 0 {
 		return nil
 	}
-	var due []*row
-	if err := r.query(ctx, selectDue, []any{r.config.Service, r.id, maxRetryRows, readLimit.bytes}, func(rows pgx.Rows) error {
-		var millis int64
-		next := &row{blocked: true}
-		err := rows.Scan(append(next.fields(), &next.attempts, &next.rejected, &millis)...)
-		next.failedAt = time.Now().Add(-time.Duration(millis) * time.Millisecond)
-		due = append(due, next)
-		return err
-	}); err != nil {
+	due, err := r.db.DueRetries(ctx, maxRetryRows, readLimit.bytes)
+	if err != nil {
 		return err
 	}
 	var fresh []*row
-	for _, row := range due {
+	for _, d := range due {
+		row := &row{Record: d.Record, Failure: d.Failure, blocked: true}
 		switch {
-		case r.window.holds(row.aggregate): // its last retry is still under way
-		case row.topic == "":
+		case r.window.holds(row.Aggregate): // its last retry is still under way
+		case d.Gone:
 			r.window.discarded(row)
 			r.publishing.Observe(ctx, nil) // it may have been the only sign of an outage
 		default:
@@ -159,15 +132,15 @@ func (r *reader) loadRetries(ctx context.Context) error {
 
 func (r *reader) logRejections(ctx context.Context, failed []*row) {
 	for _, row := range failed {
-		if !row.rejected || time.Since(r.retries.loggedAt) < rejectionReminder {
+		if !row.Rejected || time.Since(r.retries.loggedAt) < rejectionReminder {
 			continue
 		}
 		r.retries.loggedAt = time.Now()
 		headers := map[string]string{}
-		_ = outboxdb.DecodeHeaders(row.headers, headers) // if they are damaged, the cause says so
+		_ = outboxdb.DecodeHeaders(row.Headers, headers) // if they are damaged, the cause says so
 		r.config.Logger.ErrorContext(ctx, `an event is rejected and holds back its aggregate; "eventctl outbox list" shows all such`,
 			"event_id", headers[envelope.HeaderEventID], "correlation_id", headers[envelope.HeaderCorrelationID],
-			"event_type", headers[envelope.HeaderEventType], "topic", row.topic, "row", row.id,
-			"attempts", row.attempts, "error", errorText(row.cause))
+			"event_type", headers[envelope.HeaderEventType], "topic", row.Topic, "row", row.ID,
+			"attempts", row.Attempts, "error", errorText(row.cause))
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
 var (
@@ -23,9 +23,6 @@ const (
 	maxBusy = 64
 	// maxSpan bounds the ids that one read passes over, however many of them it skips.
 	maxSpan = 20_000
-
-	selectRows   = `SELECT * FROM {{schema}}.outbox_read($1, $2, $3, $4, $5, $6, $7, $8, $9)`
-	selectNextID = `SELECT coalesce({{schema}}.outbox_next_id($1), $2)`
 )
 
 // scans splits the aggregates between two readings of the outbox. An aggregate moves at
@@ -33,7 +30,9 @@ const (
 // rest; with a scan of its own it does not.
 //
 // Each scan has a low-water mark: every row of its aggregates up to that id has been
-// loaded or is blocked. A mark never passes the horizon, so it is not a cursor.
+// loaded or is blocked. A cursor would lose late commits, and reading from the start is slow
+// while an old snapshot keeps deleted rows in the index. So a mark never passes the horizon,
+// and a read leaves out the ids above it that are in the window.
 type scans struct {
 	mainMark, busyMark int64
 	busy               map[string]bool
@@ -114,18 +113,15 @@ func (r *reader) scan(ctx context.Context, mark *int64, wantBusy bool) (found, m
 	var (
 		loaded []*row
 		size   usage
-		busy   = slices.AppendSeq([]string{}, maps.Keys(r.scans.busy))
 	)
-	args := []any{r.config.Service, r.id, *mark, upto, r.window.idsAbove(*mark), busy, wantBusy, readLimit.rows, readLimit.bytes}
-	var next row
-	fields := next.fields()
-	if err := r.query(ctx, selectRows, args, func(rows pgx.Rows) error {
-		if err := rows.Scan(fields...); err != nil {
-			return err
-		}
-		loaded = append(loaded, new(next))
-		size = size.plus(usage{1, next.size()})
-		return nil
+	wanted := outboxdb.Range{
+		After: *mark, Upto: upto, Loaded: r.window.idsAbove(*mark),
+		Busy: slices.AppendSeq([]string{}, maps.Keys(r.scans.busy)), WantBusy: wantBusy,
+		MaxRows: readLimit.rows, MaxBytes: readLimit.bytes,
+	}
+	if err := r.db.Read(ctx, wanted, func(record outboxdb.Record) {
+		loaded = append(loaded, &row{Record: record})
+		size = size.plus(usage{1, record.Size()})
 	}); err != nil {
 		return false, false, err
 	}
@@ -134,13 +130,14 @@ func (r *reader) scan(ctx context.Context, mark *int64, wantBusy bool) (found, m
 	reached := upto
 	switch {
 	case !size.below(readLimit):
-		reached = loaded[len(loaded)-1].id
+		reached = loaded[len(loaded)-1].ID
 	case len(loaded) == 0 && upto != math.MaxInt64:
 		// Jump over ids that were sent long ago.
-		if err := r.query(ctx, selectNextID, []any{upto, final + 1}, func(rows pgx.Rows) error { return rows.Scan(&reached) }); err != nil {
+		next, err := r.db.NextID(ctx, upto, final+1)
+		if err != nil {
 			return false, false, err
 		}
-		reached--
+		reached = next - 1
 	}
 	*mark = max(*mark, min(reached, final))
 	return len(loaded) > 0, reached != math.MaxInt64, nil

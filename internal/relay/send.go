@@ -3,16 +3,9 @@ package relay
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill/message"
-
-	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
-	"github.com/kazmaps/eventkit/internal/wire/order"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -47,11 +40,11 @@ func chooseRemedy(r *row, err error, classifies, othersPassed bool) remedy {
 	case errors.Is(err, transport.ErrNoLeader):
 		// At once: kept in the window, such rows would fill it and hold up the other partitions.
 		return setAside
-	case classifies && (r.blocked || othersPassed && r.attempts >= patientAttempts):
+	case classifies && (r.blocked || othersPassed && r.Attempts >= patientAttempts):
 		return setAside
 	case classifies:
 		return sendAgain
-	case r.rejected || othersPassed && r.attempts > 0:
+	case r.Rejected || othersPassed && r.Attempts > 0:
 		return reject
 	default:
 		return setAside
@@ -69,7 +62,12 @@ func (t *term) send(ctx, work context.Context) {
 			}
 			continue
 		}
-		results := t.publish(work, rows)
+		// After a freeze this goroutine may run before the timer that ends the term.
+		if time.Now().After(*t.sendUntil.Load()) {
+			t.end(errLeaseExpired)
+			return
+		}
+		results := t.publish(work, t.db.Identity, rows)
 		acknowledged := make([]*row, 0, len(rows))
 		for i, r := range rows {
 			if results[i] == nil {
@@ -92,11 +90,17 @@ func (t *term) handleFailures(ctx context.Context, rows []*row, results []error,
 		answered      bool // the broker took something, or named a record or a partition as the trouble
 		down, offline error
 	)
+	// All of them before any is handed on, since another sender may take it at once.
+	var refused bool // the broker said no to this row, or to the one that it was behind
 	for i, r := range rows {
-		// All of them before any is handed on, since another sender may take it at once.
-		if results[i] != nil {
-			r.follows = false
+		if results[i] == nil {
+			continue
 		}
+		if !errors.Is(results[i], errBehind) {
+			refused = transport.Rejected(results[i])
+		}
+		r.follows = false
+		r.MayHaveArrived = r.MayHaveArrived || !refused
 	}
 	for i, r := range rows {
 		err := results[i]
@@ -107,11 +111,11 @@ func (t *term) handleFailures(ctx context.Context, rows []*row, results []error,
 		if err == nil || errors.Is(err, errBehind) {
 			continue
 		}
-		v := chooseRemedy(r, err, t.sender.batch != nil, lastSuccess.After(r.failedAt))
-		r.attempts++
-		r.failedAt = time.Now()
+		v := chooseRemedy(r, err, t.sender.batch != nil, lastSuccess.After(r.FailedAt))
+		r.Attempts++
+		r.FailedAt = time.Now()
 		r.cause = err
-		r.rejected = v == reject
+		r.Rejected = v == reject
 		if v != reject {
 			down = err
 		}
@@ -134,88 +138,4 @@ func (t *term) handleFailures(ctx context.Context, rows []*row, results []error,
 		retry.Sleep(ctx, outagePause)
 	}
 	t.window.putBack(again)
-}
-
-// damagedError is a row that cannot be made into a message.
-type damagedError struct{ error }
-
-func (damagedError) Rejected() bool { return true }
-
-// publish sends rows in one call, and returns the result of each.
-func (t *term) publish(ctx context.Context, rows []*row) []error {
-	var (
-		began       = time.Now()
-		publishedAt = began.UTC().Format(time.RFC3339Nano)
-		results     = make([]error, len(rows))
-		topics      = make([]string, 0, len(rows))
-		messages    = make([]*message.Message, 0, len(rows))
-		bytes       int
-	)
-	for i, r := range rows {
-		if r.follows && results[i-1] != nil {
-			results[i] = errBehind
-			continue
-		}
-		msg, err := r.message(t.identity, publishedAt)
-		if err != nil {
-			results[i] = damagedError{err}
-			continue
-		}
-		topics = append(topics, r.topic)
-		messages = append(messages, msg)
-		bytes += r.size()
-	}
-	if len(messages) == 0 {
-		return results
-	}
-	spans := t.config.Telemetry.startSends(ctx, topics, messages)
-	sent := t.sender.call(ctx, topics, messages, bytes)
-	next := 0
-	for i, r := range rows {
-		// A failure that the call reports can come before one that was found above.
-		behind := r.follows && results[i-1] != nil
-		if results[i] == nil {
-			if behind {
-				sent[next] = errBehind
-			}
-			results[i] = sent[next]
-			next++
-		}
-		if behind {
-			results[i] = errBehind
-		}
-	}
-	t.config.Telemetry.endSends(ctx, spans, topics, sent, time.Since(began))
-	return results
-}
-
-func (r *row) message(identity, publishedAt string) (*message.Message, error) {
-	headers := make(message.Metadata, 14)
-	if err := outboxdb.DecodeHeaders(r.headers, headers); err != nil {
-		return nil, err
-	}
-	// Publishers write this header from the UUID, and the stock one refuses to find it set.
-	delete(headers, envelope.HeaderWatermillID)
-	id := headers[envelope.HeaderEventID]
-	headers[envelope.HeaderPublishedAt] = publishedAt
-	headers[envelope.HeaderPosition] = order.Position{Outbox: identity, Row: r.position}.String()
-	if after := afterHeader(r.after, id); after != "" {
-		headers[envelope.HeaderAfter] = after
-	}
-	return &message.Message{UUID: id, Metadata: headers, Payload: r.value}, nil
-}
-
-// afterHeader turns a row's after column into the header: sorted, and without the event
-// itself, which is there if it was added twice.
-func afterHeader(column, eventID string) string {
-	header := strings.TrimPrefix(column, "&")
-	entries, err := order.ParseAfter(header)
-	if err != nil {
-		return header // consumers dead-letter it with the cause
-	}
-	others := slices.DeleteFunc(entries, func(e order.Entry) bool { return e.ID == eventID })
-	if len(entries) == 1 && len(others) == 1 {
-		return header
-	}
-	return order.FormatAfter(others)
 }

@@ -13,7 +13,6 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
@@ -94,19 +93,11 @@ func (t *Telemetry) observe(r *Relay) (stop func(), err error) {
 		}
 		o.ObserveInt64(t.active, active, t.ofService)
 
-		ctx, cancel := context.WithTimeout(ctx, statementTimeout)
-		defer cancel()
-		all, err := outboxdb.New(r.config.Pool, r.config.Schema).Status(ctx)
+		own, err := r.config.DB.Status(ctx)
 		if err != nil {
 			// An error would cost the process its other metrics, and the relay logs the outage.
 			r.config.Logger.DebugContext(ctx, "the outbox's gauges are left out", "error", err)
 			return nil
-		}
-		var own outboxdb.Status
-		for _, status := range all {
-			if status.Service == r.config.Service {
-				own = status
-			}
 		}
 		o.ObserveInt64(t.depth, own.Depth, t.ofService)
 		o.ObserveInt64(t.rejected, own.Rejected, t.ofService)

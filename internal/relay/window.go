@@ -5,39 +5,21 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // row is one record of the outbox.
 type row struct {
-	id, position                     int64
-	aggregate, topic, after, headers string
-	value                            []byte
+	outboxdb.Record
+	outboxdb.Failure
+	cause error
 
 	// follows is set while the row is with a sender right behind the one before it.
 	follows bool
 	// blocked is set if outbox_failures names this row.
-	blocked  bool
-	rejected bool
-	attempts int
-	failedAt time.Time
-	cause    error
+	blocked bool
 }
-
-// fields are the scan targets for the columns of outbox_read.
-func (r *row) fields() []any {
-	return []any{&r.id, &r.position, &r.aggregate, &r.topic, &r.after, (*byteString)(&r.headers), &r.value}
-}
-
-// byteString scans a bytea into a string with one copy.
-type byteString string
-
-func (s *byteString) ScanBytes(b []byte) error {
-	*s = byteString(b)
-	return nil
-}
-
-func (r *row) size() int { return len(r.headers) + len(r.value) }
 
 // usage measures rows in memory.
 type usage struct{ rows, bytes int }
@@ -84,14 +66,14 @@ func (w *window) load(rows []*row) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, r := range rows {
-		c := w.chains[r.aggregate]
+		c := w.chains[r.Aggregate]
 		if c == nil {
 			c = &chain{}
-			w.chains[r.aggregate] = c
+			w.chains[r.Aggregate] = c
 			w.ready = append(w.ready, r)
 		}
 		c.rows = append(c.rows, r)
-		c.bytes += r.size()
+		c.bytes += r.Size()
 	}
 	w.hasReady.Wake()
 }
@@ -113,9 +95,9 @@ func (w *window) take(limit int) []*row {
 	for _, first := range w.ready[:n] {
 		rows = append(rows, first)
 		if run := limit / n; run >= minRun && !first.blocked {
-			behind := w.chains[first.aggregate].rows[1:]
+			behind := w.chains[first.Aggregate].rows[1:]
 			for _, r := range behind[:min(run-1, len(behind))] {
-				if r.topic != first.topic {
+				if r.Topic != first.Topic {
 					break
 				}
 				r.follows = true
@@ -149,12 +131,12 @@ func (w *window) acknowledge(rows []*row) (lastSuccess time.Time) {
 			w.hasOutcomes.Wake()
 			continue
 		}
-		w.sent = append(w.sent, r.id)
-		c := w.chains[r.aggregate]
+		w.sent = append(w.sent, r.ID)
+		c := w.chains[r.Aggregate]
 		c.rows[0] = nil
-		c.bytes -= r.size()
+		c.bytes -= r.Size()
 		if c.rows = c.rows[1:]; len(c.rows) == 0 {
-			delete(w.chains, r.aggregate)
+			delete(w.chains, r.Aggregate)
 		} else if !c.rows[0].follows {
 			w.ready = append(w.ready, c.rows[0])
 		}
@@ -178,7 +160,7 @@ func (w *window) fail(r *row) {
 func (w *window) discarded(r *row) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.chains[r.aggregate] = &chain{rows: []*row{r}}
+	w.chains[r.Aggregate] = &chain{rows: []*row{r}}
 	w.mended = append(w.mended, r)
 	w.hasOutcomes.Wake()
 }
@@ -194,7 +176,7 @@ func (w *window) recorded(failed, mended int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, r := range slices.Concat(w.failed[:failed], w.mended[:mended]) {
-		delete(w.chains, r.aggregate)
+		delete(w.chains, r.Aggregate)
 	}
 	w.failed, w.mended = slices.Delete(w.failed, 0, failed), slices.Delete(w.mended, 0, mended)
 }
@@ -219,8 +201,8 @@ func (w *window) idsAbove(mark int64) []int64 {
 	defer w.mu.Unlock()
 	ids := []int64{}
 	for _, c := range w.chains {
-		for i := len(c.rows) - 1; i >= 0 && c.rows[i].id > mark; i-- {
-			ids = append(ids, c.rows[i].id)
+		for i := len(c.rows) - 1; i >= 0 && c.rows[i].ID > mark; i-- {
+			ids = append(ids, c.rows[i].ID)
 		}
 	}
 	for _, id := range w.sent {

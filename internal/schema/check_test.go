@@ -49,7 +49,7 @@ func TestEachMissingGrantIsNamedAsTheStatementThatGivesIt(t *testing.T) {
 
 	exec(t, admin, n.SQL(strings.ReplaceAll(`GRANT USAGE ON SCHEMA {{schema}} TO ROLE; GRANT ALL ON ALL TABLES IN SCHEMA {{schema}} TO ROLE;
 		REVOKE ALL ON outbox_scheduled FROM ROLE; REVOKE DELETE ON outbox FROM ROLE; REVOKE EXECUTE ON FUNCTION outbox_move FROM PUBLIC`, "ROLE", role)))
-	text := refusal("GRANT DELETE ON "+name+".outbox TO "+role, "GRANT SELECT, UPDATE, DELETE ON "+name+".outbox_scheduled", "outbox_move")
+	text := refusal("GRANT DELETE ON "+name+".outbox TO "+role, "GRANT SELECT, INSERT, UPDATE, DELETE ON "+name+".outbox_scheduled", "outbox_move")
 	if strings.Count(text, "GRANT") != 3 {
 		t.Errorf("got %s, want three grants", text)
 	}

@@ -28,8 +28,9 @@ var (
 		"outbox_aggregates": readWrite,
 		"outbox_failures":   readWrite,
 		"outbox_keys":       readWrite,
+		"outbox_recurring":  readWrite,
 		"outbox_relays":     "SELECT INSERT UPDATE",
-		"outbox_scheduled":  "SELECT UPDATE DELETE",
+		"outbox_scheduled":  readWrite,
 		"outbox_terms":      "SELECT INSERT UPDATE",
 	}}
 	Consumer = Needs{functions: "^inbox_", tables: map[string]string{

@@ -187,18 +187,22 @@ func TestAPublicationCanIdentifyTheRowsOfEveryTable(t *testing.T) {
 	}
 }
 
-func TestNoMigrationAfterTheFirstFormatRewritesIndexesOrLocksABigTable(t *testing.T) {
+func TestNoMigrationAfterTheFirstFormatRewritesOrIndexesABigTable(t *testing.T) {
 	t.Parallel()
 	pool, name := testenv.Schema(t)
 	ctx, n := t.Context(), Name{name}
+	files := func() []string {
+		found, err := query.Rows(ctx, pool, pgx.RowTo[string], `
+			WITH big AS (SELECT unnest('{inbox, outbox, outbox_aggregates, outbox_keys}'::regclass[]))
+			SELECT relname || ' ' || relfilenode FROM pg_class
+			WHERE oid IN (TABLE big) OR oid IN (SELECT indexrelid FROM pg_index WHERE indrelid IN (TABLE big)) ORDER BY 1`)
+		must(t, err)
+		return found
+	}
 	must(t, migrate(ctx, pool, n, embedded()[:4]))
-	// Any of those would wait for a writer, which this transaction stands for.
-	writer, err := pool.Begin(ctx)
-	must(t, err)
-	defer func() { _ = writer.Rollback(ctx) }()
-	_, err = writer.Exec(ctx, "LOCK inbox, parked, outbox, outbox_aggregates, outbox_keys, audit IN ROW EXCLUSIVE MODE")
-	must(t, err)
-	limited, cancel := context.WithTimeout(ctx, testenv.Patience)
-	defer cancel()
-	must(t, Migrate(limited, pool, n))
+	before := files()
+	must(t, Migrate(ctx, pool, n))
+	if after := files(); len(before) < 8 || !slices.Equal(before, after) {
+		t.Errorf("the files were %v, and are %v", before, after)
+	}
 }

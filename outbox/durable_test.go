@@ -1,0 +1,64 @@
+package outbox_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/kazmaps/eventkit/internal/testenv"
+)
+
+func TestWithSynchronousCommitOffACrashLosesNothingThatTheOutboxStored(t *testing.T) {
+	t.Parallel()
+	ctx, server := t.Context(), privatePostgres(t, "")
+	f := setupAt(t, server.URL+"&search_path=eventkit", "")
+	f.exec("CREATE TABLE orders (name text)")
+	f.schedule("cancelled", future, place("c", 0))
+	// Nothing but a commit that waits then writes the log in time.
+	check(t, server.Set(ctx, "wal_writer_delay", "10s"))
+	check(t, server.Set(ctx, "synchronous_commit", "off"))
+	for name, call := range map[string]func(context.Context, pgx.Tx) error{
+		"one event": func(ctx context.Context, tx pgx.Tx) error { return f.Add(ctx, tx, place("a", 0)) },
+		"several":   func(ctx context.Context, tx pgx.Tx) error { return f.Add(ctx, tx, place("b", 0), place("b", 1)) },
+		"Schedule":  func(ctx context.Context, tx pgx.Tx) error { return f.Schedule(ctx, tx, "k", future, place("d", 0)) },
+		"Unschedule": func(ctx context.Context, tx pgx.Tx) error {
+			_, err := f.Unschedule(ctx, tx, "cancelled")
+			return err
+		},
+	} {
+		f.commit(func(ctx context.Context, tx pgx.Tx) error {
+			_, err := tx.Exec(ctx, "INSERT INTO orders VALUES ($1)", name)
+			check(t, err)
+			return call(ctx, tx)
+		})
+		if setting := value[string](f, "SHOW synchronous_commit"); setting != "off" {
+			t.Errorf("%s left the session's setting %s", name, setting)
+		}
+		server.Crash()
+		check(t, server.Restart(ctx))
+		f.pool.Reset()
+		if !value[bool](f, "SELECT EXISTS (SELECT FROM orders WHERE name = $1)", name) {
+			t.Errorf("%s: the transaction was lost", name)
+		}
+	}
+}
+
+func TestAFailoverEndsTheTermEvenIfUnloggedTablesSurviveIt(t *testing.T) {
+	t.Parallel()
+	ctx, old := t.Context(), privatePostgres(t, "")
+	f := setupAt(t, old.URL+"&search_path=eventkit", "")
+	const checkTerm = "SELECT outbox_check_term('shop', 'term')"
+	f.exec("ALTER TABLE outbox_terms SET LOGGED; SELECT outbox_lease('shop', 'relay', 'term', 60000, false);" + checkTerm)
+	standby, err := old.StartStandby(ctx, false)
+	testenv.Check(t, err)
+	t.Cleanup(standby.Close)
+	check(t, standby.Promote(ctx))
+
+	promoted := setupAt(t, standby.URL+"&search_path=eventkit", "")
+	if value[int](promoted, "SELECT count(*) FROM outbox_terms") != 1 {
+		t.Fatal("the term's row did not survive")
+	}
+	_, err = promoted.pool.Exec(ctx, checkTerm)
+	wantError(t, err, "term has ended")
+}
