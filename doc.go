@@ -1,9 +1,21 @@
 // Package eventkit is a library for services that exchange events through Postgres and
-// Kafka. This package has no code: it is the map of the others.
+// Kafka. This package wires a whole service, and is the map of the others.
 //
 // The promise is that a committed event takes effect once in each consumer group, in its
 // aggregate's order, or waits where an operator can see it. An aggregate is the thing
 // that an event is about, such as one review.
+//
+// # A service
+//
+// [Open] connects to DATABASE_URL and KAFKA_BROKERS, and [Service.Run] runs your HTTP
+// servers, your handlers and the relay that carries your events to Kafka:
+//
+//	s, err := eventkit.Open(ctx, eventkit.Config{Service: "shop", Topics: catalog.Topics()})
+//	defer s.Close()
+//	inbox.Handle(s.Consumer, charge)
+//	err = s.Run(ctx, server)
+//
+// The packages below can also be used without it, each on its own.
 //
 // # Events
 //
@@ -28,27 +40,19 @@
 // Package [github.com/kazmaps/eventkit/outbox] stores an event in your own transaction,
 // so it exists if and only if that commits. Schedule does the same for a later time.
 //
-//	box, err := outbox.New(pool, outbox.Config{Service: "shop"})
-//	err = box.Migrate(ctx)
-//	err = box.Add(ctx, tx, event.New(ParcelSent{ParcelID: 7}))
+//	err = s.Outbox.Add(ctx, tx, event.New(ParcelSent{ParcelID: 7}))
 //
-// A relay, which every replica runs, carries the events to the broker of package
-// [github.com/kazmaps/eventkit/kafka]:
-//
-//	broker, err := kafka.Connect(ctx, kafka.Config{Brokers: brokers})
-//	err = box.Relay(ctx, broker)
+// The relay then sends it through package [github.com/kazmaps/eventkit/kafka].
 //
 // # Consuming
 //
 // Package [github.com/kazmaps/eventkit/inbox] calls a handler in the transaction that
 // claims the event's id, so what it writes there takes effect once:
 //
-//	consumer, err := inbox.New(pool, inbox.Config{Service: "billing"})
-//	inbox.Handle(consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[ParcelSent]) error {
+//	inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[ParcelSent]) error {
 //		_, err := tx.Exec(ctx, `INSERT INTO charges (parcel_id) VALUES ($1)`, e.Payload.ParcelID)
 //		return err
 //	})
-//	err = consumer.Run(ctx, broker)
 //
 // For work that calls another system or takes minutes, use inbox.HandleJob. To post
 // events to a partner or receive a partner's, use package

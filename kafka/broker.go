@@ -80,6 +80,9 @@ func newBroker(client *kafkaclient.Client, config Config) *Broker {
 	}
 }
 
+// Ping returns nil if a broker answers, and otherwise says what to check.
+func (b *Broker) Ping(ctx context.Context) error { return named(b.client.Ping(ctx)) }
+
 // Subscriber returns a new member of a consumer group. It joins with its first
 // Subscribe call, serves all its topics under one membership, and leaves at Close.
 // A topic that does not exist is waited for.

@@ -3,14 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"log/slog"
-	"os"
-	"strconv"
+	"regexp"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -42,76 +38,33 @@ func (f *brokerFlags) register(root *cobra.Command) {
 	flags.StringVar(&f.timeout, "kafka-timeout", "", "`duration` that a broker may take to answer, default 10s (KAFKA_TIMEOUT)")
 }
 
-// brokerAddresses is empty when no broker was named.
-func (a *app) brokerAddresses() []string {
-	list := cmp.Or(a.broker.addresses, a.getenv("KAFKA_BROKERS"))
-	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
+// brokerVariable returns the value of one of Kafka's variables, unless its flag was given.
+func (a *app) brokerVariable(name string) string {
+	f := a.broker
+	given := map[string]string{
+		"KAFKA_BROKERS": f.addresses, "KAFKA_TLS_CA": f.ca, "KAFKA_TLS_CERT": f.cert, "KAFKA_TLS_KEY": f.key,
+		"KAFKA_SASL_MECHANISM": f.mechanism, "KAFKA_SASL_USERNAME": f.username, "KAFKA_SASL_PASSWORD": f.password,
+		"KAFKA_OAUTH_TOKEN_FILE": f.tokenFile, "KAFKA_COMPRESSION": f.compression, "KAFKA_TIMEOUT": f.timeout,
+	}
+	if f.tls {
+		given["KAFKA_TLS"] = "true"
+	}
+	return cmp.Or(given[name], a.getenv(name))
 }
+
+// brokerAddresses is empty when no broker was named.
+func (a *app) brokerAddresses() []string { return kafkaclient.BrokersFromEnv(a.brokerVariable) }
 
 // brokerConfig says how to reach Kafka, by the flags and then the environment.
 func (a *app) brokerConfig() (kafkaclient.Config, error) {
-	f := a.broker
-	config := kafkaclient.Config{Brokers: a.brokerAddresses(), ClientID: "eventctl", SASL: kafkaclient.SASL{
-		Mechanism: strings.ToUpper(cmp.Or(f.mechanism, a.getenv("KAFKA_SASL_MECHANISM"))),
-		Username:  cmp.Or(f.username, a.getenv("KAFKA_SASL_USERNAME")),
-		Password:  cmp.Or(f.password, a.getenv("KAFKA_SASL_PASSWORD")),
-	}}
-	if len(config.Brokers) == 0 {
-		return config, usagef("no Kafka: give --brokers or set KAFKA_BROKERS")
+	if len(a.brokerAddresses()) == 0 {
+		return kafkaclient.Config{}, usagef("no Kafka: give --brokers or set KAFKA_BROKERS")
 	}
-	config.OAuthToken = a.brokerToken()
-	config.Compression = strings.ToLower(cmp.Or(f.compression, a.getenv("KAFKA_COMPRESSION")))
-	timeout := cmp.Or(f.timeout, a.getenv("KAFKA_TIMEOUT"), "10s")
-	var err error
-	if config.RequestTimeout, err = time.ParseDuration(timeout); err != nil {
-		return config, usagef("--kafka-timeout is %q, want a duration such as 30s", timeout)
-	}
-	config.PublishTimeout = max(30*time.Second, 3*config.RequestTimeout)
-	config.TLS, err = a.brokerTLS()
-	return config, err
-}
-
-// brokerToken reads its file for each connection, so that a console outlives one token.
-func (a *app) brokerToken() func(context.Context) (string, error) {
-	if file := cmp.Or(a.broker.tokenFile, a.getenv("KAFKA_OAUTH_TOKEN_FILE")); file != "" {
-		return func(context.Context) (string, error) {
-			token, err := os.ReadFile(file) //nolint:gosec // the operator names the file
-			return strings.TrimSpace(string(token)), err
-		}
-	}
-	if token := a.getenv("KAFKA_OAUTH_TOKEN"); token != "" {
-		return func(context.Context) (string, error) { return token, nil }
-	}
-	return nil
-}
-
-func (a *app) brokerTLS() (*tls.Config, error) {
-	f := a.broker
-	ca, cert, key := cmp.Or(f.ca, a.getenv("KAFKA_TLS_CA")), cmp.Or(f.cert, a.getenv("KAFKA_TLS_CERT")), cmp.Or(f.key, a.getenv("KAFKA_TLS_KEY"))
-	wanted, err := strconv.ParseBool(cmp.Or(a.getenv("KAFKA_TLS"), "false"))
+	config, err := kafkaclient.ConfigFromEnv(a.brokerVariable)
 	if err != nil {
-		return nil, usagef("KAFKA_TLS is %q, want true or false", a.getenv("KAFKA_TLS"))
+		return config, usagef("%s", withFlags(err.Error()))
 	}
-	if !f.tls && !wanted && ca+cert+key == "" {
-		return nil, nil
-	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if ca != "" {
-		pem, err := os.ReadFile(ca) //nolint:gosec // the operator names the file
-		if err != nil {
-			return nil, usagef("--tls-ca: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, usagef("--tls-ca: %s has no PEM certificate", ca)
-		}
-	}
-	if cert+key != "" {
-		pair, err := tls.LoadX509KeyPair(cert, key)
-		if err != nil {
-			return nil, usagef("--tls-cert and --tls-key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
+	config.ClientID = "eventctl"
 	return config, nil
 }
 
@@ -164,15 +117,28 @@ func (a *app) publisher(ctx context.Context, partitioner kafka.Partitioner) (*ka
 	return broker, nil
 }
 
-var fieldsAsFlags = strings.NewReplacer("Config.Brokers", "--brokers", "Config.SASL.Mechanism", "--sasl-mechanism",
-	"Config.SASL.Username", "--sasl-username", "Config.SASL.Password", "--sasl-password", "Config.SASL", "--sasl-username",
-	"Config.OAuthToken", "--oauth-token-file", "Config.Compression", "--compression", "Config.RequestTimeout", "--kafka-timeout",
-	"Config.TLS", "--tls", "Config.ReplicationFactor", "the replication factor")
+var kafkaVariable = regexp.MustCompile(`KAFKA_[A-Z_]+`)
+
+// withFlags names each variable's flag beside it, since either may have been used.
+func withFlags(text string) string {
+	return kafkaVariable.ReplaceAllStringFunc(text, func(variable string) string {
+		flag := strings.ToLower(strings.ReplaceAll(variable, "_", "-"))
+		switch variable {
+		case "KAFKA_OAUTH_TOKEN":
+			return variable // it has no flag
+		case "KAFKA_TIMEOUT":
+		default:
+			flag = strings.TrimPrefix(flag, "kafka-")
+		}
+		return fmt.Sprintf("--%s (%s)", flag, variable)
+	})
+}
 
 // brokerError rewords a failure to connect, which names Go fields, for the command line.
 func brokerError(err error) error {
 	cause := strings.TrimPrefix(err.Error(), "kafka: ")
-	text := fieldsAsFlags.Replace(cause)
+	text := withFlags(kafkaclient.NameVariables(cause))
+	text = strings.ReplaceAll(text, "Config.ReplicationFactor", "the replication factor")
 	if strings.HasPrefix(cause, "Config.") {
 		return usagef("%s", text)
 	}

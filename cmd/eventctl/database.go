@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"regexp"
 	"strconv"
 	"time"
 
@@ -15,14 +14,11 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/pgurl"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
 const connectTimeout = 10 * time.Second
-
-// strayAt matches a URL whose password has a raw / ? or #. Its parts would pass for
-// a port and a database, and be named in errors.
-var strayAt = regexp.MustCompile(`^\w+://[^/?#@]*:[^/?#@]*(/[^?]*|[?#][^=]*)@`)
 
 func (a *app) schema() (schema.Name, error) {
 	name, err := schema.Parse(cmp.Or(a.schemaName, a.getenv("EVENTKIT_SCHEMA")))
@@ -59,11 +55,9 @@ func (a *app) usualDatabase(ctx context.Context) (namedDatabase, error) {
 }
 
 func poolConfig(url string) (*pgxpool.Config, error) {
-	config, err := pgxpool.ParseConfig(url)
-	if err != nil || strayAt.MatchString(url) {
-		// pgx's own message quotes the URL.
-		return nil, usagef("the database URL is not valid: want postgres://user@host:5432/database, " +
-			"with special characters percent-encoded and its files readable")
+	config, err := pgurl.Parse(url)
+	if err != nil {
+		return nil, usagef("the database URL %w", err)
 	}
 	conn := config.ConnConfig
 	conn.DefaultQueryExecMode = pgx.QueryExecModeExec // works under any pooler

@@ -35,6 +35,7 @@ func within(pkg string, roots ...string) bool {
 // mayUse lists, for each package that a service links, the public packages that it
 // may depend on, even indirectly.
 var mayUse = map[string][]string{
+	module:          {"./topics", "./envelope", "./event", "./kafka", "./outbox", "./dlq", "./inbox"},
 	"./topics":      {},
 	"./envelope":    {},
 	"./event":       {"./topics", "./envelope"},
@@ -55,7 +56,7 @@ var notForServices = []string{"./event/contract", "./event/eventtest"}
 
 func TestImportsPointOneWay(t *testing.T) {
 	t.Parallel()
-	packages := linked(t, testenv.Root(t), "./topics/...", "./envelope/...", "./event/...", "./kafka/...", "./outbox/...", "./dlq/...", "./inbox/...", "./webhook/...")
+	packages := linked(t, testenv.Root(t), ".", "./topics/...", "./envelope/...", "./event/...", "./kafka/...", "./outbox/...", "./dlq/...", "./inbox/...", "./webhook/...")
 	for pkg, deps := range packages {
 		allowed, ruled := mayUse[pkg]
 		if !ruled {
@@ -69,10 +70,10 @@ func TestImportsPointOneWay(t *testing.T) {
 			switch {
 			case ours && !internal && !slices.Contains(allowed, dep),
 				ours && len(allowed) == 0 && !slices.Contains(leaves, dep),
-				within(dep, "./internal/relay") && pkg != "./outbox",
+				within(dep, "./internal/relay") && pkg != "./outbox" && pkg != module,
 				within(dep, "./internal/admin") && pkg == "./outbox",
 				within(dep, "./internal/wire/describe", "./internal/admin/catalog"),
-				dep == "./internal/kafkaclient" && pkg != "./kafka":
+				dep == "./internal/kafkaclient" && pkg != "./kafka" && pkg != module:
 				t.Errorf("%s depends on %s", pkg, dep)
 			}
 		}
@@ -146,7 +147,7 @@ func TestAServicesGoSumHasNoModuleThatOnlyOurToolsNeed(t *testing.T) {
 	root, service := testenv.Root(t), t.TempDir()
 	source := "package main\n"
 	for pkg := range mayUse {
-		source += fmt.Sprintf("import _ %q\n", path.Join(module, pkg))
+		source += fmt.Sprintf("import _ %q\n", path.Join(module, strings.TrimPrefix(pkg, module)))
 	}
 	known, err := os.ReadFile(filepath.Join(root, "go.sum"))
 	testenv.Check(t, err)

@@ -4,19 +4,15 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
-	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kazmaps/eventkit/event/ltans"
-	"github.com/kazmaps/eventkit/kafka"
+	"github.com/kazmaps/eventkit"
 )
 
 func main() {
@@ -31,60 +27,38 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	databaseURL, brokers := os.Getenv("DATABASE_URL"), os.Getenv("KAFKA_BROKERS")
-	if databaseURL == "" || brokers == "" {
-		return errors.New("set DATABASE_URL and KAFKA_BROKERS, or have servers started with: make example NAME=archive")
-	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
-
-	pool, err := pgxpool.New(ctx, databaseURL)
-	if err != nil {
+	services := map[string]*eventkit.Service{}
+	for _, name := range []string{"archive", "evidence", "verification", "renewal"} {
+		s, err := open(ctx, name)
+		if err != nil {
+			return err
+		}
+		defer s.Close()
+		services[name] = s
+	}
+	archive := services["archive"]
+	if _, err := archive.Pool.Exec(ctx, tables); err != nil {
 		return err
 	}
-	defer pool.Close()
-	partnerPool, err := pgxpool.New(ctx, databaseURL)
-	if err != nil {
-		return err
-	}
-	defer partnerPool.Close()
-	broker, err := kafka.Connect(ctx, kafka.Config{Brokers: strings.Split(brokers, ",")})
-	if err != nil {
-		return err
-	}
-	defer broker.Close()
-	if err := broker.EnsureTopics(ctx, ltans.Catalog.Topics()...); err != nil {
-		return err
-	}
-	services, err := newServices(pool)
-	if err != nil {
-		return err
-	}
-	if err := services["archive"].box.Migrate(ctx); err != nil {
-		return err
-	}
-	if _, err := pool.Exec(ctx, tables); err != nil {
-		return err
-	}
+	registerHandlers(services)
 
 	group, ctx := errgroup.WithContext(ctx)
-	for _, s := range services {
-		group.Go(func() error { return s.box.Relay(ctx, broker) })
-		group.Go(func() error { return s.consumer.Run(ctx, broker) })
-	}
 	group.Go(func() error {
 		defer cancel()
 		secret := newSecret()
-		url, err := startPartner(ctx, group, partnerPool, secret)
+		url, err := startPartner(ctx, group, archive.Pool, secret)
 		if err != nil {
 			return err
 		}
-		forwarder, err := newForwarder(pool, url, secret)
-		if err != nil {
+		if err := forward(archive, url, secret); err != nil {
 			return err
 		}
-		group.Go(func() error { return forwarder.Run(ctx, broker) })
-		return story{pool}.tell(ctx, services["archive"])
+		for _, s := range services {
+			group.Go(func() error { return s.Run(ctx) })
+		}
+		return story{archive.Pool}.tell(ctx, archive.Outbox)
 	})
 	return group.Wait()
 }

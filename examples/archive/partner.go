@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kazmaps/eventkit"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/event/ltans"
 	"github.com/kazmaps/eventkit/inbox"
@@ -70,13 +71,9 @@ func record[T event.Payload](ctx context.Context, tx pgx.Tx, e event.Event[T]) e
 	return err
 }
 
-// newForwarder is our side of the webhook: a consumer group of its own.
-func newForwarder(pool *pgxpool.Pool, url, secret string) (*inbox.Consumer, error) {
-	consumer, err := inbox.New(pool, inbox.Config{Service: "archive", Group: "archive-partner-webhook", Schema: schema})
-	if err != nil {
-		return nil, err
-	}
+// forward is our side of the webhook. It has a group of its own, so the partner's outage holds nothing else back.
+func forward(archive *eventkit.Service, url, secret string) error {
 	endpoint := webhook.Endpoint{URL: url, Secrets: []string{secret}, AllowPrivate: true} // this partner is on loopback
-	return consumer, webhook.Forward(consumer, endpoint,
+	return webhook.Forward(archive.Group("archive-partner-webhook"), endpoint,
 		ltans.ArchiveAccepted{}, ltans.EvidenceGenerated{}, ltans.VerificationCompleted{}, ltans.RenewalCompleted{})
 }

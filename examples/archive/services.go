@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/kazmaps/eventkit"
 	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/event/ltans"
@@ -24,26 +24,20 @@ const tables = `CREATE TABLE IF NOT EXISTS archive_example.states (service text,
 // quickRetry gives up within a second, so that the example need not wait minutes.
 var quickRetry = dlq.Retry{Attempts: 3, Initial: 100 * time.Millisecond}
 
-// service is one of the archive's publishers. Each would be a program of its own.
-type service struct {
-	box      *outbox.Outbox
-	consumer *inbox.Consumer
-}
-
 // authorityConfigured is the evidence service's configuration, which begins wrong.
 var authorityConfigured atomic.Bool
 
-func newServices(pool *pgxpool.Pool) (map[string]service, error) {
-	all := map[string]service{}
-	for _, name := range []string{"archive", "evidence", "verification", "renewal"} {
-		box, boxErr := outbox.New(pool, outbox.Config{Service: name, Schema: schema})
-		consumer, consumerErr := inbox.New(pool, inbox.Config{Service: name, Schema: schema, Retry: quickRetry})
-		if err := errors.Join(boxErr, consumerErr); err != nil {
-			return nil, err
-		}
-		all[name] = service{box, consumer}
-	}
+// open opens one of the archive's services. Each would be a program of its own.
+func open(ctx context.Context, name string) (*eventkit.Service, error) {
+	return eventkit.Open(ctx, eventkit.Config{
+		Service: name,
+		Topics:  ltans.Catalog.Topics(),
+		Outbox:  outbox.Config{Schema: schema},
+		Inbox:   inbox.Config{Schema: schema, Retry: quickRetry},
+	})
+}
 
+func registerHandlers(all map[string]*eventkit.Service) {
 	answer(all["archive"], func(p ltans.ArchiveRequested) (ltans.ArchiveAccepted, error) {
 		return ltans.ArchiveAccepted{Aggregate: p.Aggregate, State: "ACCEPTED"}, nil
 	})
@@ -63,23 +57,22 @@ func newServices(pool *pgxpool.Pool) (map[string]service, error) {
 	answer(all["renewal"], func(p ltans.RenewalDue) (ltans.RenewalCompleted, error) {
 		return ltans.RenewalCompleted{Aggregate: p.Aggregate, State: "RENEWED", Reference: "evidence:" + p.Aggregate + ":2"}, nil
 	})
-	return all, nil
 }
 
 // answer makes s follow each In with an Out. The claim of the one, the service's own
 // write and the other commit together, and Out keeps In's correlation id.
-func answer[In, Out event.Payload](s service, work func(In) (Out, error)) {
-	inbox.Handle(s.consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[In]) error {
+func answer[In, Out event.Payload](s *eventkit.Service, work func(In) (Out, error)) {
+	inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[In]) error {
 		out, err := work(e.Payload)
 		if err != nil {
 			return err
 		}
 		_, err = tx.Exec(ctx, `
 			INSERT INTO archive_example.states VALUES ($1, $2, $3)
-			ON CONFLICT (service, archive) DO UPDATE SET state = excluded.state`, s.consumer.Service(), e.AggregateID, out.Spec().Type)
+			ON CONFLICT (service, archive) DO UPDATE SET state = excluded.state`, s.Consumer.Service(), e.AggregateID, out.Spec().Type)
 		if err != nil {
 			return err
 		}
-		return s.box.Add(ctx, tx, event.New(out))
+		return s.Outbox.Add(ctx, tx, event.New(out))
 	})
 }

@@ -16,18 +16,19 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/event/ltans"
+	"github.com/kazmaps/eventkit/outbox"
 )
 
 // story plays the client, and then the operator.
 type story struct{ pool *pgxpool.Pool }
 
-func (s story) tell(ctx context.Context, archive service) error {
+func (s story) tell(ctx context.Context, box *outbox.Outbox) error {
 	id := "arc-" + strings.ToLower(rand.Text()[:8])
 	// The client retries its request, and the idempotency key makes that one event.
 	for range 2 {
 		err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 			request := event.New(ltans.ArchiveRequested{Aggregate: id, State: "REQUESTED"}, event.WithIdempotencyKey("request-1"))
-			return archive.box.Add(envelope.WithCorrelationID(ctx, "corr-"+id), tx, request)
+			return box.Add(envelope.WithCorrelationID(ctx, "corr-"+id), tx, request)
 		})
 		if err != nil {
 			return err

@@ -15,13 +15,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kazmaps/eventkit/examples/kazmaps/internal/service"
+	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/kafka"
 )
 
@@ -42,9 +41,9 @@ func main() {
 }
 
 func run(ctx context.Context, firstPort int) error {
-	brokers := os.Getenv("KAFKA_BROKERS")
-	if os.Getenv("DATABASE_URL") == "" || brokers == "" {
-		return errors.New("set DATABASE_URL and KAFKA_BROKERS, or have servers started with: make example NAME=kazmaps")
+	config, err := kafka.ConfigFromEnv()
+	if err != nil {
+		return fmt.Errorf("%w; or have servers started with: make example NAME=kazmaps", err)
 	}
 	bin, err := os.MkdirTemp("", "kazmaps")
 	if err != nil {
@@ -59,11 +58,15 @@ func run(ctx context.Context, firstPort int) error {
 		return err
 	}
 
-	broker, err := kafka.Connect(ctx, kafka.Config{Brokers: strings.Split(brokers, ",")})
+	broker, err := kafka.Connect(ctx, config)
 	if err != nil {
 		return err
 	}
 	defer broker.Close()
+	// Moderation's stand-in has no outbox to wait in, so its topics have to exist first.
+	if err := broker.EnsureTopics(ctx, event.KazMaps.Topics()...); err != nil {
+		return err
+	}
 
 	env := append(os.Environ(), "MEDIA_URL=http://"+addresses["media"], "PROVIDER_URL=http://"+addresses["provider"])
 	group, ctx := errgroup.WithContext(ctx)
@@ -75,7 +78,7 @@ func run(ctx context.Context, firstPort int) error {
 	}
 	for name, handler := range map[string]http.Handler{"moderation": moderation(broker), "provider": new(provider).routes(), "booking": booking(broker)} {
 		server := &http.Server{Addr: addresses[name], Handler: handler, ReadHeaderTimeout: 10 * time.Second}
-		group.Go(func() error { return service.Serve(ctx, server) })
+		group.Go(func() error { return serve(ctx, server) })
 	}
 	group.Go(func() error {
 		for _, name := range everyone {
@@ -88,6 +91,15 @@ func run(ctx context.Context, firstPort int) error {
 		return nil
 	})
 	return group.Wait()
+}
+
+// serve runs a stand-in's server until ctx ends.
+func serve(ctx context.Context, server *http.Server) error {
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
 }
 
 func build(ctx context.Context, dir string) error {

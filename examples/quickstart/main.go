@@ -1,80 +1,70 @@
-// Quickstart commits a review together with its event, and acts on that event once.
+// Quickstart is a whole service. A request stores a parcel together with its event, and a
+// handler charges for it once.
 package main
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"log"
+	"net/http"
 	"os"
 	"os/signal"
-	"strings"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/kazmaps/eventkit"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/kafka"
-	"github.com/kazmaps/eventkit/outbox"
 )
 
-const tables = `CREATE TABLE IF NOT EXISTS reviews (id bigint); CREATE TABLE IF NOT EXISTS thanks (review_id bigint)`
+type parcelSent struct {
+	ParcelID int64 `json:"parcel_id"`
+}
 
-// addReview stores a review. Its event exists if and only if the transaction commits.
-func addReview(ctx context.Context, pool *pgxpool.Pool, box *outbox.Outbox, review event.ReviewCreated) error {
-	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `INSERT INTO reviews VALUES ($1)`, review.ReviewID); err != nil {
+func (parcelSent) Spec() event.Spec      { return event.Spec{Type: "parcel.sent", Publisher: "shop"} }
+func (p parcelSent) AggregateID() string { return fmt.Sprint("parcel:", p.ParcelID) }
+
+func sendParcel(ctx context.Context, s *eventkit.Service) error {
+	return pgx.BeginFunc(ctx, s.Pool, func(tx pgx.Tx) error {
+		var id int64
+		if err := tx.QueryRow(ctx, `INSERT INTO parcels DEFAULT VALUES RETURNING id`).Scan(&id); err != nil {
 			return err
 		}
-		return box.Add(ctx, tx, event.New(review))
+		return s.Outbox.Add(ctx, tx, event.New(parcelSent{ParcelID: id}))
 	})
 }
 
-// thank handles the event. What it writes in tx takes effect once, however often the event is delivered.
-func thank(ctx context.Context, tx pgx.Tx, e event.Event[event.ReviewCreated]) error {
-	log.Printf("thanking user %d for review %d", e.Payload.UserID, e.Payload.ReviewID)
-	_, err := tx.Exec(ctx, `INSERT INTO thanks VALUES ($1)`, e.Payload.ReviewID)
+func charge(ctx context.Context, tx pgx.Tx, e event.Event[parcelSent]) error {
+	log.Println("charging for parcel", e.Payload.ParcelID)
+	_, err := tx.Exec(ctx, `INSERT INTO charges VALUES ($1)`, e.Payload.ParcelID)
 	return err
 }
 
-func run(ctx context.Context) error {
-	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
-	if err != nil {
-		return err
-	}
-	defer pool.Close()
-	broker, err := kafka.Connect(ctx, kafka.Config{Brokers: strings.Split(os.Getenv("KAFKA_BROKERS"), ",")})
-	if err != nil {
-		return err
-	}
-	defer broker.Close()
-	box, err := outbox.New(pool, outbox.Config{Service: "review"})
-	if err != nil {
-		return err
-	}
-	consumer, err := inbox.New(pool, inbox.Config{Service: "quickstart"})
-	if err != nil {
-		return err
-	}
-	inbox.Handle(consumer, thank)
-
-	_, err = pool.Exec(ctx, tables)
-	if err := errors.Join(err, box.Migrate(ctx), broker.EnsureTopics(ctx, event.KazMaps.Topics()...)); err != nil {
-		return err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return box.Relay(ctx, broker) })
-	group.Go(func() error { return consumer.Run(ctx, broker) })
-	review := event.ReviewCreated{ReviewID: time.Now().UnixMilli(), PlaceID: 7, UserID: 1234, Rating: 5}
-	group.Go(func() error { return addReview(ctx, pool, box, review) })
-	return group.Wait()
-}
+const tables = `CREATE TABLE IF NOT EXISTS parcels (id bigserial); CREATE TABLE IF NOT EXISTS charges (parcel_id bigint)`
 
 func main() {
-	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt)
-	if err := run(ctx); err != nil {
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	s, err := eventkit.Open(ctx, eventkit.Config{Service: "shop", Topics: event.MustCatalog(parcelSent{}).Topics()})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer s.Close()
+	if _, err := s.Pool.Exec(ctx, tables); err != nil {
+		log.Fatal(err)
+	}
+
+	inbox.Handle(s.Consumer, charge)
+	http.Handle("GET /health", s.Health())
+	http.HandleFunc("POST /parcels", func(w http.ResponseWriter, r *http.Request) {
+		if err := sendParcel(r.Context(), s); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		}
+	})
+	server := &http.Server{Addr: cmp.Or(os.Getenv("ADDR"), "localhost:8080"), ReadHeaderTimeout: 10 * time.Second}
+	if err := s.Run(ctx, server); err != nil {
 		log.Fatal(err)
 	}
 }

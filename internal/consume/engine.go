@@ -139,6 +139,13 @@ func (e *Engine) Handlers() []*Handler {
 	})
 }
 
+// Registered reports whether a handler has been added, or refused.
+func (e *Engine) Registered() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return len(e.mistakes) > 0 || len(*e.handlers.Load()) > 0
+}
+
 // usable returns what is wrong with the registrations. The caller holds mu.
 func (e *Engine) usable() error {
 	if len(e.mistakes) == 0 && len(*e.handlers.Load()) == 0 {

@@ -59,20 +59,28 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = c.kgo.Ping(ctx); err == nil {
-		_, _ = c.lookUp(ctx, nil) // only to learn of the other brokers
-		return c, nil
-	}
-	c.Close()
-	switch {
-	case errors.Is(err, errNoToken):
+	if err := c.Ping(ctx); err != nil {
+		c.Close()
 		return nil, err
-	case !errors.Is(err, kerr.SaslAuthenticationFailed) && !errors.Is(err, kerr.UnsupportedSaslMechanism):
-		return nil, fmt.Errorf("no broker of %s answered (check the addresses, TLS and SASL): %w", strings.Join(config.Brokers, ", "), err)
-	case config.OAuthToken != nil:
-		return nil, fmt.Errorf("the token from Config.OAuthToken was refused: %w", err)
 	}
-	return nil, fmt.Errorf("the login in Config.SASL was refused: %w", err)
+	return c, nil
+}
+
+// Ping returns nil if a broker answers, and otherwise says what to check.
+func (c *Client) Ping(ctx context.Context) error {
+	err := c.kgo.Ping(ctx)
+	switch {
+	case err == nil:
+		_, _ = c.lookUp(ctx, nil) // only to learn of the other brokers
+		return nil
+	case errors.Is(err, errNoToken):
+		return err
+	case !errors.Is(err, kerr.SaslAuthenticationFailed) && !errors.Is(err, kerr.UnsupportedSaslMechanism):
+		return fmt.Errorf("no broker of %s answered (check the addresses, TLS and SASL): %w", strings.Join(c.config.Brokers, ", "), err)
+	case c.config.OAuthToken != nil:
+		return fmt.Errorf("the token from Config.OAuthToken was refused: %w", err)
+	}
+	return fmt.Errorf("the login in Config.SASL was refused: %w", err)
 }
 
 // Close fails the requests in flight. Producers and subscribers are closed separately.

@@ -6,13 +6,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/kazmaps/eventkit"
 	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/examples/kazmaps/internal/service"
+	"github.com/kazmaps/eventkit/examples/kazmaps/internal/api"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/outbox"
 )
@@ -25,18 +30,34 @@ CREATE TABLE IF NOT EXISTS photos (
 	status text NOT NULL DEFAULT 'pending') -- then approved and published, or rejected; or deleted`
 
 func main() {
-	service.Main("media", tables, func(s *service.Service) {
-		service.Query(s, "GET /photos/{id}", `SELECT to_json(photos) FROM photos WHERE id = $1`)
-		service.Query(s, "GET /photos/{id}/derivatives", `SELECT coalesce(json_agg(url ORDER BY url), '[]') FROM derivatives WHERE photo_id = $1`)
-		service.Command(s, "POST /photos", upload)
-		service.Command(s, "PUT /photos/{id}/tags", tag)
-		service.Command(s, "DELETE /photos/{id}", remove)
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	if err := run(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
 
-		w := worker{s.Outbox}
-		inbox.HandleJob(s.Consumer, w.process, inbox.Concurrency(4))
-		inbox.Handle(s.Consumer, w.approved)
-		inbox.Handle(s.Consumer, w.rejected)
-	})
+func run(ctx context.Context) error {
+	s, err := eventkit.Open(ctx, eventkit.Config{Service: "media", Topics: event.KazMaps.Topics()})
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	if _, err := s.Pool.Exec(ctx, tables); err != nil {
+		return err
+	}
+
+	routes := api.New(s)
+	api.Query(routes, "GET /photos/{id}", `SELECT to_json(photos) FROM photos WHERE id = $1`)
+	api.Query(routes, "GET /photos/{id}/derivatives", `SELECT coalesce(json_agg(url ORDER BY url), '[]') FROM derivatives WHERE photo_id = $1`)
+	api.Command(routes, "POST /photos", upload)
+	api.Command(routes, "PUT /photos/{id}/tags", tag)
+	api.Command(routes, "DELETE /photos/{id}", remove)
+
+	w := worker{s.Outbox}
+	inbox.HandleJob(s.Consumer, w.process, inbox.Concurrency(4))
+	inbox.Handle(s.Consumer, w.approved)
+	inbox.Handle(s.Consumer, w.rejected)
+	return s.Run(ctx, routes.Server())
 }
 
 func upload(ctx context.Context, tx pgx.Tx, _ int64, p event.MediaProcessing) (event.Any, error) {

@@ -6,17 +6,21 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log"
 	"net/http"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/kazmaps/eventkit"
 	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/examples/kazmaps/internal/service"
+	"github.com/kazmaps/eventkit/examples/kazmaps/internal/api"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/outbox"
 )
@@ -28,39 +32,55 @@ CREATE TABLE IF NOT EXISTS notifications (
 	id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, user_id bigint NOT NULL, text text NOT NULL, correlation_id text NOT NULL)`
 
 func main() {
-	service.Main("notification", tables, func(s *service.Service) {
-		service.Query(s, "GET /users/{id}/notifications", `
-			SELECT coalesce(json_agg(json_build_object('text', text, 'correlation_id', correlation_id) ORDER BY id), '[]')
-			FROM notifications WHERE user_id = $1`)
-		service.Query(s, "GET /users/{id}/devices", `
-			SELECT coalesce(json_agg(platform ORDER BY platform), '[]') FROM push_tokens WHERE user_id = $1`)
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	if err := run(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
 
-		// These three come on three topics, and still run in the order they were added:
-		// a deletion cannot overtake its creation and leave a dead token alive.
-		inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.UserPushTokenCreated]) error {
-			return keepToken(ctx, tx, e.Payload.UserID, e.Payload.Token, e.Payload.Platform)
-		})
-		inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.UserPushTokenUpdated]) error {
-			return keepToken(ctx, tx, e.Payload.UserID, e.Payload.Token, e.Payload.Platform)
-		})
-		inbox.Handle(s.Consumer, dropToken)
+func run(ctx context.Context) error {
+	s, err := eventkit.Open(ctx, eventkit.Config{Service: "notification", Topics: append(event.KazMaps.Topics(), catalog.Topics()...)})
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	if _, err := s.Pool.Exec(ctx, tables); err != nil {
+		return err
+	}
 
-		inbox.Handle(s.Consumer, rememberAuthor)
-		n := notifier{s.Outbox}
-		inbox.Handle(s.Consumer, n.replied)
-		inbox.HandleJob(s.Consumer, n.photoRejected, inbox.Timeout(10*time.Second))
-		inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.PhotoUploaded]) error {
-			return n.notify(ctx, tx, e.Payload.UserID, fmt.Sprintf("Your photo %d is published.", e.Payload.PhotoID))
-		})
-		inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.UserLevelChanged]) error {
-			return n.notify(ctx, tx, &e.Payload.UserID, fmt.Sprintf("Congratulations on level %d!", e.Payload.NewLevel))
-		})
-		// No booking topic exists yet. Each is found within seconds of its creation.
-		inbox.HandleRaw(s.Consumer, []string{"booking.*"}, n.booked)
+	routes := api.New(s)
+	api.Query(routes, "GET /users/{id}/notifications", `
+		SELECT coalesce(json_agg(json_build_object('text', text, 'correlation_id', correlation_id) ORDER BY id), '[]')
+		FROM notifications WHERE user_id = $1`)
+	api.Query(routes, "GET /users/{id}/devices", `
+		SELECT coalesce(json_agg(platform ORDER BY platform), '[]') FROM push_tokens WHERE user_id = $1`)
 
-		// The limit is of all replicas together.
-		inbox.HandleJob(s.Consumer, send, inbox.RateLimit(pushesPerSecond, time.Second), inbox.Timeout(10*time.Second))
-	}, catalog.Topics()...)
+	// These three come on three topics, and still run in the order they were added:
+	// a deletion cannot overtake its creation and leave a dead token alive.
+	inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.UserPushTokenCreated]) error {
+		return keepToken(ctx, tx, e.Payload.UserID, e.Payload.Token, e.Payload.Platform)
+	})
+	inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.UserPushTokenUpdated]) error {
+		return keepToken(ctx, tx, e.Payload.UserID, e.Payload.Token, e.Payload.Platform)
+	})
+	inbox.Handle(s.Consumer, dropToken)
+
+	inbox.Handle(s.Consumer, rememberAuthor)
+	n := notifier{s.Outbox}
+	inbox.Handle(s.Consumer, n.replied)
+	inbox.HandleJob(s.Consumer, n.photoRejected, inbox.Timeout(10*time.Second))
+	inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.PhotoUploaded]) error {
+		return n.notify(ctx, tx, e.Payload.UserID, fmt.Sprintf("Your photo %d is published.", e.Payload.PhotoID))
+	})
+	inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.UserLevelChanged]) error {
+		return n.notify(ctx, tx, &e.Payload.UserID, fmt.Sprintf("Congratulations on level %d!", e.Payload.NewLevel))
+	})
+	// No booking topic exists yet. Each is found within seconds of its creation.
+	inbox.HandleRaw(s.Consumer, []string{"booking.*"}, n.booked)
+
+	// The limit is of all replicas together.
+	inbox.HandleJob(s.Consumer, send, inbox.RateLimit(pushesPerSecond, time.Second), inbox.Timeout(10*time.Second))
+	return s.Run(ctx, routes.Server())
 }
 
 func keepToken(ctx context.Context, tx pgx.Tx, userID int64, token, platform string) error {

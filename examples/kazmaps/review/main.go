@@ -6,11 +6,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/kazmaps/eventkit"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/examples/kazmaps/internal/service"
+	"github.com/kazmaps/eventkit/examples/kazmaps/internal/api"
 	"github.com/kazmaps/eventkit/inbox"
 )
 
@@ -22,27 +27,43 @@ CREATE TABLE IF NOT EXISTS ratings (place_id bigint PRIMARY KEY, reviews int NOT
 CREATE TABLE IF NOT EXISTS bans (user_id bigint PRIMARY KEY, expires_at timestamptz)`
 
 func main() {
-	service.Main("review", tables, func(s *service.Service) {
-		service.Query(s, "GET /places/{id}", `
-			SELECT json_build_object('reviews', reviews, 'rating', stars::float / nullif(reviews, 0)) FROM ratings WHERE place_id = $1`)
-		service.Query(s, "GET /bans/{id}", `SELECT to_json(bans) FROM bans WHERE user_id = $1`)
-		service.Command(s, "POST /reviews", create)
-		service.Command(s, "PATCH /reviews/{id}", edit)
-		service.Command(s, "DELETE /reviews/{id}", remove)
-		service.Command(s, "POST /reviews/{id}/reply", reply)
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	if err := run(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
 
-		inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.ReviewCreated]) error {
-			return rate(ctx, tx, e.Payload.PlaceID, +1, e.Payload.Rating)
-		})
-		inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.ReviewUpdated]) error {
-			return rate(ctx, tx, e.Payload.PlaceID, 0, e.Payload.NewRating-e.Payload.OldRating)
-		})
-		inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.ReviewDeleted]) error {
-			return rate(ctx, tx, e.Payload.PlaceID, -1, -e.Payload.Rating)
-		})
-		inbox.Handle(s.Consumer, banned)
-		inbox.Handle(s.Consumer, unbanned)
+func run(ctx context.Context) error {
+	s, err := eventkit.Open(ctx, eventkit.Config{Service: "review", Topics: event.KazMaps.Topics()})
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	if _, err := s.Pool.Exec(ctx, tables); err != nil {
+		return err
+	}
+
+	routes := api.New(s)
+	api.Query(routes, "GET /places/{id}", `
+		SELECT json_build_object('reviews', reviews, 'rating', stars::float / nullif(reviews, 0)) FROM ratings WHERE place_id = $1`)
+	api.Query(routes, "GET /bans/{id}", `SELECT to_json(bans) FROM bans WHERE user_id = $1`)
+	api.Command(routes, "POST /reviews", create)
+	api.Command(routes, "PATCH /reviews/{id}", edit)
+	api.Command(routes, "DELETE /reviews/{id}", remove)
+	api.Command(routes, "POST /reviews/{id}/reply", reply)
+
+	inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.ReviewCreated]) error {
+		return rate(ctx, tx, e.Payload.PlaceID, +1, e.Payload.Rating)
 	})
+	inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.ReviewUpdated]) error {
+		return rate(ctx, tx, e.Payload.PlaceID, 0, e.Payload.NewRating-e.Payload.OldRating)
+	})
+	inbox.Handle(s.Consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[event.ReviewDeleted]) error {
+		return rate(ctx, tx, e.Payload.PlaceID, -1, -e.Payload.Rating)
+	})
+	inbox.Handle(s.Consumer, banned)
+	inbox.Handle(s.Consumer, unbanned)
+	return s.Run(ctx, routes.Server())
 }
 
 func create(ctx context.Context, tx pgx.Tx, _ int64, r event.ReviewCreated) (event.Any, error) {
@@ -51,7 +72,7 @@ func create(ctx context.Context, tx pgx.Tx, _ int64, r event.ReviewCreated) (eve
 		WHERE NOT EXISTS (SELECT FROM bans WHERE user_id = $2 AND (expires_at IS NULL OR expires_at > now()))
 		RETURNING id`, r.PlaceID, r.UserID, r.Rating).Scan(&r.ReviewID)
 	if errors.Is(err, pgx.ErrNoRows) {
-		return nil, fmt.Errorf("%w: user %d is banned", service.ErrForbidden, r.UserID)
+		return nil, fmt.Errorf("%w: user %d is banned", api.ErrForbidden, r.UserID)
 	}
 	return event.New(r), err
 }

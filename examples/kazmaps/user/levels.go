@@ -19,7 +19,7 @@ func (c reviewCounter) created(ctx context.Context, tx pgx.Tx, e event.Event[eve
 	userID := e.Payload.UserID
 	var reviews, level int
 	err := tx.QueryRow(ctx, `
-		WITH author AS (INSERT INTO review_authors VALUES ($1, $2))
+		WITH author AS (INSERT INTO counted_reviews VALUES ($1, $2))
 		UPDATE users SET reviews = reviews + 1 WHERE id = $2 RETURNING reviews, level`, e.Payload.ReviewID, userID).Scan(&reviews, &level)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil // not one of our users
@@ -39,7 +39,7 @@ func (c reviewCounter) created(ctx context.Context, tx pgx.Tx, e event.Event[eve
 // deleted relies on order: it runs after created, although that is on another topic.
 func (reviewCounter) deleted(ctx context.Context, tx pgx.Tx, e event.Event[event.ReviewDeleted]) error {
 	_, err := tx.Exec(ctx, `
-		WITH author AS (DELETE FROM review_authors WHERE review_id = $1 RETURNING user_id)
+		WITH author AS (DELETE FROM counted_reviews WHERE review_id = $1 RETURNING user_id)
 		UPDATE users SET reviews = reviews - 1 FROM author WHERE id = author.user_id`, e.Payload.ReviewID)
 	return err
 }

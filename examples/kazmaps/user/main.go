@@ -4,11 +4,16 @@ package main
 
 import (
 	"context"
+	"log"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/kazmaps/eventkit"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/examples/kazmaps/internal/service"
+	"github.com/kazmaps/eventkit/examples/kazmaps/internal/api"
 	"github.com/kazmaps/eventkit/inbox"
 )
 
@@ -17,23 +22,39 @@ CREATE TABLE IF NOT EXISTS users (
 	id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text NOT NULL CHECK (name <> ''), email text, phone text,
 	banned boolean NOT NULL DEFAULT false, reviews int NOT NULL DEFAULT 0, level int NOT NULL DEFAULT 1);
 CREATE TABLE IF NOT EXISTS devices (user_id bigint REFERENCES users, token text, platform text NOT NULL, PRIMARY KEY (user_id, token));
-CREATE TABLE IF NOT EXISTS review_authors (review_id bigint PRIMARY KEY, user_id bigint NOT NULL)`
+CREATE TABLE IF NOT EXISTS counted_reviews (review_id bigint PRIMARY KEY, user_id bigint NOT NULL)`
 
 func main() {
-	service.Main("user", tables, func(s *service.Service) {
-		service.Query(s, "GET /users/{id}", `SELECT to_json(u) FROM (SELECT id, name, banned, reviews, level FROM users WHERE id = $1) u`)
-		service.Command(s, "POST /users", register)
-		service.Command(s, "PATCH /users/{id}", rename)
-		service.Command(s, "PUT /users/{id}/ban", ban)
-		service.Command(s, "DELETE /users/{id}/ban", unban)
-		service.Command(s, "POST /users/{id}/push-tokens", addToken)
-		service.Command(s, "PUT /users/{id}/push-tokens", refreshToken)
-		service.Command(s, "DELETE /users/{id}/push-tokens", deleteToken)
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	if err := run(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
 
-		counter := reviewCounter{s.Outbox}
-		inbox.Handle(s.Consumer, counter.created)
-		inbox.Handle(s.Consumer, counter.deleted)
-	})
+func run(ctx context.Context) error {
+	s, err := eventkit.Open(ctx, eventkit.Config{Service: "user", Topics: event.KazMaps.Topics()})
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	if _, err := s.Pool.Exec(ctx, tables); err != nil {
+		return err
+	}
+
+	routes := api.New(s)
+	api.Query(routes, "GET /users/{id}", `SELECT to_json(u) FROM (SELECT id, name, banned, reviews, level FROM users WHERE id = $1) u`)
+	api.Command(routes, "POST /users", register)
+	api.Command(routes, "PATCH /users/{id}", rename)
+	api.Command(routes, "PUT /users/{id}/ban", ban)
+	api.Command(routes, "DELETE /users/{id}/ban", unban)
+	api.Command(routes, "POST /users/{id}/push-tokens", addToken)
+	api.Command(routes, "PUT /users/{id}/push-tokens", refreshToken)
+	api.Command(routes, "DELETE /users/{id}/push-tokens", deleteToken)
+
+	counter := reviewCounter{s.Outbox}
+	inbox.Handle(s.Consumer, counter.created)
+	inbox.Handle(s.Consumer, counter.deleted)
+	return s.Run(ctx, routes.Server())
 }
 
 // register passes the email and phone on in the clear: the event masks them.

@@ -1,4 +1,5 @@
-package service
+// Package api is the HTTP side of the four services: JSON in and out, and errors as statuses.
+package api
 
 import (
 	"cmp"
@@ -8,15 +9,36 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"os"
 	"strconv"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/kazmaps/eventkit"
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/outbox"
 )
+
+// API is a service's routes.
+type API struct {
+	service *eventkit.Service
+	mux     *http.ServeMux
+}
+
+// New returns an API that has only the route GET /ready.
+func New(s *eventkit.Service) *API {
+	mux := http.NewServeMux()
+	mux.Handle("GET /ready", s.Health())
+	return &API{s, mux}
+}
+
+// Server returns the server of the routes, for the address in ADDR.
+func (a *API) Server() *http.Server {
+	return &http.Server{Addr: cmp.Or(os.Getenv("ADDR"), "localhost:8080"), Handler: envelope.Middleware(a.mux), ReadHeaderTimeout: 10 * time.Second}
+}
 
 // ErrForbidden makes a command answer 403.
 var ErrForbidden = errors.New("forbidden")
@@ -25,19 +47,19 @@ var ErrForbidden = errors.New("forbidden")
 // and returns the event that tells of it; the two commit together or not at all.
 // It gets the path's {id}, if there is one, and the JSON body. The answer is the
 // event, as a document.
-func Command[Body any](s *Service, pattern string, change func(ctx context.Context, tx pgx.Tx, id int64, body Body) (event.Any, error)) {
-	s.route(pattern, func(w http.ResponseWriter, r *http.Request, id int64) error {
+func Command[Body any](a *API, pattern string, change func(ctx context.Context, tx pgx.Tx, id int64, body Body) (event.Any, error)) {
+	a.route(pattern, func(w http.ResponseWriter, r *http.Request, id int64) error {
 		var body Body
 		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 64<<10)).Decode(&body); err != nil && !errors.Is(err, io.EOF) {
 			return badRequest{err}
 		}
 		var e event.Any
 		ctx := r.Context() // carries the request's correlation id and trace into the event
-		err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
+		err := pgx.BeginFunc(ctx, a.service.Pool, func(tx pgx.Tx) (err error) {
 			if e, err = change(ctx, tx, id, body); err != nil {
 				return err
 			}
-			return s.Outbox.Add(ctx, tx, e)
+			return a.service.Outbox.Add(ctx, tx, e)
 		})
 		if errors.Is(err, outbox.ErrInvalid) {
 			return badRequest{err}
@@ -50,10 +72,10 @@ func Command[Body any](s *Service, pattern string, change func(ctx context.Conte
 }
 
 // Query serves the one JSON value that sql selects, with the path's {id} as $1.
-func Query(s *Service, pattern, sql string) {
-	s.route(pattern, func(w http.ResponseWriter, r *http.Request, id int64) error {
+func Query(a *API, pattern, sql string) {
+	a.route(pattern, func(w http.ResponseWriter, r *http.Request, id int64) error {
 		var answer json.RawMessage
-		if err := s.pool.QueryRow(r.Context(), sql, id).Scan(&answer); err != nil {
+		if err := a.service.Pool.QueryRow(r.Context(), sql, id).Scan(&answer); err != nil {
 			return err
 		}
 		return json.NewEncoder(w).Encode(answer)
@@ -62,8 +84,8 @@ func Query(s *Service, pattern, sql string) {
 
 type badRequest struct{ error }
 
-func (s *Service) route(pattern string, serve func(w http.ResponseWriter, r *http.Request, id int64) error) {
-	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+func (a *API) route(pattern string, serve func(w http.ResponseWriter, r *http.Request, id int64) error) {
+	a.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		id, err := strconv.ParseInt(cmp.Or(r.PathValue("id"), "0"), 10, 64)
 		if err != nil {
