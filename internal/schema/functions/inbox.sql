@@ -1,0 +1,403 @@
+-- The consumer's frequent statements. They are functions for the sake of their plans: a plan made
+-- while a table is empty is kept when it is huge, so each rules out the scans that suit only small
+-- tables, without touching the handler's settings. They also keep their plans under PgBouncer.
+-- "(...) IS TRUE" keeps a condition from drawing the planner to the wrong index.
+-- At READ COMMITTED, each statement in them sees what committed before it began.
+
+-- Locks queues, and makes those that are missing. The lock excludes other intakes, releases and
+-- operators, but not a handler that finishes an event under its lease.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_lock(grp text, ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO {{schema}}.queues (queue_id, group_name) SELECT DISTINCT id, grp FROM unnest(ids) id ORDER BY id
+    ON CONFLICT (queue_id) DO UPDATE SET state = excluded.state WHERE false;
+END $$;
+
+-- Gives each queue the state of its first event, and deletes those that have nothing to remember.
+-- A running queue is left alone, unless end_leases says to end its lease.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_settle(ids bigint[], end_leases boolean DEFAULT false) RETURNS void
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    moment  timestamptz := clock_timestamp();
+    emptied bigint[];
+BEGIN
+    WITH settled AS (
+        UPDATE {{schema}}.queues q
+        SET (state, handler, due_at, suspect, first_place) = (
+                SELECT s.state,
+                    CASE WHEN s.state <> 'idle' THEN e.handler END,
+                    -- An event that is given back keeps its place in the line. The next one goes to the end.
+                    CASE WHEN s.state = 'ready' THEN least(CASE WHEN e.place = q.first_place THEN q.due_at END, moment)
+                         WHEN s.state <> 'idle' THEN f.due_at END,
+                    coalesce(f.crashes >= 3, false),
+                    coalesce(e.place, q.last_place + 1)
+                FROM (SELECT) one
+                LEFT JOIN (SELECT * FROM {{schema}}.events e
+                           WHERE e.queue_id = coalesce(q.parent_id, q.queue_id) AND e.place BETWEEN q.first_place AND q.last_place
+                               AND (q.parent_id IS NULL OR e.own_queue = q.queue_id)
+                           ORDER BY e.place LIMIT 1) e ON true
+                LEFT JOIN LATERAL (SELECT * FROM {{schema}}.failures f WHERE f.event_id = e.event_id AND f.group_name = e.group_name LIMIT 1) f ON true,
+                LATERAL (SELECT CASE WHEN e.place IS NULL OR e.own_queue <> q.queue_id THEN 'idle' ELSE coalesce(f.state, 'ready') END AS state) s),
+            changed_at = moment, replica_id = NULL, lease = NULL, leased_through = NULL, job_timeout = NULL
+        WHERE q.queue_id = ANY (ids) AND (end_leases OR q.state <> 'running')
+        RETURNING q.queue_id, q.first_place > q.last_place AND q.admitted = '{}' AND q.review_at IS NULL AS empty)
+    SELECT array_agg(queue_id) INTO emptied FROM settled WHERE empty;
+    IF emptied IS NOT NULL THEN
+        DELETE FROM {{schema}}.queues q WHERE q.queue_id = ANY (emptied);
+    END IF;
+END $$;
+
+-- What a group knows of event ids, from one snapshot. An event that is stored has its admission
+-- as its status, and one that is finished its outcome. An id that is unknown has no row.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_known(grp text, ids text[])
+RETURNS TABLE (event_id text, status text, type_hash integer, aggregate_hash integer, major integer)
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN QUERY
+    SELECT e.event_id, e.admission, e.type_hash, e.aggregate_hash, e.major
+    FROM {{schema}}.events e WHERE e.event_id = ANY (ids) AND e.group_name = grp
+    UNION ALL
+    SELECT c.event_id, c.outcome, c.type_hash, c.aggregate_hash, 0
+    FROM {{schema}}.inbox c WHERE c.event_id = ANY (ids) AND c.group_name = grp;
+END $$;
+
+-- Deletes what is kept beside events that have ended. A replay that was under way gets its
+-- outcome in the audit.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_tidy(grp text, ids text[], result text) RETURNS void
+LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    WITH steps AS (DELETE FROM {{schema}}.steps s WHERE s.event_id = ANY (ids) AND s.group_name = grp),
+         spares AS (DELETE FROM {{schema}}.spares s WHERE s.event_id = ANY (ids) AND s.group_name = grp),
+         failures AS (DELETE FROM {{schema}}.failures f WHERE f.event_id = ANY (ids) AND f.group_name = grp RETURNING f.event_id, f.replay_id)
+    INSERT INTO {{schema}}.audit (action, group_name, event_id, outcome, refers_to)
+    SELECT 'outcome', grp, f.event_id, result, f.replay_id FROM failures f WHERE f.replay_id IS NOT NULL;
+END $$;
+
+-- Ends events with claims, and returns those that it has ended. Each lease comes with the first
+-- place to end under it, in the order of their queues' ids. A lease counts only if it is still
+-- the replica's, and nothing is left before that place, as there is when a failover has lost the
+-- last commits. An event that an operator has discarded is gone, and one that has a final claim
+-- gets no second.
+--
+-- KEY SHARE keeps the lease from being ended before this commits, and is in no intake's way.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_finish(grp text, me text, leases bigint[], places bigint[], ids text[], result text, tidy boolean)
+RETURNS text[]
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    held     bigint[];
+    queue    bigint;
+    finished text[];
+BEGIN
+    FOR i IN 1 .. cardinality(leases) LOOP
+        SELECT q.queue_id INTO queue FROM {{schema}}.queues q
+        WHERE q.replica_id = me AND q.lease = leases[i] AND (q.first_place = places[i] OR (
+            SELECT true FROM {{schema}}.events p WHERE p.queue_id = q.queue_id AND p.place >= q.first_place AND p.place < places[i] LIMIT 1) IS NULL)
+        FOR KEY SHARE OF q;
+        held := held || queue;
+    END LOOP;
+    WITH gone AS (
+        DELETE FROM {{schema}}.events e
+        WHERE e.event_id = ANY (ids) AND e.group_name = grp AND coalesce(e.own_queue, e.queue_id) = ANY (held)
+        RETURNING e.event_id, e.type_hash, e.aggregate_hash
+    ), claimed AS (
+        INSERT INTO {{schema}}.inbox AS c (event_id, group_name, outcome, type_hash, aggregate_hash)
+        SELECT event_id, grp, result, type_hash, aggregate_hash FROM gone
+        ON CONFLICT (event_id, group_name) DO UPDATE
+        SET (outcome, finished_at, type_hash, aggregate_hash) = (excluded.outcome, now(), excluded.type_hash, excluded.aggregate_hash)
+        WHERE c.outcome = 'absent'
+        RETURNING c.event_id)
+    SELECT coalesce(array_agg(event_id), '{}') INTO finished FROM claimed;
+    IF tidy THEN
+        PERFORM {{schema}}.inbox_tidy(grp, finished, result);
+    END IF;
+    RETURN finished;
+END $$;
+
+-- Aborts a handler's transaction unless it is the one that was begun for it, and its events are
+-- finished. The COMMIT is sent without waiting for the answer.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_require(transaction_id text, finished boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_catalog.pg_current_xact_id() <> transaction_id::xid8 THEN
+        RAISE 'the handler ended its transaction' USING ERRCODE = 'EK001';
+    ELSIF NOT finished THEN
+        RAISE 'the event is no longer this replica''s to finish' USING ERRCODE = 'EK002';
+    END IF;
+END $$;
+
+-- The queues of a handler that are due, from the one that has waited longest. While an old snapshot
+-- is open the index keeps every entry that it ever had, so the caller says where to begin.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_due(grp text, wanted text, since timestamptz, most integer, with_suspect boolean) RETURNS bigint[]
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+BEGIN
+    RETURN ARRAY(
+        (SELECT q.queue_id FROM {{schema}}.queues q
+         WHERE with_suspect AND q.group_name = grp AND q.handler = wanted AND q.state IN ('ready', 'retrying', 'snoozed') AND q.suspect
+             AND q.due_at <= moment
+         ORDER BY q.due_at LIMIT 1)
+        UNION ALL
+        (SELECT q.queue_id FROM {{schema}}.queues q
+         WHERE q.group_name = grp AND q.handler = wanted AND q.state IN ('ready', 'retrying', 'snoozed') AND NOT q.suspect
+             AND q.due_at BETWEEN since AND moment
+         ORDER BY q.due_at LIMIT most));
+END $$;
+
+-- For each handler, when its first queue is due, and whether it has a suspect that is.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_next_due(grp text, handlers text[], since timestamptz[])
+RETURNS TABLE (moment timestamptz, due_at timestamptz, suspect boolean)
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    looked timestamptz := clock_timestamp();
+BEGIN
+    RETURN QUERY
+    SELECT looked,
+        (SELECT q.due_at FROM {{schema}}.queues q
+         WHERE q.group_name = grp AND q.handler = h.name AND q.state IN ('ready', 'retrying', 'snoozed') AND NOT q.suspect AND q.due_at >= h.since
+         ORDER BY q.due_at LIMIT 1),
+        (SELECT true FROM {{schema}}.queues q
+         WHERE q.group_name = grp AND q.handler = h.name AND q.state IN ('ready', 'retrying', 'snoozed') AND q.suspect AND q.due_at <= looked
+         LIMIT 1) IS NOT NULL
+    FROM unnest(handlers, since) h (name, since);
+END $$;
+
+-- Leases those of the candidates that are still due, until it has about so many events or bytes.
+-- A lease covers up to run events from the front of its queue, as long as they are of this handler
+-- and nothing has gone wrong with them. The leases are numbered from first_lease.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_lease(
+    me text, wanted text, candidates bigint[], first_lease bigint, most_events integer, most_bytes bigint, run integer, timeout interval)
+RETURNS TABLE (
+    lease bigint, queue_id bigint, parent_id bigint, due_at timestamptz, suspect boolean, last_place bigint,
+    place bigint, event_id text, aggregate_id text, correlation_id text,
+    topic text, kafka_partition integer, kafka_offset bigint, record_time timestamptz, record_key bytea, record_value bytea, record_headers bytea,
+    has_failure boolean, attempts integer, crashes integer, failures integer, unavailable_for interval)
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    moment      timestamptz := clock_timestamp();
+    candidate   bigint;
+    first_place bigint;
+    fits        boolean;
+    leased      bigint[] := '{}';
+    through     bigint[] := '{}';
+BEGIN
+    -- Only a replica that has a row can be found silent, and so lose its leases.
+    PERFORM FROM {{schema}}.replicas r WHERE r.replica_id = me AND NOT r.expired FOR KEY SHARE;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    FOREACH candidate IN ARRAY candidates LOOP
+        EXIT WHEN most_events <= 0 OR most_bytes <= 0;
+        SELECT q.queue_id, q.parent_id, q.due_at, q.suspect, q.first_place, q.last_place
+        INTO queue_id, parent_id, due_at, suspect, first_place, last_place
+        FROM {{schema}}.queues q
+        WHERE q.queue_id = candidate AND (q.state IN ('ready', 'retrying', 'snoozed') AND q.handler = wanted AND q.due_at <= moment) IS TRUE
+        FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
+        lease := first_lease + cardinality(leased);
+        leased := leased || queue_id;
+        through := through || first_place;
+        FOR fits, place, event_id, aggregate_id, correlation_id, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers,
+            has_failure, attempts, crashes, failures, unavailable_for IN
+            SELECT e.handler = wanted AND e.own_queue IS NULL AND (f.state IS NULL OR f.state = 'ready' AND f.crashes = 0),
+                e.place, e.event_id, e.aggregate_id, e.correlation_id,
+                e.topic, e.kafka_partition, e.kafka_offset, e.record_time, e.record_key, e.record_value, e.record_headers,
+                f.state IS NOT NULL, coalesce(f.attempts, 0), coalesce(f.crashes, 0), coalesce(cardinality(f.errors), 0),
+                CASE WHEN f.unavailable THEN moment - f.failed_at[cardinality(f.failed_at)] END
+            FROM {{schema}}.events e
+            LEFT JOIN LATERAL (SELECT * FROM {{schema}}.failures f WHERE f.event_id = e.event_id AND f.group_name = e.group_name LIMIT 1) f ON true
+            WHERE e.queue_id = coalesce(parent_id, candidate)
+                AND e.place BETWEEN first_place AND least(last_place, first_place + CASE WHEN suspect THEN 1 ELSE run END - 1)
+            ORDER BY e.place
+        LOOP
+            EXIT WHEN place > first_place AND (NOT fits OR most_bytes <= 0);
+            RETURN NEXT;
+            through[cardinality(through)] := place;
+            most_events := most_events - 1;
+            most_bytes := most_bytes - coalesce(octet_length(record_value), 0) - octet_length(record_headers);
+        END LOOP;
+    END LOOP;
+    IF cardinality(leased) > 0 THEN
+        UPDATE {{schema}}.queues q
+        SET state = 'running', changed_at = moment, replica_id = me, job_timeout = timeout,
+            lease = first_lease + array_position(leased, q.queue_id) - 1, leased_through = through[array_position(leased, q.queue_id)]
+        WHERE q.queue_id = ANY (leased);
+    END IF;
+END $$;
+
+-- Locks leased queues and their parents, in the one order in which queues are ever locked.
+-- FOR UPDATE waits for a handler's transaction that has finished an event and not yet committed.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_lock_leased(me text, leases bigint[]) RETURNS void
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    PERFORM FROM {{schema}}.queues q
+    WHERE q.queue_id = ANY (ARRAY(SELECT unnest(ARRAY[l.queue_id, l.parent_id]) FROM {{schema}}.queues l WHERE l.replica_id = me AND l.lease = ANY (leases)))
+    ORDER BY q.queue_id FOR UPDATE;
+END $$;
+
+-- Ends leases, after inbox_lock_leased, and readies the next events.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_release(me text, leases bigint[]) RETURNS void
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    held    bigint[];
+    parents bigint[];
+BEGIN
+    SELECT array_agg(q.queue_id), array_agg(q.parent_id) FILTER (WHERE q.parent_id IS NOT NULL) INTO held, parents
+    FROM {{schema}}.queues q WHERE q.replica_id = me AND q.lease = ANY (leases);
+    PERFORM {{schema}}.inbox_settle(held, true);
+    IF parents IS NOT NULL THEN
+        PERFORM {{schema}}.inbox_settle(parents);
+    END IF;
+END $$;
+
+-- Records how a stored event has failed. It keeps the last 20 errors. The caller holds the lock
+-- of the event's queue.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_fail(
+    grp text, id text, next_state text, delay interval, spent integer, crashed integer, was_unavailable boolean, stands boolean, why text, error bytea)
+RETURNS void
+LANGUAGE plpgsql
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    replay bigint;
+BEGIN
+    INSERT INTO {{schema}}.failures (event_id, group_name) VALUES (id, grp) ON CONFLICT DO NOTHING;
+    UPDATE {{schema}}.failures f
+    SET state = next_state, attempts = spent, crashes = crashed, unavailable = was_unavailable, may_stand = stands,
+        due_at = CASE WHEN next_state <> 'dead' THEN moment + delay END,
+        dead_at = CASE WHEN next_state = 'dead' THEN moment END,
+        copy_at = CASE WHEN next_state = 'dead' THEN moment ELSE f.copy_at END,
+        cause = coalesce(why, f.cause),
+        errors = CASE WHEN error IS NULL THEN f.errors ELSE (f.errors || error)[cardinality(f.errors) - 18:] END,
+        failed_at = CASE WHEN error IS NULL THEN f.failed_at ELSE (f.failed_at || moment)[cardinality(f.failed_at) - 18:] END
+    WHERE f.event_id = id AND f.group_name = grp
+    RETURNING f.replay_id INTO replay;
+    IF next_state = 'dead' AND replay IS NOT NULL THEN
+        INSERT INTO {{schema}}.audit (action, group_name, event_id, outcome, refers_to) VALUES ('outcome', grp, id, 'dead', replay);
+        UPDATE {{schema}}.failures f SET replay_id = NULL WHERE f.event_id = id AND f.group_name = grp;
+    END IF;
+END $$;
+
+-- The stored event with this id, if it is under this lease.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_leased(me text, held bigint, id text) RETURNS bigint
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN (SELECT (SELECT e.seq FROM {{schema}}.events e
+                    WHERE e.event_id = id AND e.group_name = q.group_name AND coalesce(e.own_queue, e.queue_id) = q.queue_id)
+            FROM {{schema}}.queues q WHERE q.replica_id = me AND q.lease = held);
+END $$;
+
+-- Ends the leases of the group's silent replicas, and returns how many. A lease lasts for short, or
+-- for long if it is a job's, after its owner's last heartbeat. But silence says nothing unless
+-- our own heartbeat got through for as long: Postgres may have been away.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_expire(grp text, me text, short interval, long interval) RETURNS integer
+LANGUAGE plpgsql
+SET enable_bitmapscan = off SET jit = off
+AS $$
+DECLARE
+    silent record;
+    leases bigint[];
+BEGIN
+    SELECT r.replica_id, r.state, least(now() - r.seen_at, us.seen_at - us.steady_since) AS silence INTO silent
+    FROM {{schema}}.replicas r, {{schema}}.replicas us
+    WHERE us.replica_id = me AND r.group_name = grp AND NOT r.expired AND least(now() - r.seen_at, us.seen_at - us.steady_since) >= short
+    ORDER BY random() LIMIT 1
+    FOR UPDATE OF r SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN 0;
+    END IF;
+    leases := ARRAY(SELECT q.lease FROM {{schema}}.queues q
+                    WHERE q.replica_id = silent.replica_id COLLATE "C" AND (q.job_timeout IS NULL OR silent.silence >= long));
+    PERFORM {{schema}}.inbox_lock_leased(silent.replica_id, leases);
+    -- The first event that is left under each lease may have been running.
+    INSERT INTO {{schema}}.failures AS f (event_id, group_name, crashes)
+    SELECT e.event_id, grp, 1 FROM {{schema}}.queues q,
+    LATERAL (SELECT e.event_id FROM {{schema}}.events e
+             WHERE e.queue_id = coalesce(q.parent_id, q.queue_id) AND e.place BETWEEN q.first_place AND q.leased_through
+                 AND coalesce(e.own_queue, e.queue_id) = q.queue_id
+             ORDER BY e.place LIMIT 1) e
+    WHERE q.replica_id = silent.replica_id COLLATE "C" AND q.lease = ANY (leases) AND silent.state <> 'stopped'
+    ON CONFLICT (event_id, group_name) DO UPDATE SET crashes = f.crashes + 1;
+    -- The suspect that began last is the likeliest cause, so it goes first, before it can take the others with it again.
+    UPDATE {{schema}}.queues q SET due_at = s.first_due - interval '1 millisecond'
+    FROM (SELECT max(lease) AS last_lease, min(due_at) AS first_due FROM {{schema}}.queues
+          WHERE replica_id = silent.replica_id COLLATE "C" AND lease = ANY (leases) AND suspect) s
+    WHERE q.replica_id = silent.replica_id COLLATE "C" AND q.lease = s.last_lease;
+    PERFORM {{schema}}.inbox_release(silent.replica_id, leases);
+
+    IF NOT EXISTS (SELECT FROM {{schema}}.queues q WHERE q.replica_id = silent.replica_id COLLATE "C") THEN
+        UPDATE {{schema}}.replicas r SET expired = true WHERE r.replica_id = silent.replica_id;
+        DELETE FROM {{schema}}.replicas r WHERE r.replica_id = silent.replica_id AND r.state <> 'running';
+    END IF;
+    RETURN cardinality(leases);
+END $$;
+
+-- Grants up to want calls of a handler, each of which must begin within slack. If that leaves no
+-- room, it says how long it is until there is some.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_rate(grp text, limited text, want bigint, slack interval, OUT granted bigint, OUT wait interval)
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    rate   {{schema}}.rates;
+    moment timestamptz;
+    grain  interval;
+    begun  timestamptz;
+    used   bigint;
+    oldest timestamptz;
+BEGIN
+    SELECT * INTO rate FROM {{schema}}.rates r WHERE r.group_name = grp AND r.handler = limited FOR UPDATE;
+    IF NOT FOUND THEN
+        RAISE 'the rate of % is not registered', limited;
+    END IF;
+    moment := clock_timestamp();
+    -- Rounding up keeps a handler to about a hundred rows.
+    grain := greatest(rate.per / 100, interval '1 millisecond');
+    begun := date_bin(grain, moment + slack + grain, 'epoch');
+    DELETE FROM {{schema}}.rate_calls c WHERE c.group_name = grp AND c.handler = limited AND c.begun_at <= moment - rate.per;
+    SELECT coalesce(sum(c.calls), 0), min(c.begun_at) INTO used, oldest
+    FROM {{schema}}.rate_calls c WHERE c.group_name = grp AND c.handler = limited;
+    granted := greatest(0, least(want, rate.calls - used));
+    wait := CASE WHEN used + granted < rate.calls THEN '0' ELSE least(oldest, begun) + rate.per - moment END;
+    IF granted > 0 THEN
+        INSERT INTO {{schema}}.rate_calls AS c VALUES (grp, limited, begun, granted)
+        ON CONFLICT (group_name, handler, begun_at) DO UPDATE SET calls = c.calls + excluded.calls;
+    END IF;
+END $$;
+
+-- The topics that blocked events wait on, each with the latest of those events. It skips from
+-- name to name; the planner cannot know how little that costs, and would compile it.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_awaiting(grp text)
+RETURNS TABLE (topic text, seq bigint, moment timestamptz)
+LANGUAGE sql STABLE
+SET enable_seqscan = off SET jit = off
+AS $$
+    WITH RECURSIVE names (name) AS (
+        SELECT min(awaited_topic) FROM {{schema}}.events WHERE group_name = grp AND admission = 'blocked'
+        UNION ALL
+        SELECT (SELECT min(awaited_topic) FROM {{schema}}.events WHERE group_name = grp AND admission = 'blocked' AND awaited_topic > name)
+        FROM names WHERE name IS NOT NULL)
+    SELECT name, (SELECT max(seq) FROM {{schema}}.events WHERE group_name = grp AND admission = 'blocked' AND awaited_topic = name), clock_timestamp()
+    FROM names WHERE name IS NOT NULL
+$$;
