@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -19,13 +20,13 @@ type Arrival struct {
 // source is what an arrival tells of its log.
 type source struct {
 	transport.Partition
-	origin
+	inboxdb.Origin
 }
 
 func (a Arrival) source() source {
-	from := source{transport.Partition{Topic: a.Topic, ID: a.Partition}, origin{a.TopicID, neverCut}}
+	from := source{transport.Partition{Topic: a.Topic, ID: a.Partition}, inboxdb.Origin{TopicID: a.TopicID, RewrittenFrom: inboxdb.NeverCut}}
 	if a.CutTo != nil {
-		from.rewrittenFrom = *a.CutTo
+		from.RewrittenFrom = *a.CutTo
 	}
 	return from
 }
@@ -33,19 +34,19 @@ func (a Arrival) source() source {
 // Identify is Origins.Identify for records that are about to be claimed. It goes to Postgres
 // only for a partition's first record, and when one has no id: the partition's last owner
 // may have seen a cut that this replica knows nothing of.
-func (s *Store) Identify(ctx context.Context, arrivals ...Arrival) error {
-	for _, from := range s.unnoted(arrivals) {
-		if err := s.exec(ctx, noteOriginSQL, from.Topic, from.ID, from.topicID, from.cut()); err != nil {
+func (t *Tracker) Identify(ctx context.Context, arrivals ...Arrival) error {
+	for _, from := range t.unnoted(arrivals) {
+		if err := t.store.NoteOrigin(ctx, from.Partition, from.Origin); err != nil {
 			return err
 		}
-		s.mu.Lock()
-		s.noted[from] = true
-		s.mu.Unlock()
+		t.mu.Lock()
+		t.noted[from] = true
+		t.mu.Unlock()
 	}
 	if !slices.ContainsFunc(arrivals, func(a Arrival) bool { return Anonymous(a.Record) }) {
 		return nil
 	}
-	origins, err := s.Origins(ctx)
+	origins, err := t.Origins(ctx)
 	if err != nil {
 		return err
 	}
@@ -56,16 +57,17 @@ func (s *Store) Identify(ctx context.Context, arrivals ...Arrival) error {
 }
 
 // unnoted lists the logs that arrivals come from, and that this replica has not yet stored.
-func (s *Store) unnoted(arrivals []Arrival) (sources []source) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (t *Tracker) unnoted(arrivals []Arrival) (sources []source) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	var last source
 	for _, a := range arrivals {
 		from := a.source()
-		if from == last || a.Offset < 0 || from.origin == (origin{"", neverCut}) {
+		if from == last || a.Offset < 0 || from.Origin == (inboxdb.Origin{RewrittenFrom: inboxdb.NeverCut}) {
 			continue
 		}
-		if last = from; !s.noted[from] && !slices.Contains(sources, from) {
+		last = from
+		if !t.noted[from] && !slices.Contains(sources, from) {
 			sources = append(sources, from)
 		}
 	}

@@ -1,15 +1,29 @@
 package position
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
+
+// Tracker follows one group's partitions. It is safe for concurrent use.
+type Tracker struct {
+	store *inboxdb.Store
+
+	mu    sync.Mutex
+	noted map[source]bool
+}
+
+// New returns the Tracker of the store's group.
+func New(store *inboxdb.Store) *Tracker { return &Tracker{store: store, noted: map[source]bool{}} }
 
 // Mode says what a look may write. Whatever it is, the look returns all that it finds.
 type Mode int
@@ -32,10 +46,10 @@ const (
 type Sight struct {
 	Partitions []Standing
 	// Losses are those that no operator has accepted, old and new.
-	Losses []Loss
+	Losses []inboxdb.Loss
 }
 
-// Standing is a partition, and where the group is in it.
+// Standing is a partition, and where the group is in it. Its Commit is the stored position, where that counts.
 type Standing struct {
 	transport.PartitionState
 	// Resume is the offset that it reads next, and Began its commit at the first look.
@@ -44,27 +58,28 @@ type Standing struct {
 
 // change is what a look found in one partition.
 type change struct {
-	position
-	losses []Loss
+	seen
+	losses []inboxdb.Loss
 	// origin is set for a partition that is new to the group, or was cut.
-	origin *origin
+	origin *inboxdb.Origin
 }
 
-// errOvertaken means that another look wrote first, and so this one wrote only a part.
-var errOvertaken = errors.New("the group's positions changed meanwhile")
-
 // Look compares the group's positions in topics, which may be patterns, with the log.
-func (s *Store) Look(ctx context.Context, log transport.History, topics []string, mode Mode) (Sight, error) {
+func (t *Tracker) Look(ctx context.Context, log transport.History, topics []string, mode Mode) (Sight, error) {
 	for {
-		if sight, err := s.look(ctx, log, topics, mode); !errors.Is(err, errOvertaken) {
+		if sight, err := t.look(ctx, log, topics, mode); !errors.Is(err, inboxdb.ErrOvertaken) {
 			return sight, err
 		}
 	}
 }
 
-func (s *Store) look(ctx context.Context, log transport.History, topics []string, mode Mode) (Sight, error) {
+func (t *Tracker) look(ctx context.Context, log transport.History, topics []string, mode Mode) (Sight, error) {
 	// Postgres first, so that the log is never older than what it is compared with.
-	known, err := s.positions(ctx)
+	known, err := t.store.Partitions(ctx)
+	if err != nil {
+		return Sight{}, err
+	}
+	positions, err := t.store.Positions(ctx)
 	if err != nil {
 		return Sight{}, err
 	}
@@ -72,7 +87,7 @@ func (s *Store) look(ctx context.Context, log transport.History, topics []string
 	if err != nil {
 		return Sight{}, err
 	}
-	states, err := log.Partitions(ctx, s.group, names)
+	states, err := log.Partitions(ctx, t.store.Group(), names)
 	if err != nil {
 		return Sight{}, err
 	}
@@ -83,40 +98,43 @@ func (s *Store) look(ctx context.Context, log transport.History, topics []string
 	)
 	for _, now := range states {
 		topicIDs[now.Topic] = now.TopicID
-		old, seen := known[now.Partition]
+		now.Commit = standing(now, positions)
+		row, seenBefore := known[now.Partition]
+		old := seen(row)
 		delete(known, now.Partition)
-		c, err := s.follow(ctx, log, old, now, mode)
+		c, err := t.follow(ctx, log, old, now, mode)
 		if err != nil {
 			return Sight{}, fmt.Errorf("topic %s partition %d: %w", now.Topic, now.ID, err)
 		}
 		past, expired := c.expire(now.First)
-		sight.Partitions = append(sight.Partitions, Standing{now, c.resume(now), c.began})
+		sight.Partitions = append(sight.Partitions, Standing{now, c.resume(now), c.Began})
 		sight.Losses = append(append(sight.Losses, c.losses...), expired...)
 		if mode >= Stopped || mode == Starting && now.Commit == transport.NoCommit {
-			c.position = past
+			c.seen = past
 			c.losses = append(c.losses, expired...)
 		}
-		if !seen || c.position != old {
+		if !seenBefore || c.seen != old {
 			changes = append(changes, c)
 		}
 	}
-	for _, old := range known {
+	for _, row := range known {
+		old := seen(row)
 		topicID, exists := topicIDs[old.Topic]
 		read := slices.ContainsFunc(topics, func(name string) bool { return route.Matches(name, old.Topic) })
-		if !read || old.topicID == gone || exists && !old.replacedBy(topicID) {
+		if !read || old.TopicID == gone || exists && !old.replacedBy(topicID) {
 			continue
 		}
-		cause := Deleted
+		cause := inboxdb.Deleted
 		if exists {
-			cause = Recreated // with fewer partitions
+			cause = inboxdb.Recreated // with fewer partitions
 		}
 		left, lost := old.leave(cause, gone)
 		sight.Losses = append(sight.Losses, lost...)
 		if exists || mode == Accepting {
-			changes = append(changes, change{position: left, losses: lost})
+			changes = append(changes, change{seen: left, losses: lost})
 		}
 	}
-	remembered, err := s.Losses(ctx)
+	remembered, err := t.store.Losses(ctx)
 	if err != nil {
 		return Sight{}, err
 	}
@@ -124,34 +142,43 @@ func (s *Store) look(ctx context.Context, log transport.History, topics []string
 	if mode == ReadOnly {
 		return sight, nil
 	}
-	if err := s.save(ctx, changes); err != nil {
+	if err := t.save(ctx, changes); err != nil {
 		return Sight{}, err
 	}
 	return sight, nil
 }
 
-// follow brings a position, which is zero if there was none, up to the log's present state.
-func (s *Store) follow(ctx context.Context, log transport.History, old position, now transport.PartitionState, mode Mode) (c change, err error) {
-	c.position = old
+func (t *Tracker) save(ctx context.Context, changes []change) error {
+	sightings := make([]inboxdb.Sighting, len(changes))
+	for i, c := range changes {
+		sightings[i] = inboxdb.Sighting{Partition: inboxdb.Partition(c.seen), Losses: c.losses, Origin: c.origin}
+	}
+	slices.SortFunc(sightings, func(a, b inboxdb.Sighting) int { return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.ID, b.ID)) })
+	return t.store.SaveSightings(ctx, sightings)
+}
+
+// follow brings what was seen of a partition, which may be nothing, up to the log's present state.
+func (t *Tracker) follow(ctx context.Context, log transport.History, old seen, now transport.PartitionState, mode Mode) (c change, err error) {
+	c.seen = old
 	switch {
-	case old == position{}:
-		c.position = firstSight(now)
+	case old == seen{}:
+		c.seen = firstSight(now)
 		if mode != ReadOnly {
-			if c.origin, err = s.firstOrigin(ctx, log, now); err != nil {
+			if c.origin, err = t.firstOrigin(ctx, log, now); err != nil {
 				return c, err
 			}
 		}
 	case old.replacedBy(now.TopicID):
-		c.position, c.losses = old.leave(Recreated, now.TopicID)
+		c.seen, c.losses = old.leave(inboxdb.Recreated, now.TopicID)
 	}
 	kept, err := keptOf(ctx, log, now, c.reached(now))
 	if err != nil {
 		return c, err
 	}
-	var cut []Loss
-	if c.position, cut = c.advance(now, kept); cut != nil {
+	var cut []inboxdb.Loss
+	if c.seen, cut = c.advance(now, kept); cut != nil {
 		c.losses = append(c.losses, cut...)
-		c.origin = &origin{now.TopicID, kept}
+		c.origin = &inboxdb.Origin{TopicID: now.TopicID, RewrittenFrom: kept}
 	}
 	return c, nil
 }

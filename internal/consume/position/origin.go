@@ -4,76 +4,26 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
-	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
-// origin is the part of a partition's history in which an offset names one record only.
-type origin struct {
-	topicID       string
-	rewrittenFrom int64
-}
-
-const neverCut = math.MaxInt64
-
-// cut is the column rewritten_from.
-func (o *origin) cut() *int64 {
-	if o == nil || o.rewrittenFrom == neverCut {
-		return nil
-	}
-	return &o.rewrittenFrom
-}
-
-const (
-	originsSQL = `SELECT topic, kafka_partition, topic_id, rewritten_from FROM {{schema}}.origins WHERE group_name = $1`
-
-	// The first topic id stays. A cut in a later topic changes nothing: all its records have a suffix.
-	mergeOrigin = `ON CONFLICT (group_name, topic, kafka_partition) DO UPDATE
-		SET topic_id = coalesce(nullif(o.topic_id, ''), excluded.topic_id), rewritten_from = least(o.rewritten_from, excluded.rewritten_from)
-		WHERE o.topic_id = '' AND excluded.topic_id <> ''
-			OR excluded.topic_id IN ('', o.topic_id) AND excluded.rewritten_from < coalesce(o.rewritten_from, excluded.rewritten_from + 1)`
-	noteOriginSQL = `INSERT INTO {{schema}}.origins AS o VALUES ($1, $2, $3::integer, $4, $5::bigint) ` + mergeOrigin
-
-	// "0" follows "/", so this is the ids that begin with $2 and a slash.
-	lastClaimSQL = `SELECT max(finished_at) FROM (SELECT finished_at FROM {{schema}}.inbox
-		WHERE event_id > $2::text || '/' AND event_id < $2::text || '0' AND (group_name = $1) IS TRUE LIMIT 10000) some_claims`
-)
-
 // Origins tells the ids of a group's records that have none.
-type Origins map[transport.Partition]origin
+type Origins map[transport.Partition]inboxdb.Origin
 
 // Origins reads the group's.
-func (s *Store) Origins(ctx context.Context) (Origins, error) {
-	origins := Origins{}
-	_, err := rows(ctx, s, func(row pgx.CollectableRow) (bool, error) {
-		var (
-			p   transport.Partition
-			o   = origin{rewrittenFrom: neverCut}
-			cut *int64
-		)
-		err := row.Scan(&p.Topic, &p.ID, &o.topicID, &cut)
-		if cut != nil {
-			o.rewrittenFrom = *cut
-		}
-		origins[p] = o
-		return true, err
-	}, originsSQL)
-	return origins, err
-}
+func (t *Tracker) Origins(ctx context.Context) (Origins, error) { return t.store.Origins(ctx) }
 
 // Identify reports whether another record may have had r's topic, partition and offset. If
 // those are all the id that r has, it gets an Event-Id header, which stays with it when it
-// is parked or copied as a dead letter.
+// is stored, or copied as a dead letter.
 func (o Origins) Identify(r envelope.Record, topicID string) (rewritten bool) {
 	first, known := o[transport.Partition{Topic: r.Topic, ID: r.Partition}]
-	rewritten = known && (r.Offset >= first.rewrittenFrom || topicID != "" && first.topicID != "" && topicID != first.topicID)
+	rewritten = known && (r.Offset >= first.RewrittenFrom || topicID != "" && first.TopicID != "" && topicID != first.TopicID)
 	if rewritten && Anonymous(r) {
 		r.Headers[envelope.HeaderEventID] = offsetID(r) + suffix(r, topicID)
 	}
@@ -102,18 +52,18 @@ func offsetID(r envelope.Record) string {
 // firstOrigin is the origin of a partition that the group has no position in. The topic
 // may have been recreated under a version that kept none: then the group has no commit,
 // but claims of its offsets that are older than anything in the log.
-func (s *Store) firstOrigin(ctx context.Context, log transport.Log, now transport.PartitionState) (*origin, error) {
-	first := &origin{now.TopicID, neverCut}
+func (t *Tracker) firstOrigin(ctx context.Context, log transport.Log, now transport.PartitionState) (*inboxdb.Origin, error) {
+	first := &inboxdb.Origin{TopicID: now.TopicID, RewrittenFrom: inboxdb.NeverCut}
 	if now.Commit != transport.NoCommit || now.First > 0 {
 		return first, nil
 	}
-	claimed, err := rows(ctx, s, pgx.RowTo[*time.Time], lastClaimSQL, now.Topic+"/"+strconv.Itoa(int(now.ID)))
-	if err != nil || claimed[0] == nil {
+	claimed, err := t.store.LastClaimUnder(ctx, now.Topic+"/"+strconv.Itoa(int(now.ID)))
+	if err != nil || claimed == nil {
 		return first, err
 	}
 	oldest, err := oldestIn(ctx, log, now.Partition, 0, now.End.Offset)
-	if now.End.Offset == 0 || oldest.After(*claimed[0]) {
-		first.rewrittenFrom = 0
+	if now.End.Offset == 0 || oldest.After(*claimed) {
+		first.RewrittenFrom = 0
 	}
 	return first, err
 }

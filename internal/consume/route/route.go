@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/wire/deadletter"
@@ -25,13 +26,21 @@ type Route struct {
 	// FormerID is the id under which format 1 claims the record, if that is not
 	// Envelope.ID. A claim on either one makes the record a duplicate.
 	FormerID string
-	Major    int
-	Position order.Position
-	After    []order.Entry
+	// StatedType is the type that the record itself names. The Envelope's may be assumed.
+	StatedType string
+	// Redriven means that an operator has sent the record again for this group.
+	Redriven bool
+	// Versioned means that the event was published in several versions, each with this id.
+	Versioned bool
+	Major     int
+	Position  order.Position
+	After     []order.Entry
 
 	Skip    bool
 	Err     error
 	Handler Key
+	// BeforeStart means that the event occurred before the Handler's StartAt.
+	BeforeStart bool
 	// Better is the handler of a higher version in which the same event was also
 	// published. That copy runs instead, and this one only if it never comes.
 	Better Key
@@ -40,27 +49,35 @@ type Route struct {
 // Read returns what a record says of itself, with what the group's external handlers add: where
 // its id is, and its type and version if it has none.
 func (s *Set) Read(r envelope.Record) (dialect.Reading, error) {
+	read, err := s.readStated(r)
+	s.assumeExternal(r.Topic, &read.Envelope)
+	return read, err
+}
+
+func (s *Set) readStated(r envelope.Record) (dialect.Reading, error) {
 	read, err := dialect.Read(r, "")
 	if header := s.idHeader(r.Topic, read.Type); header != "" {
-		read, err = dialect.Read(r, header)
+		return dialect.Read(r, header)
 	}
-	s.assumeExternal(r.Topic, &read.Envelope)
 	return read, err
 }
 
 // Route classifies a record.
 func (s *Set) Route(original envelope.Record) Route {
-	read, readErr := s.Read(original)
+	read, readErr := s.readStated(original)
 	r := read.Record
-	rt := Route{Envelope: read.Envelope, FormerID: read.FormerID}
+	rt := Route{Envelope: read.Envelope, FormerID: read.FormerID, StatedType: read.Type}
+	s.assumeExternal(r.Topic, &rt.Envelope)
 	if deadletter.RedrivenForAnother(r, s.Group) {
 		rt.Skip = true
 		return rt
 	}
+	rt.Redriven = r.Header(deadletter.HeaderRedriveGroup) != ""
 	matchErr := s.match(read, &rt)
 	if rt.Skip {
 		return rt
 	}
+	rt.BeforeStart = s.byKey[rt.Handler].startsAfter(rt.Envelope.OccurredAt)
 	// Another producer may mean something else by these two names, so they count for
 	// nothing if they are not in our form. Only beside our Position is that an error.
 	var afterErr error
@@ -143,15 +160,17 @@ func (s *Set) match(read dialect.Reading, rt *Route) error {
 	case versionErr != nil:
 		return fmt.Errorf("%s: %w", env.Type, versionErr)
 	}
-	best := highest(typed, r.Header(envelope.HeaderSchemaVersions))
+	versions := order.ParseVersions(r.Header(envelope.HeaderSchemaVersions))
+	rt.Versioned = len(versions) > 0
+	best := highest(typed, versions, env.OccurredAt)
 	if best.Type != "" && best.Major > major {
 		rt.Better = best
 	}
 	switch key := (Key{r.Topic, env.Type, major}); {
+	case best.Type != "" && best.Major < major && (!s.Has(key) || s.byKey[key].startsAfter(env.OccurredAt)):
+		rt.Skip = true // its copy in the lower version runs
 	case s.Has(key):
 		rt.Handler = key
-	case best.Type != "" && best.Major < major:
-		rt.Skip = true
 	case !here:
 		return fmt.Errorf("group %s handles %s, but not on topic %s", s.Group, env.Type, r.Topic)
 	default:
@@ -160,17 +179,22 @@ func (s *Set) match(read dialect.Reading, rt *Route) error {
 	return nil
 }
 
-// highest returns the handler of the highest version in a Schema-Versions header.
-func highest(typed []Handler, listed string) Key {
-	var best Key
-	for _, major := range order.ParseVersions(listed) {
-		for _, h := range typed {
-			if h.Major == major && (best.Type == "" || major > best.Major) {
-				best = h.Key
-			}
+// highest returns the handler of the highest of the versions. One whose StartAt leaves the event
+// out counts only if they all do: an older version's handler still has its backlog to run.
+func highest(typed []Handler, versions []int, occurred time.Time) Key {
+	var started, listed Key
+	for _, h := range typed {
+		if !slices.Contains(versions, h.Major) {
+			continue
+		}
+		if listed.Type == "" || h.Major > listed.Major {
+			listed = h.Key
+		}
+		if !h.startsAfter(occurred) && (started.Type == "" || h.Major > started.Major) {
+			started = h.Key
 		}
 	}
-	return best
+	return cmp.Or(started, listed)
 }
 
 // FromOutbox reports whether a record came from an eventkit outbox, so that its type is a catalog's.

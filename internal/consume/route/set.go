@@ -6,6 +6,7 @@ package route
 import (
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/kazmaps/eventkit/internal/wire/order"
 )
@@ -45,7 +46,13 @@ type Handler struct {
 	External bool // a record of its topic with no type or version is of this one
 	// IDHeader is the Spec's. It is stored, so that every replica and reconcile give a record one id.
 	IDHeader string
+	// StartAt and Unordered are the options. They are stored, since any replica may take an event in.
+	StartAt   time.Time
+	Unordered bool
 }
+
+// startsAfter reports whether an event that occurred at t is from before the handler's StartAt.
+func (h Handler) startsAfter(t time.Time) bool { return !t.IsZero() && t.Before(h.StartAt) }
 
 // Set is all the handlers of a group, on whichever replica. It is immutable.
 type Set struct {
@@ -53,7 +60,8 @@ type Set struct {
 	Generation int64
 
 	handlers []Handler
-	keys     map[Key]bool
+	byKey    map[Key]Handler
+	byName   map[string]Handler
 	byType   map[string][]Handler // without the raw ones
 	external map[string][]Handler // by topic
 	topics   []string
@@ -61,13 +69,17 @@ type Set struct {
 
 // NewSet indexes a group's handlers, which may repeat.
 func NewSet(group string, generation int64, handlers []Handler) *Set {
-	s := &Set{Group: group, Generation: generation, keys: map[Key]bool{}, byType: map[string][]Handler{}, external: map[string][]Handler{}}
+	s := &Set{
+		Group: group, Generation: generation,
+		byKey: map[Key]Handler{}, byName: map[string]Handler{}, byType: map[string][]Handler{}, external: map[string][]Handler{},
+	}
 	for _, h := range handlers {
 		if s.Has(h.Key) {
 			continue
 		}
 		s.handlers = append(s.handlers, h)
-		s.keys[h.Key] = true
+		s.byKey[h.Key] = h
+		s.byName[h.String()] = h
 		if h.Type != AnyType {
 			s.byType[h.Type] = append(s.byType[h.Type], h)
 		}
@@ -88,7 +100,18 @@ func (s *Set) Handlers() []Handler { return s.handlers }
 func (s *Set) Topics() []string { return s.topics }
 
 // Has reports whether the handler is registered.
-func (s *Set) Has(key Key) bool { return s.keys[key] }
+func (s *Set) Has(key Key) bool {
+	_, has := s.byKey[key]
+	return has
+}
+
+// Named returns the handler whose key is stored as name, or the zero Handler.
+func (s *Set) Named(name string) Handler { return s.byName[name] }
+
+// Reads reports whether the group reads a topic.
+func (s *Set) Reads(topic string) bool {
+	return slices.ContainsFunc(s.topics, func(name string) bool { return Matches(name, topic) })
+}
 
 // Handles reports whether the group handles the event that an After entry names.
 func (s *Set) Handles(entry order.Entry) bool {

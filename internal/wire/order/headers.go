@@ -1,5 +1,4 @@
-// Package order decides which events of an aggregate wait for which, and reads
-// and writes the headers that it decides by. It does no I/O.
+// Package order reads and writes the headers that give the order of an aggregate's events.
 package order
 
 import (

@@ -1,4 +1,4 @@
-package order_test
+package admit_test
 
 import (
 	"context"

@@ -1,0 +1,166 @@
+package inboxdb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/kazmaps/eventkit/internal/consume/admit"
+	"github.com/kazmaps/eventkit/internal/schema/query"
+)
+
+const (
+	// The idle limit frees the locks that a handler has taken, if its replica freezes.
+	identifySQL  = `SELECT pg_catalog.pg_current_xact_id()::text, pg_catalog.set_config('idle_in_transaction_session_timeout', $1, true)`
+	committedSQL = `SELECT pg_xact_status($1::text::xid8) IS NOT DISTINCT FROM 'committed'`
+
+	// The codes that inbox_require raises.
+	otherTransaction = "EK001"
+	notFinished      = "EK002"
+)
+
+var (
+	// ErrRefused is wrapped by an error of Commit if Postgres refused what the handler has
+	// left, as it does for a deferred constraint.
+	ErrRefused = errors.New("commit refused")
+	// ErrEnded is the error of Commit if the handler ended the transaction and began another.
+	ErrEnded = errors.New("the handler ended its transaction: its writes may be committed")
+	// ErrUnrecorded is wrapped by an error of Commit if Postgres refuses the claim, whatever the handler did.
+	ErrUnrecorded = errors.New("the claim cannot be written")
+)
+
+// Tx is a handler's transaction. It holds no lock of ours while the handler runs. Whatever fails,
+// the caller ends it with Commit or Rollback.
+type Tx struct {
+	store *Store
+	conn  *pgx.Conn
+	inner pgx.Tx
+	id    string
+	idle  string
+}
+
+// Begin begins a handler's transaction, which may sit idle for so long.
+func (s *Store) Begin(ctx context.Context, conn *pgx.Conn, idleLimit time.Duration) (*Tx, error) {
+	return s.beginWith(ctx, conn, idleLimit, func(*batch) {})
+}
+
+func (s *Store) beginWith(ctx context.Context, conn *pgx.Conn, idleLimit time.Duration, more func(*batch)) (*Tx, error) {
+	t := &Tx{store: s, conn: conn, idle: strconv.FormatInt(idleLimit.Milliseconds(), 10)}
+	b := &batch{schema: s.schema}
+	b.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	t.addIdentify(&b.Batch)
+	more(b)
+
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	results := conn.SendBatch(ctx, &b.Batch)
+	t.inner = results.Tx()
+	if err := results.Close(); err != nil {
+		_ = rollback(ctx, conn)
+		return nil, query.LeaveReadOnly(s.pool, err)
+	}
+	return t, nil
+}
+
+func (t *Tx) addIdentify(b *pgx.Batch) { b.Queue(identifySQL, t.idle).QueryRow(into(&t.id, nil)) }
+
+// Lend returns the transaction for the handler's statements.
+func (t *Tx) Lend() pgx.Tx { return t.inner }
+
+// Ending is the last statement of a handler's transaction. It aborts that unless it writes the claims.
+type Ending struct {
+	sql string
+	// args lack the last, which is the transaction's id.
+	args []any
+	// confirm is as in Commitment.
+	confirm bool
+}
+
+// Finishing returns the Ending that finishes leased events.
+func (s *Store) Finishing(replica string, events []Leased) Ending {
+	return Ending{sql: s.finishSQL, args: s.finishArgs(replica, events, admit.Handled)}
+}
+
+// Commit sends the ending and commits, in one round trip. Deferred triggers may take as long as
+// patience. With chain, it also begins the connection's next transaction and returns that.
+//
+// If Commit fails, the caller still calls Rollback; if the connection is then lost, it may have committed.
+func (t *Tx) Commit(ctx context.Context, e Ending, patience time.Duration, chain bool) (next *Tx, err error) {
+	var b pgx.Batch
+	b.Queue(e.sql, append(e.args, t.id)...)
+	commit := "COMMIT"
+	if chain {
+		commit = "COMMIT AND CHAIN"
+	}
+	claimed, committed := false, false
+	b.Queue(commit).Fn = func(results pgx.BatchResults) error {
+		tag, err := results.Exec()
+		claimed, committed = true, tag.String() == "COMMIT"
+		if err == nil && !committed {
+			return pgx.ErrTxCommitRollback
+		}
+		return err
+	}
+	if chain {
+		next = &Tx{store: t.store, conn: t.conn, inner: t.inner, idle: t.idle}
+		next.addIdentify(&b)
+	}
+
+	began := time.Now()
+	err = t.store.send(ctx, t.conn, &b, max(Timeout, patience))
+	switch {
+	case committed && e.confirm && err == nil:
+		return nil, t.store.confirmIfSlow(ctx, t.conn, began)
+	case committed && !e.confirm && err != nil:
+		_ = t.Rollback(ctx) // only the next transaction has failed
+		return nil, nil
+	case err == nil:
+		return next, nil
+	}
+	return nil, t.explain(ctx, err, e, claimed)
+}
+
+// explain says whose refusal the error of a commit is.
+func (t *Tx) explain(ctx context.Context, err error, e Ending, claimed bool) error {
+	refusal, refused := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case !refused:
+		return err
+	case refusal.Code == otherTransaction:
+		return ErrEnded
+	case refusal.Code == notFinished:
+		return ErrLeaseLost
+	case !claimed && t.failsAlone(ctx, e):
+		return fmt.Errorf("%w: %w", ErrUnrecorded, err)
+	}
+	return fmt.Errorf("%w: %w", ErrRefused, err)
+}
+
+// failsAlone tries the ending once more without the handler's work, which may be why it was
+// refused: it can change the role, for one. The caller rolls it back.
+func (t *Tx) failsAlone(ctx context.Context, e Ending) bool {
+	if t.Rollback(ctx) != nil {
+		return false
+	}
+	var b pgx.Batch
+	b.Queue(beginSQL)
+	b.Queue(e.sql, append(e.args, (*string)(nil))...)
+	return t.store.send(ctx, t.conn, &b, Timeout) != nil
+}
+
+// Rollback undoes the transaction, if it is still open. An error means that the connection is lost.
+func (t *Tx) Rollback(ctx context.Context) error { return rollback(ctx, t.conn) }
+
+// Committed asks on conn whether the transaction has committed. If Commit was never
+// called, that was the handler's doing.
+func (t *Tx) Committed(ctx context.Context, conn *pgx.Conn) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	found, err := query.RowsOn(ctx, conn, pgx.RowTo[bool], committedSQL, t.id)
+	return err == nil && found[0], err
+}
