@@ -44,7 +44,7 @@ func (s *Service) Health() http.Handler {
 		report := func(part string, err error) {
 			text := "ok"
 			if err != nil {
-				text = strings.Join(strings.Fields(err.Error()), " ")
+				text = strings.Join(strings.Fields(strings.ReplaceAll(err.Error(), part+": ", "")), " ")
 			}
 			fmt.Fprintf(w, "%s: %s\n", part, text)
 		}

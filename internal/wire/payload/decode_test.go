@@ -142,6 +142,7 @@ func TestNullIsHowGoProducersWriteAnEmptyList(t *testing.T) {
 
 func TestANumberInAnInterfaceKeepsItsDigits(t *testing.T) {
 	t.Parallel()
+	type attribute any
 	for number, want := range map[string]any{
 		"5": 5.0, "-0": 0.0, "0.1": 0.1, "1.50": 1.5, "1E3": 1000.0, "1e300": 1e300, "9007199254740992": float64(1 << 53),
 		"9007199254740993": nil, "-9007199254740993": nil, "18446744073709551615": nil, "1152921504606846976": nil,
@@ -153,7 +154,7 @@ func TestANumberInAnInterfaceKeepsItsDigits(t *testing.T) {
 		var got struct {
 			Any  any
 			Map  map[string]any
-			List []any
+			List []attribute
 		}
 		err := payload.Decode(fmt.Appendf(nil, `{"Any":{"a":[%s]},"Map":{"ref":%[1]s},"List":[%[1]s]}`, number), &got)
 		if err != nil || !reflect.DeepEqual(got.Any, map[string]any{"a": []any{want}}) || got.Map["ref"] != want || got.List[0] != want {

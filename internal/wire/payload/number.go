@@ -3,6 +3,7 @@ package payload
 import (
 	"encoding/json"
 	"errors"
+	"reflect"
 	"strconv"
 	"strings"
 
@@ -53,19 +54,21 @@ func wholeNumber(number string) (string, error) {
 }
 
 // readExactly reads a number into an interface: as a float64 if that holds its digits, and
-// otherwise as a json.Number.
-func readExactly(dec *jsontext.Decoder, into *any) error {
-	if dec.PeekKind() != '0' {
-		return errors.ErrUnsupported // the library reads the other kinds
+// otherwise as a json.Number. It is offered a pointer to every value, since *any would not
+// match an interface type that has a name.
+func readExactly(dec *jsontext.Decoder, pointer any) error {
+	into := reflect.ValueOf(pointer).Elem()
+	if into.Kind() != reflect.Interface || into.Type().NumMethod() > 0 || dec.PeekKind() != '0' {
+		return errors.ErrUnsupported // the library reads the rest
 	}
 	raw, err := dec.ReadValue()
 	if err != nil {
 		return err
 	}
 	if f, exact := exactFloat(string(raw)); exact {
-		*into = f
+		into.Set(reflect.ValueOf(f))
 	} else {
-		*into = json.Number(raw)
+		into.Set(reflect.ValueOf(json.Number(raw)))
 	}
 	return nil
 }

@@ -55,6 +55,8 @@ func TestAValueComesBackAsItWentIn(t *testing.T) {
 	unchanged(t, embedsPointer{&Line{"a", 1}})
 	unchanged(t, order{common: common{5}, Lines: []line{{"a", 2}}, Big: 1 << 60, Raw: json.RawMessage(`[1]`), Next: &order{}})
 
+	type attribute any
+	comesBack(t, []attribute{uint64(math.MaxUint64)}, []attribute{json.Number("18446744073709551615")})
 	comesBack(t, order{Blob: []byte{}}, order{})
 	comesBack(t,
 		map[string]any{"ref": int64(9007199254740993), "n": 5, "f": float32(0.1), "tags": []string{"a"}, "none": []int(nil), "p": new(true)},
