@@ -8,11 +8,13 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/testenv"
@@ -180,9 +182,7 @@ func TestPartitionThatCannotResumeIsReportedAndHoldsBackNoOther(t *testing.T) {
 		return transport.Start{At: transport.NoCommit}, nil
 	})
 	f.expect("sound")
-	testenv.Eventually(t, "a report", func() bool {
-		return strings.Contains(fmt.Sprint(health(t.Context(), f.Subscriber)), "database is down")
-	})
+	awaitReport(t, f, "database is down")
 	mended.Store(true)
 	f.expect("stuck")
 	testenv.Eventually(t, "good health", func() bool { return health(t.Context(), f.Subscriber) == nil })
@@ -296,4 +296,53 @@ func TestNewDoesNotWaitForKafka(t *testing.T) {
 	if _, err := kafka.New(kafka.Config{}); err == nil {
 		t.Error("a Config with no broker was accepted")
 	}
+}
+
+func TestPartitionIsCommittedAtMostFourTimesASecond(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	commits := make(chan time.Time, 1000)
+	cluster.ControlKey(kmsg.OffsetCommit.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		commits <- time.Now()
+		return nil, nil, false
+	})
+	f := follow(t, broker, "g", "t")
+	for done := false; !done; {
+		done = len(commits) >= 3
+		check(t, broker.Publish("t", keyed("k", "0")))
+		f.expect("0")
+	}
+	check(t, f.Close()) // with one more commit
+	for last := <-commits; len(commits) > 0; {
+		at := <-commits
+		if at.Sub(last) < time.Second/4 {
+			t.Errorf("two commits are %s apart", at.Sub(last))
+		}
+		last = at
+	}
+}
+
+func TestDamagedBatchIsReportedAndFetchedAgain(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	check(t, broker.Publish("t", keyed("k", "0")))
+	var mended atomic.Bool
+	cluster.ControlKey(kmsg.Fetch.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		damaged := (&kmsg.RecordBatch{Length: 49, Magic: 2, CRC: 1}).AppendTo(nil)
+		return &kmsg.FetchResponse{Version: r.GetVersion(), Topics: []kmsg.FetchResponseTopic{{
+			TopicID: r.(*kmsg.FetchRequest).Topics[0].TopicID, Partitions: []kmsg.FetchResponseTopicPartition{{RecordBatches: damaged}},
+		}}}, nil, !mended.Load()
+	})
+	f := follow(t, broker, "g", "t")
+	testenv.Eventually(t, "a report", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		if batches, _ := f.batches.Fetch(ctx, f.topics, 10); len(batches) > 0 {
+			t.Fatalf("got %+v", batches)
+		}
+		return strings.Contains(fmt.Sprint(health(t.Context(), f.Subscriber)), "unreadable")
+	})
+	mended.Store(true)
+	f.expect("0")
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -116,6 +117,35 @@ func TestTLSAndEachMechanismOnApacheKafka(t *testing.T) {
 	topic := newTopic(t, broker, 1)
 	check(t, broker.Publish(topic, keyed("k", "bearer")))
 	expect(t, read(t, broker, topic), "bearer")
+
+	for name, failing := range map[string]func(*kafka.Config, func() error){
+		"OAuthToken": func(c *kafka.Config, fail func() error) {
+			c.OAuthToken = func(context.Context) (string, error) {
+				return launch.BearerToken("review", time.Now().Add(time.Hour)), fail()
+			}
+		},
+		"TLS": func(c *kafka.Config, fail func() error) {
+			c.TLS = c.TLS.Clone()
+			c.TLS.VerifyConnection = func(tls.ConnectionState) error { return fail() }
+		},
+	} {
+		t.Run("a member rejoins after a cancelled callback of "+name, func(t *testing.T) {
+			// A member connects for its metadata, and then for its group. Each gets its turn to fail.
+			for turn := range int32(3) {
+				var left atomic.Int32
+				config := config
+				failing(&config, func() error {
+					if left.Add(-1) == 0 {
+						return fmt.Errorf("asking the issuer: %w", context.Canceled)
+					}
+					return nil
+				})
+				reader := connect(t, config)
+				left.Store(turn + 1)
+				follow(t, reader, testenv.Name(t, "group"), topic).expect("bearer")
+			}
+		})
+	}
 
 	expired := launch.BearerToken("review", time.Now().Add(-time.Hour))
 	config.OAuthToken = func(context.Context) (string, error) { return expired, nil }

@@ -31,7 +31,7 @@ type Marshaler struct{}
 
 // Marshal turns a message into a keyed record.
 func (Marshaler) Marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error) {
-	record, _ := new(kafkaclient.Encoder).Encode(msg)
+	record := kafkaclient.Encode(msg)
 	out := &sarama.ProducerMessage{Topic: topic, Headers: make([]sarama.RecordHeader, len(record.Headers))}
 	for i, header := range record.Headers {
 		out.Headers[i] = sarama.RecordHeader{Key: []byte(header.Key), Value: header.Value}

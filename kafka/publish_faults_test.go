@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -156,7 +157,6 @@ func TestRecordThatBreaksTheBrokerFailsAlone(t *testing.T) {
 	}
 }
 
-// There are more callers than private writers, so both ways of keeping order are tried.
 func TestNoRecordOvertakesARefusedOneOfItsKey(t *testing.T) {
 	t.Parallel()
 	broker := connect(t, kafka.Config{})
@@ -298,4 +298,57 @@ func TestRecordAfterARefusedRepeatIsNotMistakenForIt(t *testing.T) {
 	if n := stored(t, broker, "marker"); n != 3 {
 		t.Errorf("stored %d records, want 3", n)
 	}
+}
+
+func TestThrottlingIsAnOutageAndNoRejection(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	fault := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Err: kerr.PolicyViolation, Count: 3})
+	onlyRejected(t, publishBatch(t, broker, "t", numbered(0, 10, 2)))
+	if n := stored(t, broker, "t"); n != 10 || fault.Hits() != 3 {
+		t.Errorf("stored %d records after %d refusals", n, fault.Hits())
+	}
+}
+
+func TestRefusedProducerIDNamesTheRightThatIsMissing(t *testing.T) {
+	t.Parallel()
+	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	fault := cluster.Fault(kfake.Fault{Keys: requests(kmsg.InitProducerID), Err: kerr.ClusterAuthorizationFailed, Count: -1})
+	ctx, cancel := context.WithCancel(t.Context())
+	result := make(chan error)
+	go func() { result <- broker.PublishBatch(ctx, []string{"t"}, numbered(0, 1, 1))[0] }()
+	awaitHits(t, fault, 2)
+	cancel()
+	if err := next(t, result); transport.Rejected(err) || !strings.Contains(fmt.Sprint(err), "WriteDataIdempotently") {
+		t.Errorf("got %v", err)
+	}
+	fault.Remove()
+	check(t, broker.Publish("t", keyed("k", "0")))
+}
+
+// Apache Kafka does this when a request has a batch that franz-go emptied after a refusal.
+func TestConnectionThatGoesSilentAfterARefusalIsLeftEarly(t *testing.T) {
+	t.Parallel()
+	var proxy *faultproxy.Proxy
+	cluster, broker := fake(t, kafka.Config{RequestTimeout: 15 * time.Minute}, kfake.SeedTopics(1, "t"), listenBehind(t, &proxy))
+	check(t, broker.Publish("t", keyed("k", "0")))
+	cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Err: kerr.PolicyViolation})
+	var tries atomic.Int32
+	cluster.ControlKey(kmsg.Produce.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		if tries.Add(1) == 2 {
+			proxy.SilenceOpen()
+		}
+		return nil, nil, false
+	})
+	check(t, broker.Publish("t", keyed("k", "1")))
+	if tries.Load() != 3 {
+		t.Errorf("the record was sent %d times, want 3", tries.Load())
+	}
+}
+
+func TestPublishKeepsTheOrderOfAllItsMessages(t *testing.T) {
+	t.Parallel()
+	_, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
+	check(t, broker.Publish("t", keyed("a", "0"), keyed("a", "1"), keyed("b", "2"), keyed("", "3"), keyed("", "4"), keyed("c", "5")))
+	follow(t, broker, "g", "t").expect("0", "1", "2", "3", "4", "5")
 }

@@ -148,9 +148,14 @@ func onlyOnePartitionFails(t *testing.T, broker *kafka.Broker, topic string) {
 func TestWhenOneOfTwoBrokersFails(t *testing.T) {
 	t.Parallel()
 	var controller *faultproxy.Proxy
+	var links []*faultproxy.Proxy
 	server := private(t, launch.KafkaConfig{
 		Nodes:      2,
 		Properties: map[string]string{"min.insync.replicas": "1"},
+		Advertise: func(addr string) (string, error) {
+			links = append(links, faultproxy.New(t, addr))
+			return links[len(links)-1].Addr(), nil
+		},
 		ControllerLink: func(addr string) (string, error) {
 			controller = faultproxy.New(t, addr)
 			return controller.Addr(), nil
@@ -211,5 +216,14 @@ func TestWhenOneOfTwoBrokersFails(t *testing.T) {
 		if !errors.Is(results[0], transport.ErrNoLeader) || results[1] != nil {
 			t.Errorf("a partition that is short of replicas, and a sound one, got %v", results)
 		}
+	})
+
+	t.Run("and the link to the other is slow", func(t *testing.T) {
+		links[0].Throttle(2 << 20)
+		messages := numbered(0, 400, 400)
+		for _, msg := range messages {
+			msg.Payload = noise(20_000)
+		}
+		onlyRejected(t, publishBatch(t, broker, moving, messages))
 	})
 }

@@ -32,29 +32,6 @@ func (c *Client) describe(ctx context.Context, existing map[string]actual) error
 
 func number(n int64) *string { return new(strconv.FormatInt(n, 10)) }
 
-// create makes topics and waits until they can be used. One that somebody else
-// made meanwhile counts as made.
-func (c *Client) create(ctx context.Context, missing []Change) (made []Change, err error) {
-	var names []string
-	for _, change := range missing {
-		t := change.target
-		configs := map[string]*string{string(Retention): number(t.retention), string(MinInSync): number(minInSync(t.replicas))}
-		if t.messageBytes > 0 {
-			configs[string(MessageBytes)] = number(t.messageBytes)
-		}
-		err := await(ctx, adminPatience, func() error {
-			created, err := c.admin.CreateTopic(ctx, int32(t.partitions), int16(t.replicas), configs, t.name) //nolint:gosec // validated
-			return explained(err, created.ErrMessage)
-		})
-		if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
-			return made, fmt.Errorf("creating topic %q: %w", t.name, err)
-		}
-		made = append(made, change)
-		names = append(names, t.name)
-	}
-	return made, c.awaitUsable(ctx, names)
-}
-
 // mend makes one change to a topic, and waits until the cluster shows it.
 func (c *Client) mend(ctx context.Context, change Change) error {
 	return await(ctx, adminPatience, func() error {

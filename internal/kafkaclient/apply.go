@@ -107,7 +107,8 @@ func (c *Client) createMissing(ctx context.Context, all []target, permits Permit
 }
 
 // Apply makes the changes of Plan that are not held. It returns those that it
-// made, also when it fails halfway, and the held ones. It never deletes.
+// made, also when it fails halfway, and the held ones, among them those that the
+// cluster refuses. It never deletes.
 func (c *Client) Apply(ctx context.Context, wanted []topics.Topic, permits Permits) ([]Change, error) {
 	all, err := targets(wanted)
 	if err != nil || len(all) == 0 {
@@ -119,7 +120,9 @@ func (c *Client) Apply(ctx context.Context, wanted []topics.Topic, permits Permi
 	}
 	for _, change := range remaining {
 		if change.Held == "" {
-			if err := c.mend(ctx, change); err != nil {
+			if err := c.mend(ctx, change); refusesSetting(err) {
+				change.Held = "the cluster refuses it: " + err.Error()
+			} else if err != nil {
 				return done, fmt.Errorf("%s: %w", change, err)
 			}
 		}

@@ -73,8 +73,9 @@ func (m *Member) startOver(topic string) {
 		old := m.cursorsOf(topic)
 		m.stop(old, false)
 		for _, c := range old {
-			commit, _ := c.uncommitted()
-			m.logGap(transport.Gap{Topic: topic, Partition: c.ID, Cause: transport.Recreated, From: max(0, commit.Offset)})
+			if commit, _ := c.uncommitted(); commit.Offset >= 0 {
+				m.logGap(transport.Gap{Topic: topic, Partition: c.ID, Cause: transport.Recreated, From: commit.Offset})
+			}
 		}
 	})
 	// franz-go would go on assigning the old topic's partitions.

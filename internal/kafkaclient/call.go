@@ -4,19 +4,19 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
+// roundBytes bounds a round, so that a call on a slow link sees that it is getting on.
+const roundBytes = 4 << 20
+
 var (
 	errNoTopic        = errors.New(`the topic does not exist: call EnsureTopics or run "eventctl topics apply"`)
-	errAfterRejection = errors.New("kafka: not sent, since an earlier message was rejected")
+	errAfterRejection = errors.New("not sent, since an earlier message was rejected")
 )
 
 // rejection blames a record or its topic, as opposed to an outage.
@@ -26,191 +26,159 @@ type rejection struct {
 }
 
 func (r rejection) Error() string {
-	return fmt.Sprintf("kafka: record for topic %.255q rejected: %v", r.topic, r.cause)
+	return fmt.Sprintf("record for topic %.255q rejected: %v", r.topic, r.cause)
 }
 func (r rejection) Unwrap() error { return r.cause }
 func (rejection) Rejected() bool  { return true }
 
-// call is one publishing call, and decides which of its records may be sent next.
+// call is one publishing call, and decides which of its records may be sent next. It does no I/O.
 type call struct {
-	*scratch
-	results []error
+	items   []item
+	pending []*item
 	topics  []string // each once
 	serial  int      // picks the one partition of the call's keyless records
-	// whole is for a caller that hears only the first error: a rejection stops all later
-	// records, and an offline partition is waited for.
+	// whole is for a caller that hears only the first error. Its records are sent in the
+	// order given, none after a rejection, and an offline partition is waited for.
 	whole bool
-
-	// stopped maps each stream with a rejected record to that record's index.
-	stopped map[stream]int
 	// limit, once a batch was refused, bounds the records of a round. Halving it finds the
 	// record to blame, or a size that the broker takes.
 	limit int
-	// abandoned says that franz-go may still hold some of its records.
-	abandoned bool
 }
-
-// stream is the records that stay in order.
-type stream struct{ topic, key string }
-
-// scratch is a call's copy of its messages, reused when franz-go no longer refers to it.
-type scratch struct {
-	encoder Encoder
-	items   []item
-	pending []*item
-	sends   []send
-}
-
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // item is one record of a call.
 type item struct {
-	record   kgo.Record
-	index    int
-	size     int
-	pool     int // which writers it needs
-	strikes  int // times that it met UNKNOWN_SERVER_ERROR alone
+	record kgo.Record
+	size   int
+	flaw   error // why it is rejected when its turn comes
+	// previous is the call's last record before it with the same topic and key. Records
+	// with no key count as one key.
+	previous *item
+	lane     laneKind
+	to       *source // where it was last placed
+	strikes  int     // times that it was refused alone
+
 	finished bool
+	result   error
+}
+
+func (it *item) finish(result error) {
+	it.finished = true
+	it.result = result
 }
 
 func newCall(topics []string, messages []*message.Message, whole bool) *call {
-	c := &call{results: make([]error, len(messages)), whole: whole}
-	c.scratch, _ = scratches.Get().(*scratch)
-	c.items = slices.Grow(c.items[:0], len(messages))[:len(messages)]
+	type stream struct{ topic, key string }
+	c := &call{items: make([]item, len(messages)), pending: make([]*item, len(messages)), whole: whole}
+	last := make(map[stream]*item, len(messages))
 	for i, msg := range messages {
 		it := &c.items[i]
-		*it = item{index: i}
+		c.pending[i] = it
 		if msg != nil {
-			it.record, it.size = c.encoder.Encode(msg)
+			it.record = Encode(msg)
+			it.size = recordSize(&it.record)
 		}
 		it.record.Topic = topics[i]
+		s := stream{topics[i], string(it.record.Key)}
+		it.previous = last[s]
+		last[s] = it
 		switch {
 		case msg == nil:
-			c.reject(it, errors.New("the message is nil"))
+			it.flaw = errors.New("the message is nil")
 		case it.size > hugeBytes-2*requestOverhead:
-			c.reject(it, fmt.Errorf("it has %d bytes, more than a request can carry", it.size))
+			it.flaw = fmt.Errorf("it has %d bytes, more than a request can carry", it.size)
 		case it.size > largeBytes:
-			it.pool = large
+			it.lane = exclusive
 		}
 		if !slices.Contains(c.topics, topics[i]) {
 			c.topics = append(c.topics, topics[i])
 		}
-		c.pending = append(c.pending, it)
 	}
 	return c
 }
 
-// recycle is for a call that left no record with franz-go.
-func (c *call) recycle() {
-	if cap(c.encoder.text) <= 2<<20 {
-		c.encoder.reset()
-		c.pending = c.pending[:0]
-		scratches.Put(c.scratch)
+// nextRound returns the records to send together, and on which lane. It finishes those that
+// place refuses, unless they can wait, and then it returns why they do.
+func (c *call) nextRound(place func(*item) error) (round []*item, kind laneKind, trouble error) {
+	bytes, maxBytes := 0, roundBytes
+	if c.limit > 0 {
+		// Only on an exclusive lane is a refusal certain to be about the call's own records.
+		kind, maxBytes = exclusive, largeBytes
 	}
-}
-
-func (c *call) stream(it *item) stream { return stream{it.record.Topic, string(it.record.Key)} }
-
-// stops is the stream that a rejection of it stops.
-func (c *call) stops(it *item) stream {
-	if c.whole {
-		return stream{}
-	}
-	return c.stream(it)
-}
-
-func (c *call) finish(it *item, err error) {
-	it.finished = true
-	c.results[it.index] = err
-}
-
-func (c *call) reject(it *item, cause error) {
-	c.finish(it, rejection{it.record.Topic, cause})
-	if c.stopped == nil {
-		c.stopped = map[stream]int{}
-	}
-	if at, ok := c.stopped[c.stops(it)]; (c.whole || it.record.Key != nil) && (!ok || it.index < at) {
-		c.stopped[c.stops(it)] = it.index
-	}
-}
-
-// prune drops from pending what is finished or may no longer be sent, and reports whether anything is left.
-func (c *call) prune() bool {
-	c.pending = slices.DeleteFunc(c.pending, func(it *item) bool {
-		if !it.finished && c.stopped != nil {
-			if at, ok := c.stopped[c.stops(it)]; ok && at < it.index {
-				c.finish(it, errAfterRejection)
+	for _, it := range c.pending {
+		full := bytes+it.size > maxBytes || len(round) == c.limit
+		if len(round) > 0 && (full || it.lane != shared) {
+			break
+		}
+		// A failure of previous that was found in this loop is passed on by prune.
+		ready := it.previous == nil || it.previous.finished && it.heldBy() == nil
+		if ready {
+			err := place(it)
+			ready = err == nil
+			if transport.Rejected(err) || errors.Is(err, transport.ErrNoLeader) && !c.whole {
+				it.finish(err)
+			} else if err != nil {
+				trouble = err
 			}
+		}
+		switch {
+		case ready && it.lane != shared:
+			return []*item{it}, it.lane, trouble
+		case ready:
+			round = append(round, it)
+			bytes += it.size
+		case c.whole:
+			return round, kind, trouble
+		}
+	}
+	return round, kind, trouble
+}
+
+// heldBy returns the failure of an earlier record that keeps this one from being sent.
+func (it *item) heldBy() error {
+	switch earlier := it.previous; {
+	case earlier == nil || earlier.result == nil:
+		return nil
+	case !transport.Rejected(earlier.result):
+		return earlier.result
+	case it.record.Key == nil:
+		return nil
+	}
+	return errAfterRejection
+}
+
+// prune drops from pending what is finished or may no longer be sent.
+func (c *call) prune() {
+	rejected := false
+	c.pending = slices.DeleteFunc(c.pending, func(it *item) bool {
+		if it.finished {
+			rejected = rejected || it.result != nil && transport.Rejected(it.result)
+		} else if c.whole && rejected {
+			it.finish(errAfterRejection)
+		} else if err := it.heldBy(); err != nil {
+			it.finish(err)
 		}
 		return it.finished
 	})
-	return len(c.pending) > 0
+	if rejected {
+		// A record was to blame, so the others may go together again.
+		c.limit = 0
+	}
 }
 
-// place gives each pending record its partition, and finishes those that have nowhere to
-// go. It returns those that can be sent, and why the others have to wait.
-func (c *call) place(routes map[string]route, partitioner kgo.TopicPartitioner) (ready []*item, trouble error) {
-	ready = make([]*item, 0, len(c.pending))
+// abandon fails what is pending, and returns all results.
+func (c *call) abandon(reason error) []error {
 	for _, it := range c.pending {
-		r := &it.record
-		switch to := routes[r.Topic].layout; {
-		case to.missing():
-			c.reject(it, errNoTopic)
-		case retry.IsPermanent(to.err) || blamesTopic(to.err):
-			c.reject(it, to.err)
-		case to.err != nil:
-			trouble = fmt.Errorf("topic %q: %w", r.Topic, to.err)
-		default:
-			index := c.serial % len(to.partitions)
-			if r.Key != nil {
-				index = partitioner.Partition(r, len(to.partitions))
-			}
-			r.Partition = to.partitions[index].Partition
-			if to.partitions[index].Leader >= 0 {
-				ready = append(ready, it)
-			} else if err := inPartition(r.Topic, r.Partition, transport.ErrNoLeader); c.whole {
-				trouble = err
-			} else {
-				c.finish(it, fmt.Errorf("kafka: %w", err))
-			}
-		}
+		it.finish(reason)
 	}
-	return ready, trouble
+	return c.results()
 }
 
-// choose returns the records of ready that w can take without one overtaking another.
-func (c *call) choose(ready []*item, w *writer) []*item {
-	if len(ready) == 1 || ready[0].pool != ordinary {
-		return ready[:1]
-	}
-	chosen := ready[:0]
-	var held map[stream]bool
-	for _, it := range ready {
-		if it.pool != ordinary || c.limit > 0 && len(chosen) == c.limit {
-			break
-		}
-		if held != nil && held[c.stream(it)] {
-			continue
-		}
-		chosen = append(chosen, it)
-		// A record for a partition that the writer has yet to learn of is buffered only later, during the flush.
-		if !w.private || !w.knows(it.record.Topic, it.record.Partition) {
-			if held == nil {
-				held = make(map[stream]bool, len(ready))
-			}
-			held[c.stream(it)] = true
+func (c *call) results() []error {
+	results := make([]error, len(c.items))
+	for i := range c.items {
+		if err := c.items[i].result; err != nil {
+			results[i] = fmt.Errorf("kafka: %w", err)
 		}
 	}
-	return chosen
-}
-
-func blamesTopic(err error) bool {
-	return err != nil && isAny(err, kerr.TopicAuthorizationFailed, kerr.InvalidTopicException, kerr.UnsupportedForMessageFormat,
-		kerr.PolicyViolation, kerr.UnsupportedCompressionType)
-}
-
-// blamesBatch reports whether a smaller batch, or one of other records, might be taken.
-func blamesBatch(err error) bool {
-	return isAny(err, kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.CorruptMessage, kerr.InvalidTimestamp,
-		kerr.UnknownServerError, errHangsUp)
+	return results
 }

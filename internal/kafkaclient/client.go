@@ -93,8 +93,9 @@ func (c *Client) dial(options ...kgo.Opt) (*kgo.Client, error) {
 	versions.SetMaxKeyVersion(kmsg.OffsetCommit.Int16(), 9)
 	versions.SetMaxKeyVersion(kmsg.OffsetFetch.Int16(), 9)
 	return kgo.NewClient(append([]kgo.Opt{
-		kgo.SeedBrokers(slices.Concat(*c.live.Load(), c.config.Brokers)...), kgo.ClientID(c.config.ClientID), kgo.DialTLSConfig(c.config.TLS), kgo.SASL(c.config.login()...),
-		kgo.DialTimeout(c.config.RequestTimeout), kgo.RequestTimeoutOverhead(c.config.RequestTimeout), kgo.RetryBackoffFn(backoff.Delay),
+		kgo.SeedBrokers(slices.Concat(*c.live.Load(), c.config.Brokers)...), kgo.ClientID(c.config.ClientID),
+		kgo.Dialer(c.config.connect), kgo.SASL(c.config.login()...),
+		kgo.RequestTimeoutOverhead(c.config.RequestTimeout), kgo.RetryBackoffFn(backoff.Delay),
 		kgo.MaxVersions(versions), kgo.BrokerMaxReadBytes(2 * hugeBytes), kgo.DisableClientMetrics(),
 	}, options...)...)
 }

@@ -119,13 +119,30 @@ func (c *Client) CommittedOffsets(ctx context.Context, group string, topics []st
 
 // Members counts the group's live members. A group that does not exist has none.
 func (c *Client) Members(ctx context.Context, group string) (int, error) {
-	return persist(ctx, queryPatience, func() (int, error) {
-		classic, err := c.admin.DescribeGroups(ctx, group)
-		if err = cmp.Or(err, classic[group].Err); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-			return 0, fmt.Errorf("group %q: %w", group, err)
-		}
+	members, err := persist(ctx, queryPatience, func() (int, error) { return c.members(ctx, group) })
+	if err != nil {
+		return 0, fmt.Errorf("group %q: %w", group, err)
+	}
+	return members, nil
+}
+
+func (c *Client) members(ctx context.Context, group string) (int, error) {
+	classic, err := c.admin.DescribeGroups(ctx, group)
+	err = cmp.Or(err, classic[group].Err)
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return 0, err
+	}
+	if err == nil && classic[group].State != "Dead" {
 		return len(classic[group].Members), nil
-	})
+	}
+	// That request does not see a group of the KIP-848 protocol, and only a broker that has
+	// such groups knows the one that does.
+	listed, err := c.admin.ListGroups(ctx)
+	if !strings.EqualFold(listed[group].GroupType, "consumer") {
+		return 0, err
+	}
+	described, err := c.admin.DescribeConsumerGroups(ctx, group)
+	return len(described[group].Members), cmp.Or(err, described[group].Err)
 }
 
 // CommitOffsets moves a group to offsets. The commits name database, or none if that is

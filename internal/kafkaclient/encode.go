@@ -1,6 +1,7 @@
 package kafkaclient
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strconv"
@@ -13,88 +14,56 @@ import (
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
-// Encoder copies messages into records, which it carves out of a few large
-// allocations. The zero value is ready.
-type Encoder struct {
-	text    []byte
-	headers []kgo.RecordHeader
-}
-
-// reset lets the Encoder overwrite the records that it has made.
-func (e *Encoder) reset() {
-	clear(e.headers)
-	e.text = e.text[:0]
-	e.headers = e.headers[:0]
-}
-
-// Encode returns msg as a record, and an upper bound of its size in a batch.
-func (e *Encoder) Encode(msg *message.Message) (record kgo.Record, size int) {
-	if need := len(msg.Metadata) + 1; cap(e.headers)-len(e.headers) < need {
-		e.headers = make([]kgo.RecordHeader, 0, max(need, 2*cap(e.headers)))
+// Encode copies a message into a record with no topic.
+func Encode(msg *message.Message) kgo.Record {
+	record := kgo.Record{Value: bytes.Clone(msg.Payload), Headers: make([]kgo.RecordHeader, 0, len(msg.Metadata)+1)}
+	if key := keyOf(msg.Metadata); key != "" {
+		record.Key = []byte(key)
 	}
-	first := len(e.headers)
+	add := func(name, value string) {
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: []byte(value)})
+	}
 	if msg.UUID != "" {
-		e.header(UUIDHeader, msg.UUID)
+		add(envelope.HeaderWatermillID, msg.UUID)
 	}
-	repeats := false
-	for name, value := range msg.Metadata {
-		if strings.IndexByte(name, 0) >= 0 {
-			repeats = true
-		} else if sent(msg, name) {
-			e.header(name, value)
+	// The earlier values of a repeated name go ahead of its last one.
+	var repeats []repeat
+	for key, value := range msg.Metadata {
+		if r, ok := parseRepeat(key, msg.Metadata); ok {
+			repeats = append(repeats, r)
+		} else if sent(msg, key) {
+			add(key, value)
 		}
 	}
-	if repeats {
-		e.repeatedHeaders(msg, first)
+	slices.SortFunc(repeats, func(a, b repeat) int { return cmp.Compare(a.index, b.index) })
+	var earlier []kgo.RecordHeader
+	for _, r := range repeats {
+		if sent(msg, r.name) {
+			earlier = append(earlier, kgo.RecordHeader{Key: r.name, Value: []byte(r.value)})
+		}
 	}
-	if key := keyOf(msg.Metadata); key != "" {
-		record.Key = carve(e, key)
-	}
-	if msg.Payload != nil {
-		record.Value = carve(e, msg.Payload)
-	}
-	record.Headers = slices.Clip(e.headers[first:])
-	size = 32 + len(record.Key) + len(record.Value)
-	for _, h := range record.Headers {
-		size += 10 + len(h.Key) + len(h.Value)
-	}
-	return record, size
+	record.Headers = slices.Insert(record.Headers, 0, earlier...)
+	return record
 }
 
 func sent(msg *message.Message, name string) bool {
-	return !describesRecord(name) && (name != UUIDHeader || msg.UUID == "")
+	return !describesRecord(name) && (name != envelope.HeaderWatermillID || msg.UUID == "")
 }
 
-// repeatedHeaders adds the earlier values of repeated names, in order and ahead
-// of the headers from first on, which hold the last values.
-func (e *Encoder) repeatedHeaders(msg *message.Message, first int) {
-	type repeat struct {
-		name, value string
-		index       int
+// repeat is an earlier value of a header, as transport.RepeatSeparator describes.
+type repeat struct {
+	name, value string
+	index       int
+}
+
+func parseRepeat(key string, metadata message.Metadata) (repeat, bool) {
+	at := strings.LastIndex(key, transport.RepeatSeparator)
+	if at < 0 {
+		return repeat{}, false
 	}
-	var repeats []repeat
-	for key, value := range msg.Metadata {
-		if strings.IndexByte(key, 0) < 0 {
-			continue
-		}
-		r := repeat{name: key, value: value, index: len(msg.Metadata)}
-		if at := strings.LastIndex(key, transport.RepeatSeparator); at >= 0 {
-			_, exists := msg.Metadata[key[:at]]
-			if index, err := strconv.Atoi(key[at+len(transport.RepeatSeparator):]); exists && err == nil {
-				r.name, r.index = key[:at], index
-			}
-		}
-		if sent(msg, r.name) {
-			repeats = append(repeats, r)
-		}
-	}
-	slices.SortFunc(repeats, func(a, b repeat) int { return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.index, b.index)) })
-	last := slices.Clone(e.headers[first:])
-	for _, r := range repeats {
-		e.header(r.name, r.value)
-	}
-	copy(e.headers[first:], e.headers[first+len(last):])
-	copy(e.headers[first+len(repeats):], last)
+	_, named := metadata[key[:at]]
+	index, err := strconv.Atoi(key[at+len(transport.RepeatSeparator):])
+	return repeat{name: key[:at], value: metadata[key], index: index}, named && err == nil
 }
 
 func keyOf(metadata message.Metadata) string {
@@ -102,18 +71,4 @@ func keyOf(metadata message.Metadata) string {
 		return key
 	}
 	return envelope.Record{Headers: metadata}.Header(envelope.HeaderAggregateID)
-}
-
-func (e *Encoder) header(name, value string) {
-	e.headers = append(e.headers, kgo.RecordHeader{Key: name, Value: carve(e, value)})
-}
-
-// carve returns a copy of s that is never nil, since nil goes out as null.
-func carve[S ~string | ~[]byte](e *Encoder, s S) []byte {
-	if e.text == nil || cap(e.text)-len(e.text) < len(s) {
-		e.text = make([]byte, 0, max(len(s), 1024, min(2*cap(e.text), 2<<20)))
-	}
-	start := len(e.text)
-	e.text = append(e.text, s...)
-	return e.text[start:len(e.text):len(e.text)]
 }

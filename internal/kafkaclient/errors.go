@@ -17,13 +17,15 @@ import (
 var backoff = retry.Policy{Initial: 20 * time.Millisecond, Max: time.Second}
 
 const (
+	// quietFor is how long a broker may be slow or away before that counts as an outage.
+	quietFor = 2 * time.Second
 	// queryPatience rides out an election, yet tells a caller soon of an outage.
 	queryPatience = 10 * time.Second
 	adminPatience = time.Minute
 )
 
 func isAny(err error, targets ...error) bool {
-	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+	return err != nil && slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
 }
 
 // final reports whether asking again would get the same refusal.

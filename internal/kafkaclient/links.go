@@ -1,12 +1,13 @@
 package kafkaclient
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,110 +15,120 @@ import (
 )
 
 const (
-	// anyBroker stands for whichever broker was tried last.
-	anyBroker = -1
-	// smallRequest is a size that no broker refuses.
-	smallRequest = 16 << 10
+	// blip is how long a broker's connections may keep failing before that says anything.
+	blip = 500 * time.Millisecond
+	// maxHangUps is how many requests in a row a broker must hang up on before they are blamed.
+	maxHangUps = 3
 )
 
-// links watches a franz-go client's connections, whose failures it retries without telling.
+var (
+	errOutOfReach = errors.New("out of reach")
+	// errHangsUp is all that a broker says of a request over its limit.
+	errHangsUp = errors.New("the broker closes the connection on it: see socket.request.max.bytes")
+	// When a batch fails, franz-go empties the later ones of its partition, even in a request
+	// that is about to be written. Kafka answers neither that request nor any after it.
+	errStalled = errors.New("the broker has answered nothing since a record failed")
+)
+
+// links hears through franz-go's hooks how a writer's connections are doing.
 type links struct {
-	mu      sync.Mutex
-	brokers map[int32]link
-	open    map[net.Conn]bool
+	metadataRequests atomic.Int32
+
+	mu           sync.Mutex
+	brokers      map[int32]link
+	failedRecord time.Time
 }
 
+// link is what has happened since a broker last answered a produce request.
 type link struct {
-	err   error // nil if the last attempt worked
-	since time.Time
-	// hangUps counts the new connections in a row that were closed on a large produce request.
-	// That is all a broker says of one over its socket.request.max.bytes.
+	answered                  time.Time
+	firstFailure, lastFailure time.Time
+	// dialErr is nil if the last try to connect worked.
+	dialErr error
 	hangUps int
-	fresh   bool
-	answers int // to produce requests
 }
-
-func newLinks() *links { return &links{brokers: map[int32]link{}, open: map[net.Conn]bool{}} }
 
 // OnBrokerConnect implements kgo.HookBrokerConnect.
-func (l *links) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, conn net.Conn, err error) {
+func (l *links) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	if errors.Is(err, context.Canceled) {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.note(broker, err)
 	state := l.brokers[broker.NodeID]
-	state.fresh = err == nil
+	state.dialErr = nil
+	if err != nil {
+		state.fail()
+		state.dialErr = fmt.Errorf("broker %s:%d is %w: %w", broker.Host, broker.Port, errOutOfReach, err)
+		state.hangUps = 0
+	}
 	l.brokers[broker.NodeID] = state
-	if err == nil {
-		l.open[conn] = true
-	}
-}
-
-// OnBrokerDisconnect implements kgo.HookBrokerDisconnect.
-func (l *links) OnBrokerDisconnect(_ kgo.BrokerMetadata, conn net.Conn) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.open, conn)
-}
-
-// cut makes franz-go repeat its requests on new connections.
-func (l *links) cut() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for conn := range l.open {
-		go conn.Close() // closing TLS may wait for the peer
-	}
-}
-
-// holdAnswers keeps franz-go from acting on any answer, which it does only after OnBrokerE2E.
-func (l *links) holdAnswers() (release func()) {
-	l.mu.Lock()
-	return l.mu.Unlock
 }
 
 // OnBrokerE2E implements kgo.HookBrokerE2E.
 func (l *links) OnBrokerE2E(broker kgo.BrokerMetadata, key int16, request kgo.BrokerE2E) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	if key == kmsg.Metadata.Int16() {
+		l.metadataRequests.Add(1)
+	}
 	err := request.Err()
-	l.note(broker, err)
-	if key != kmsg.Produce.Int16() {
+	if key != kmsg.Produce.Int16() || errors.Is(err, context.Canceled) {
 		return
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	state := l.brokers[broker.NodeID]
-	if err == nil {
-		state.hangUps = 0
-		state.answers++
-	} else if state.fresh && !errors.Is(err, os.ErrDeadlineExceeded) && (request.WriteErr != nil || request.BytesWritten > smallRequest) {
+	switch {
+	case err == nil:
+		state = link{answered: time.Now()}
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		state.fail()
+	default:
+		state.fail()
 		state.hangUps++
 	}
-	state.fresh = false
 	l.brokers[broker.NodeID] = state
 }
 
-func (l *links) note(broker kgo.BrokerMetadata, err error) {
-	if err != nil {
-		err = fmt.Errorf("broker %s:%d: %w", broker.Host, broker.Port, err)
-	}
-	for _, id := range [...]int32{broker.NodeID, anyBroker} {
-		state := l.brokers[id]
-		if state.err == nil {
-			state.since = time.Now()
-		}
-		state.err = err
-		l.brokers[id] = state
+func (l *link) fail() {
+	l.lastFailure = time.Now()
+	if l.firstFailure.IsZero() {
+		l.firstFailure = l.lastFailure
 	}
 }
 
-func (l *links) snapshot() map[int32]link {
+func (l *links) noteFailedRecord() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return maps.Clone(l.brokers)
+	l.failedRecord = time.Now()
 }
 
-// failure says why the broker has been out of reach for at least d, if it has.
-func (l link) failure(d time.Duration) error {
-	if time.Since(l.since) < d {
-		return nil
+// diagnose says why a broker has not answered a record that was sent at a time. It returns
+// errUnanswered if nothing is known to be wrong, as on a link that is merely slow.
+func (l *links) diagnose(broker int32, sent time.Time) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	state := l.brokers[broker]
+	failing := state.lastFailure.After(sent) && state.lastFailure.Sub(state.firstFailure) >= blip
+	silent := state.lastFailure.IsZero() && min(time.Since(sent), time.Since(state.answered)) > quietFor
+	switch {
+	case failing && state.dialErr != nil:
+		return state.dialErr
+	case failing && state.hangUps >= maxHangUps:
+		return errHangsUp
+	case silent && !l.failedRecord.IsZero() && state.answered.Sub(l.failedRecord).Abs() < blip:
+		return errStalled
 	}
-	return l.err
+	return errUnanswered
+}
+
+// answeredWithin reports whether any broker has lately answered a produce request.
+func (l *links) answeredWithin(d time.Duration) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, state := range l.brokers {
+		if time.Since(state.answered) < d {
+			return true
+		}
+	}
+	return false
 }

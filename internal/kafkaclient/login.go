@@ -2,8 +2,10 @@ package kafkaclient
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/oauth"
@@ -49,14 +51,34 @@ func (c Config) login() []sasl.Mechanism {
 }
 
 func (c Config) bearer(ctx context.Context) (oauth.Auth, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.RequestTimeout)
+	limited, cancel := context.WithTimeout(ctx, c.RequestTimeout)
 	defer cancel()
-	token, err := c.OAuthToken(ctx)
+	token, err := c.OAuthToken(limited)
 	if err == nil && token == "" {
 		err = errors.New("it is empty")
 	}
 	if err != nil {
-		return oauth.Auth{}, fmt.Errorf("%w: %w", errNoToken, err)
+		return oauth.Auth{}, fmt.Errorf("%w: %w", errNoToken, uncancelled(ctx, err))
 	}
 	return oauth.Auth{Token: token}, nil
+}
+
+// connect opens a connection to a broker.
+func (c Config) connect(ctx context.Context, network, address string) (net.Conn, error) {
+	dialer := &net.Dialer{Timeout: c.RequestTimeout}
+	if c.TLS == nil {
+		return dialer.DialContext(ctx, network, address)
+	}
+	conn, err := (&tls.Dialer{NetDialer: dialer, Config: c.TLS}).DialContext(ctx, network, address)
+	return conn, uncancelled(ctx, err)
+}
+
+// uncancelled is for an error from the service's own code: OAuthToken, or a callback of its
+// tls.Config. franz-go takes any context.Canceled for its own, and a member then leaves its
+// group for good. So unless ctx has ended, only the text of such an error is passed on.
+func uncancelled(ctx context.Context, err error) error {
+	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
+		return errors.New(err.Error())
+	}
+	return err
 }

@@ -1,38 +1,30 @@
 package kafkaclient
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
-	"github.com/kazmaps/eventkit/topics"
-)
-
-// The pools of writers. franz-go fixes a client's limits and codec when it is made.
-const (
-	ordinary = iota
-	large
-	squeezed // for a dead letter that does not fit as it is
 )
 
 // quietFailures is how many rounds in a row may fail before that counts as an outage.
 const quietFailures = 5
 
-// Producer publishes in rounds: it hands franz-go the records that cannot overtake each
-// other, waits for their results, and decides from those what to send next. It is safe for
-// concurrent use.
+// Producer publishes in rounds. A round hands franz-go at most one record of each key, and
+// waits for their results. So no record can overtake an earlier one of its key, however
+// franz-go batches and retries them. It is safe for concurrent use.
 type Producer struct {
 	config Config
-	routes routes
-	pools  [3]*writers
+	routes *routes
+	lanes  map[laneKind]*lane
 	outage *retry.Outage
 	calls  atomic.Int32
 	ctx    context.Context // the producer's lifetime
@@ -44,12 +36,12 @@ func (c *Client) Producer() *Producer {
 	codec := codecs[c.config.Compression]
 	p := &Producer{
 		config: c.config,
-		routes: routes{client: c, known: map[string]route{}},
+		routes: newRoutes(c),
 		outage: retry.NewOutage(c.config.Logger, "publishing to Kafka"),
-		pools: [...]*writers{
-			ordinary: newWriters(c, requestBytes, codec),
-			large:    newWriters(c, hugeBytes, codec),
-			squeezed: newWriters(c, hugeBytes, kgo.GzipCompression()),
+		lanes: map[laneKind]*lane{
+			shared:    newLane(c, shared, codec),
+			exclusive: newLane(c, exclusive, codec),
+			gzipped:   newLane(c, gzipped, kgo.GzipCompression()),
 		},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
@@ -59,8 +51,8 @@ func (c *Client) Producer() *Producer {
 // Close fails the calls that still wait.
 func (p *Producer) Close() {
 	p.cancel()
-	for _, pool := range p.pools {
-		pool.close()
+	for _, l := range p.lanes {
+		l.close()
 	}
 }
 
@@ -80,138 +72,92 @@ func (p *Producer) PublishBatch(ctx context.Context, topics []string, messages [
 }
 
 func (p *Producer) publish(parent context.Context, c *call) []error {
-	ctx, cancel := context.WithTimeout(parent, p.config.PublishTimeout)
-	defer cancel()
-	defer context.AfterFunc(p.ctx, cancel)()
+	if p.ctx.Err() != nil {
+		return c.abandon(ErrClosed)
+	}
 	c.serial = int(p.calls.Add(1) & (1<<30 - 1))
+	ctx, giveUp := context.WithCancelCause(parent)
+	defer giveUp(nil)
+	defer context.AfterFunc(p.ctx, func() { giveUp(ErrClosed) })()
+	timeout := time.AfterFunc(p.config.PublishTimeout, func() {
+		giveUp(fmt.Errorf("no acknowledgement within %s: %w", p.config.PublishTimeout, context.DeadlineExceeded))
+	})
+	defer timeout.Stop()
 
 	var trouble error
-	for failures := 0; c.prune() && ctx.Err() == nil && p.ctx.Err() == nil; {
+	for failures := 0; len(c.pending) > 0 && ctx.Err() == nil; {
+		before := len(c.pending)
 		err := p.step(ctx, c)
+		c.prune()
+		if len(c.pending) < before {
+			timeout.Reset(p.config.PublishTimeout)
+		}
 		if err == nil {
 			failures = 0
 			continue
 		}
-		if !isAny(err, context.Canceled, context.DeadlineExceeded) {
+		// The end of the call interrupts its last round, whose error then says least.
+		if trouble == nil || !isAny(err, errUnanswered, context.Canceled, context.DeadlineExceeded) {
 			trouble = err
 		}
-		if failures++; failures > quietFailures {
+		failures++
+		if failures > quietFailures {
 			p.outage.Observe(ctx, err)
 		}
 		retry.Sleep(ctx, backoff.Delay(failures))
 	}
 	if len(c.pending) == 0 {
-		if !c.abandoned {
-			c.recycle()
-		}
-		return c.results
+		return c.results()
 	}
-	err := parent.Err()
-	if p.ctx.Err() != nil {
-		err = ErrClosed
-	} else if err == nil {
-		err = fmt.Errorf("no acknowledgement within %s: %w", p.config.PublishTimeout, context.DeadlineExceeded)
+	reason := cmp.Or(parent.Err(), context.Cause(ctx))
+	if trouble != nil && !isAny(trouble, context.Canceled) {
+		reason = fmt.Errorf("%w: %w", reason, trouble)
 	}
-	if trouble != nil {
-		err = fmt.Errorf("%w: %w", err, trouble)
-	}
-	err = fmt.Errorf("kafka: %w", err)
-	for _, it := range c.pending {
-		c.finish(it, err)
-	}
-	return c.results
+	return c.abandon(reason)
 }
 
 // step sends one round. An error is an outage, after which the caller pauses.
 func (p *Producer) step(ctx context.Context, c *call) error {
 	routes := p.routes.lookUp(ctx, c.topics)
-	ready, trouble := c.place(routes, partitioners[p.config.Partitioner])
-	if len(ready) == 0 {
+	items, kind, trouble := c.nextRound(func(it *item) error { return p.place(it, routes[it.record.Topic], c.serial) })
+	if len(items) == 0 {
 		return trouble
 	}
-	// Only on a private writer is a refusal certain to be about the call's own records.
-	pool := p.pools[ready[0].pool]
-	w, err := pool.borrow(ctx, len(ready) > 1, c.limit > 0 || ready[0].pool != ordinary)
+	w, err := p.lanes[kind].borrow(ctx, items)
 	if err != nil {
 		return err
 	}
-	r := p.run(ctx, c, w, c.choose(ready, w), routes)
-	retire, trouble := p.conclude(ctx, c, r)
-	if r.waiting > 0 {
-		c.abandoned = true
-		c.sends = nil
-		// A caller that merely lost interest is no reason to replace the shared writer.
-		stuck := r.stuck.Load()
-		retire = retire || w.private || stuck != nil
-		if ctx.Err() != nil && stuck != nil {
-			trouble = *stuck
-		}
-	}
-	pool.giveBack(w, retire)
+	r := p.send(ctx, w, items)
+	trouble = p.conclude(ctx, c, r)
+	w.giveBack()
 	return trouble
 }
 
-// conclude applies a round's results to its call, and says whether its writer is spoilt.
-func (p *Producer) conclude(ctx context.Context, c *call, r *round) (retire bool, trouble error) {
-	refused, written := 0, 0
-	for i := range r.sends {
-		s := &r.sends[i]
-		switch topic := s.item.record.Topic; {
-		case s.err == nil:
-			c.finish(s.item, nil)
-			written++
-		case errors.Is(s.err, transport.ErrNoLeader): // the next step finds the partition suspended
-		case blamesTopic(s.err):
-			c.reject(s.item, s.err)
-			p.routes.forget(topic)
-		case errors.Is(s.err, kerr.InvalidTimestamp) && s.record.Timestamp.UnixMilli() >= 0:
-			if p.routes.stopStamping(topic) {
-				p.config.Logger.WarnContext(ctx, "Kafka refuses this host's clock; sending records without timestamps", "topic", topic, "error", s.err)
-			}
-		case blamesBatch(s.err) && r.writer.private && len(r.sends) == 1:
-			trouble = c.blame(s.item, s.err)
-		case blamesBatch(s.err):
-			refused++
-		case isAny(s.err, kerr.UnknownTopicID, kerr.UnknownTopicOrPartition):
-			// franz-go never adopts a recreated topic. Purging it would reuse sequence numbers if it is not one.
-			p.routes.forget(topic)
-			retire, trouble = true, s.err
-		default:
-			// After some failures, such as a refused producer id, franz-go fails every later record.
-			retire, trouble = retire || final(s.err), s.err
-		}
-	}
+// place chooses a record's partition and timestamp, or says why it cannot be sent.
+func (p *Producer) place(it *item, to route, serial int) error {
+	r := &it.record
 	switch {
-	case refused > 0:
-		c.limit = max(1, refused/2)
-	case trouble != nil:
-		r.writer.ForceMetadataRefresh()
-	case c.stopped != nil:
-		// A record was to blame, not the batches' size.
-		c.limit = min(2*c.limit, len(c.items))
+	case it.flaw != nil:
+		return rejection{r.Topic, it.flaw}
+	case to.missing():
+		return rejection{r.Topic, errNoTopic}
+	case retry.IsPermanent(to.err) || blamesTopic(to.err):
+		return rejection{r.Topic, to.err}
+	case to.err != nil:
+		return fmt.Errorf("topic %q: %w", r.Topic, to.err)
 	}
-	if written == len(r.sends) {
-		p.outage.Observe(ctx, nil)
+	index := serial % len(to.partitions)
+	if r.Key != nil {
+		index = partitioners[p.config.Partitioner].Partition(r, len(to.partitions))
 	}
-	return retire, trouble
-}
-
-// blame rejects a record that was refused alone, unless it deserves another try.
-func (c *call) blame(it *item, cause error) (trouble error) {
-	tooLarge := isAny(cause, kerr.MessageTooLarge, kerr.RecordListTooLarge)
-	switch {
-	case errors.Is(cause, errHangsUp) && it.size <= smallRequest:
-		return errors.New("the broker keeps closing the connection")
-	case errors.Is(cause, kerr.UnknownServerError) && it.strikes < 2:
-		it.strikes++
-		return cause
-	case (tooLarge || errors.Is(cause, errHangsUp)) && it.pool != squeezed && topics.IsDLQ(it.record.Topic):
-		// The original may have fitted its own topic only because it was compressed.
-		it.pool = squeezed
-	case tooLarge:
-		c.reject(it, fmt.Errorf("about %d bytes exceed the topic's max.message.bytes: %w", it.size, cause))
-	default:
-		c.reject(it, cause)
+	r.Partition = to.partitions[index].Partition
+	r.Timestamp = to.timestamp(time.Now())
+	var err error
+	if it.to, err = to.source(transport.Partition{Topic: r.Topic, ID: r.Partition}); err == nil {
+		err = to.refusal(it.to)
+	}
+	if err != nil {
+		return inPartition(r.Topic, r.Partition, err)
 	}
 	return nil
 }

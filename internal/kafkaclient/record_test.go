@@ -26,7 +26,6 @@ func byName(headers []kgo.RecordHeader) map[string][]string {
 
 func TestRecordSurvivesBeingAMessage(t *testing.T) {
 	t.Parallel()
-	var encoder kafkaclient.Encoder
 	rapid.Check(t, func(t *rapid.T) {
 		data := rapid.SliceOfN(rapid.Byte(), 0, 700)
 		key, value := data.Draw(t, "key"), rapid.OneOf(data, rapid.Just[[]byte](nil)).Draw(t, "value")
@@ -35,14 +34,10 @@ func TestRecordSurvivesBeingAMessage(t *testing.T) {
 			headers = append(headers, kgo.RecordHeader{Key: name, Value: data.Draw(t, "header")})
 		}
 		msg := kafkaclient.NewRecord(&kgo.Record{Offset: 7, Timestamp: time.Now(), Key: key, Value: value, Headers: headers}).Message(1)
-		if rapid.Bool().Draw(t, "fresh") {
-			encoder = kafkaclient.Encoder{}
-		}
-		record, size := encoder.Encode(msg)
-		encoder.Encode(message.NewMessage("the next one", []byte("must not overwrite it")))
+		record := kafkaclient.Encode(msg)
 		if !bytes.Equal(record.Key, key) || !bytes.Equal(record.Value, value) || (record.Value == nil) != (value == nil) ||
-			!maps.EqualFunc(byName(record.Headers), byName(headers), slices.Equal) || size < len(key)+len(value) {
-			t.Fatalf("got %q=%q with %q, size %d", record.Key, record.Value, byName(record.Headers), size)
+			!maps.EqualFunc(byName(record.Headers), byName(headers), slices.Equal) {
+			t.Fatalf("got %q=%q with %q", record.Key, record.Value, byName(record.Headers))
 		}
 	})
 }
@@ -72,7 +67,7 @@ func TestKeyAndUUIDOfAMessage(t *testing.T) {
 		{"", message.Metadata{"Aggregate-Id": "7", transport.KeyMetadata: "k", transport.OffsetMetadata: "1"}, `"k" map[Aggregate-Id:[7]]`},
 		{"", message.Metadata{"Aggregate-Id": "7", transport.KeyMetadata: ""}, `"" map[Aggregate-Id:[7]]`},
 	} {
-		record, _ := new(kafkaclient.Encoder).Encode(&message.Message{UUID: c.uuid, Metadata: c.metadata})
+		record := kafkaclient.Encode(&message.Message{UUID: c.uuid, Metadata: c.metadata})
 		if got := fmt.Sprintf("%q %v", record.Key, byName(record.Headers)); got != c.want {
 			t.Errorf("UUID %q with %q: got %s, want %s", c.uuid, c.metadata, got, c.want)
 		}

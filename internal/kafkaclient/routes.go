@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"hash/fnv"
-	"slices"
 	"sync"
 	"time"
 
@@ -41,13 +40,40 @@ type routes struct {
 	known  map[string]route
 }
 
+func newRoutes(client *Client) *routes { return &routes{client: client, known: map[string]route{}} }
+
 type route struct {
 	layout
 	asked     time.Time
-	learnt    time.Time
 	answered  retry.Signal // closed by the answer to the latest look
 	waitUntil time.Time
 	unstamped time.Time // until when
+	// suspended is replaced, never changed. A new leader is another source, and so not in it.
+	suspended map[source]suspension
+}
+
+// suspension spares calls from each having to find out that a leader takes no records.
+type suspension struct {
+	reason error
+	until  time.Time
+}
+
+// refusal returns the reason, if the leader is suspended at present.
+func (r route) refusal(leader *source) error {
+	if s, ok := r.suspended[*leader]; ok && time.Now().Before(s.until) {
+		return s.reason
+	}
+	return nil
+}
+
+// noTimestamp is how the protocol says that a record has none.
+var noTimestamp = time.UnixMilli(-1)
+
+func (r route) timestamp(now time.Time) time.Time {
+	if now.Before(r.unstamped) {
+		return noTimestamp
+	}
+	return now
 }
 
 // lookUp returns a route for each name. One with an error is never from the cache.
@@ -122,7 +148,6 @@ func (r *routes) learn(name string, seen layout) route {
 		seen = known.merge(seen)
 	}
 	known.layout = seen
-	known.learnt = time.Now()
 	known.waitUntil = time.Time{}
 	r.known[name] = known
 	return known
@@ -134,17 +159,21 @@ func (r *routes) forget(name string) {
 	delete(r.known, name)
 }
 
-// suspend treats a partition as having no leader for a while, so that calls do not each
-// have to find out that its leader takes no records.
-func (r *routes) suspend(at place) {
+func (r *routes) suspend(leader source, s suspension) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if known := r.known[at.topic]; int(at.id) < len(known.partitions) {
-		known.partitions = slices.Clone(known.partitions)
-		known.partitions[at.id].Leader = -1
-		known.asked = time.Now().Add(routeAge) // the next look, which undoes this, is put off
-		r.known[at.topic] = known
+	known, ok := r.known[leader.Topic]
+	if !ok || known.refusal(&leader) != nil {
+		return
 	}
+	suspended := map[source]suspension{leader: s}
+	for other, earlier := range known.suspended {
+		if known.refusal(&other) != nil {
+			suspended[other] = earlier
+		}
+	}
+	known.suspended = suspended
+	r.known[leader.Topic] = known
 }
 
 // stopStamping reports whether the topic's records had timestamps until now.

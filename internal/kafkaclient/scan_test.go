@@ -113,3 +113,32 @@ func TestBatchEmptiedByCompactionIsPassed(t *testing.T) {
 		t.Errorf("drained is %t (%v)", drained, err)
 	}
 }
+
+func TestMembersOfEitherGroupProtocolAreCounted(t *testing.T) {
+	t.Parallel()
+	brokers := testenv.RealKafka(t)
+	client, topic := connect(t, brokers), testenv.Name(t, "topic")
+	_, err := client.Ensure(t.Context(), []topics.Topic{{Name: topic, Partitions: 1}})
+	check(t, err)
+	for protocol, options := range map[string][]kgo.Opt{"classic": nil, "consumer": {kgo.ServerSideBalancer()}} {
+		group := testenv.Name(t, protocol)
+		awaitMembers := func(want int) {
+			testenv.Eventually(t, fmt.Sprint(want, " members"), func() bool {
+				members, err := client.Members(t.Context(), group)
+				check(t, err)
+				return members == want
+			})
+		}
+		awaitMembers(0)
+		member, err := kgo.NewClient(append(options, kgo.SeedBrokers(brokers...), kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic))...)
+		check(t, err)
+		t.Cleanup(member.Close)
+		awaitMembers(1)
+		listed, err := kadm.NewClient(member).ListGroups(t.Context())
+		if got := listed[group].GroupType; err != nil || !strings.EqualFold(got, protocol) {
+			t.Errorf("the group's protocol is %q (%v), want %s", got, err, protocol)
+		}
+		member.Close()
+		awaitMembers(0)
+	}
+}

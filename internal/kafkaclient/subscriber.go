@@ -1,7 +1,6 @@
 package kafkaclient
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,7 +35,6 @@ type Subscriber struct {
 	inflater   inflater
 	commitTurn chan struct{} // held while a commit is made, so that none undoes a later one
 
-	links        *links
 	fetchFailure atomic.Pointer[failure]
 
 	membership, reading, committing, reporting *retry.Outage
@@ -66,7 +64,7 @@ func (c *Client) Subscriber(group string, onClose func(*Subscriber)) (*Subscribe
 	logger := c.config.Logger.With("group", group)
 	s := &Subscriber{
 		Member: member, client: c, group: group, logger: logger, onClose: onClose,
-		window: window{limit: subscriberRoom}, commitTurn: make(chan struct{}, 1), links: newLinks(),
+		window: window{limit: subscriberRoom}, commitTurn: make(chan struct{}, 1),
 		membership:    retry.NewOutage(logger, "taking part in the Kafka group"),
 		reading:       retry.NewOutage(logger, "reading from Kafka"),
 		committing:    retry.NewOutage(logger, "committing Kafka offsets"),
@@ -77,7 +75,7 @@ func (c *Client) Subscriber(group string, onClose func(*Subscriber)) (*Subscribe
 	var connected context.Context
 	connected, s.hangUp = context.WithCancel(context.Background())
 	s.kgo, err = c.dial(
-		kgo.WithContext(connected), kgo.WithHooks(s.links, groupHook{s}),
+		kgo.WithContext(connected), kgo.WithHooks(groupHook{s}),
 		kgo.MetadataMaxAge(metadataAge), kgo.MetadataMinAge(metadataAge/4),
 
 		kgo.ConsumerGroup(group), kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(),
@@ -121,15 +119,14 @@ func (s *Subscriber) Health(ctx context.Context) error {
 
 func (s *Subscriber) watchReading() {
 	for retry.Sleep(s.ctx, heartbeatInterval) {
-		links := s.links.snapshot()
-		trouble := links[anyBroker].failure(quietFor)
+		var trouble error
 		// franz-go repeats a lasting failure at least with each look at the metadata.
 		if f := s.fetchFailure.Load(); f != nil && time.Since(f.at) < metadataAge+time.Second {
 			trouble = f.err
 		}
 		for at := range s.assigned() {
-			leader, _, err := s.kgo.PartitionLeader(at.topic, at.id)
-			if err = cmp.Or(err, links[leader].failure(quietFor)); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
+			_, _, err := s.kgo.PartitionLeader(at.topic, at.id)
+			if err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 				trouble = inPartition(at.topic, at.id, err)
 			}
 		}

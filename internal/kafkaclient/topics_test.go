@@ -2,7 +2,9 @@ package kafkaclient_test
 
 import (
 	"fmt"
+	"log/slog"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -204,4 +206,50 @@ func TestApplyRaisesReplicationOnThreeBrokers(t *testing.T) {
 	if got := scan(t, client, "t", nil, nil); got != "0/0=kept" {
 		t.Errorf("the topic holds %q", got)
 	}
+}
+
+// managed is a cluster that lets nobody set min.insync.replicas, or keep records for over 30 days.
+func managed(t *testing.T, log *strings.Builder) ([]string, *kafkaclient.Client) {
+	server, _ := fake(t, kfake.NumBrokers(3))
+	forbidden := func(name string, value *string) bool {
+		n, _ := strconv.ParseInt(*value, 10, 64)
+		return name == "min.insync.replicas" || name == "retention.ms" && n > topics.Sensitive.Milliseconds()
+	}
+	server.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics, kmsg.IncrementalAlterConfigs}, Err: kerr.PolicyViolation, Count: -1, When: func(r kmsg.Request) bool {
+		switch r := r.(type) {
+		case *kmsg.CreateTopicsRequest:
+			return slices.ContainsFunc(r.Topics[0].Configs, func(c kmsg.CreateTopicsRequestTopicConfig) bool { return forbidden(c.Name, c.Value) })
+		case *kmsg.IncrementalAlterConfigsRequest:
+			return forbidden(r.Resources[0].Configs[0].Name, r.Resources[0].Configs[0].Value)
+		}
+		return false
+	}})
+	client, err := kafkaclient.New(kafkaclient.Config{Brokers: server.ListenAddrs(), Logger: slog.New(slog.NewTextHandler(log, nil))})
+	check(t, err)
+	t.Cleanup(client.Close)
+	return server.ListenAddrs(), client
+}
+
+func TestTopicsAreMadeWithWhatAManagedClusterAllows(t *testing.T) {
+	t.Parallel()
+	var log strings.Builder
+	brokers, client := managed(t, &log)
+	_, err := client.Ensure(t.Context(), []topics.Topic{{Name: "t"}})
+	check(t, err)
+	wantTopic(t, brokers, "t", "retention=604800000")
+	wantTopic(t, brokers, "t.dlq", "retention=2592000000", "bytes=1114124")
+	for _, want := range []string{"topic=t ", "topic=t.dlq ", "min.insync.replicas is the cluster's default, want 2", "retention.ms is 2592000000, want 7776000000"} {
+		if !strings.Contains(log.String(), want) {
+			t.Errorf("the log lacks %q:\n%s", want, &log)
+		}
+	}
+
+	changes, err := client.Apply(t.Context(), []topics.Topic{{Name: "t"}, {Name: "new"}}, kafkaclient.Permits{})
+	check(t, err)
+	for _, change := range changes {
+		if refused := strings.Contains(change.Held, "refuses"); refused == (change.Setting == kafkaclient.Existence) {
+			t.Errorf("Apply reports %s", change)
+		}
+	}
+	wantTopic(t, brokers, "new.dlq", "retention=2592000000")
 }

@@ -105,6 +105,10 @@ func (p *Proxy) pump(ctx context.Context, l *link, from, to net.Conn, replies bo
 				break
 			}
 			c.due = time.Now().Add(time.Duration(p.delay.Load()))
+			p.replyBytes.Add(int64(n))
+		} else {
+			p.requests.Add(1)
+			time.Sleep(time.Duration(int64(n) * p.perByte.Load()))
 		}
 		queue <- c
 	}

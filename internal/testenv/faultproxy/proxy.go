@@ -25,7 +25,10 @@ type Proxy struct {
 	target   atomic.Pointer[string]
 	running  sync.WaitGroup
 	delay    atomic.Int64
+	perByte  atomic.Int64
 	trap     atomic.Pointer[trap]
+
+	requests, replyBytes atomic.Int64
 
 	mu     sync.Mutex
 	mode   mode
@@ -110,6 +113,12 @@ func (p *Proxy) Silence() {
 // Delay holds every reply back for d, without limiting throughput.
 func (p *Proxy) Delay(d time.Duration) { p.delay.Store(int64(d)) }
 
+// Throttle limits what each connection sends to the server.
+func (p *Proxy) Throttle(bytesPerSecond int64) { p.perByte.Store(int64(time.Second) / bytesPerSecond) }
+
+// Traffic returns how often clients have sent something, and the size of all replies.
+func (p *Proxy) Traffic() (requests, replyBytes int64) { return p.requests.Load(), p.replyBytes.Load() }
+
 // CutAfterCommit cuts the next connection on which Postgres confirms a COMMIT,
 // in place of that reply: the transaction holds, and its client cannot know.
 // The channel is closed when that has happened.
@@ -125,11 +134,12 @@ func (p *Proxy) CutAtReply(marker string) <-chan struct{} {
 	return t.sprung
 }
 
-// Restore ends Refuse, Silence, Delay and a pending CutAtReply. Connections that
-// went silent stay so until Cut.
+// Restore ends Refuse, Silence, Delay, Throttle and a pending CutAtReply. Connections
+// that went silent stay so until Cut.
 func (p *Proxy) Restore() {
 	p.setMode(forwarding)
 	p.Delay(0)
+	p.perByte.Store(0)
 	p.trap.Store(nil)
 }
 
