@@ -37,6 +37,7 @@ func (f *fixture) exercise(pool *pgxpool.Pool) {
 	f.exec("SELECT setval('outbox_id_seq', 1000000)")
 	box := f.replica(pool)
 	check(t, box.Migrate(t.Context()))
+	check(t, box.Every("tick", "@every 24h", nil, tick))
 	relay(t, box, batching{b})
 	relay(t, f.replica(pool), batching{b})
 
@@ -61,8 +62,12 @@ func (f *fixture) exercise(pool *pgxpool.Pool) {
 	f.awaitScheduled(0)
 	f.awaitDepth(0)
 	wantInOrder(t, b.all(), 94)
+	testenv.Eventually(t, "the recurring event's row", func() bool { return len(f.listed()) == 1 })
+	before := b.count()
+	f.exec("UPDATE outbox_recurring SET due_at = now()")
+	b.await(t, before+1)
 	testenv.Eventually(t, "pruning", func() bool {
-		return value[bool](f, "SELECT (SELECT count(*) FROM outbox_keys) = 3 AND (SELECT count(*) FROM outbox_aggregates) = 12")
+		return value[bool](f, "SELECT (SELECT count(*) FROM outbox_keys) = 3 AND (SELECT count(*) FROM outbox_aggregates) = 13")
 	})
 }
 
@@ -81,8 +86,8 @@ func TestItWorksWithTwoConnectionsAtRepeatableRead(t *testing.T) {
 	}))
 }
 
-// asDocumentedRole connects as a new role that has the grants of the manual.
-func (f *fixture) asDocumentedRole() (*pgxpool.Pool, string) {
+// asDocumentedRole connects as a new role that has the grants which the manual gives to one of its own.
+func (f *fixture) asDocumentedRole(documented string) (*pgxpool.Pool, string) {
 	t := f.t
 	manual, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", "publishing.md"))
 	check(t, err)
@@ -92,8 +97,8 @@ func (f *fixture) asDocumentedRole() (*pgxpool.Pool, string) {
 		_, err := f.pool.Exec(context.Background(), "DROP OWNED BY "+role+"; DROP ROLE "+role)
 		check(t, err)
 	})
-	names := strings.NewReplacer("review_service", role, "eventkit.", f.config.Schema+".", "SCHEMA eventkit", "SCHEMA "+f.config.Schema)
-	for _, grant := range regexp.MustCompile(`(?m)^GRANT [^;]+;`).FindAllString(string(manual), -1) {
+	names := strings.NewReplacer(documented, role, "eventkit.", f.config.Schema+".", "SCHEMA eventkit", "SCHEMA "+f.config.Schema)
+	for _, grant := range regexp.MustCompile(`(?m)^GRANT [^;]+ TO `+documented+`;`).FindAllString(string(manual), -1) {
 		f.exec(names.Replace(grant))
 	}
 	return testenv.Pool(t, f.url, testenv.Settings(map[string]string{"role": role})), role
@@ -102,7 +107,7 @@ func (f *fixture) asDocumentedRole() (*pgxpool.Pool, string) {
 func TestTheDocumentedGrantsSuffice(t *testing.T) {
 	t.Parallel()
 	f := setup(t)
-	pool, _ := f.asDocumentedRole()
+	pool, _ := f.asDocumentedRole("review_service")
 	f.exercise(pool)
 }
 

@@ -178,6 +178,35 @@ func ExampleOutbox_Schedule() {
 	}
 }
 
+// digestDue says that it is time to send a day's digest.
+type digestDue struct {
+	Day string `json:"day"`
+}
+
+func (digestDue) Spec() event.Spec {
+	return event.Spec{Type: "kazmaps.notification.digest.requested", Publisher: "notification"}
+}
+
+// Each day is an aggregate of its own, so one that ends as a dead letter does not hold back the next.
+func (d digestDue) AggregateID() string { return "digest:" + d.Day }
+
+// Every replica says the same, and there is one event at nine on each working day. The
+// expression is checked at once, so this example needs no database.
+func ExampleOutbox_Every() {
+	box, err := outbox.New(new(pgxpool.Pool), outbox.Config{Service: "notification"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	almaty := time.FixedZone("Almaty", 5*60*60) // or time.LoadLocation("Asia/Almaty")
+	digest := func(at time.Time) event.Any { return event.New(digestDue{Day: at.Format(time.DateOnly)}) }
+
+	fmt.Println(box.Every("digest", "0 9 * * mon-fri", almaty, digest))
+	fmt.Println(box.Every("never", "0 9 30 feb *", almaty, digest))
+	// Output:
+	// <nil>
+	// outbox: Every "never": the expression "0 9 30 feb *": no day matches it
+}
+
 func ExampleOutbox_Unschedule() {
 	var (
 		box *outbox.Outbox // from outbox.New, for the service "user"

@@ -18,10 +18,11 @@
 // itself once the cause is mended.
 //
 // [Outbox.Schedule] stores an event that is published at a later time, unless
-// [Outbox.Unschedule] cancels it.
+// [Outbox.Unschedule] cancels it. [Outbox.Every] adds one at each time of a cron expression.
 //
 // Services on database/sql, GORM or sqlx use [Outbox.AddSQL], or watermill-sql's
-// Publisher with [Outbox.SchemaAdapter].
+// Publisher with [Outbox.SchemaAdapter]. Programs in other languages, and triggers,
+// call the SQL function add_event.
 package outbox
 
 import (
@@ -90,6 +91,7 @@ func (c Config) resolve() (Config, error) {
 
 // Outbox is one service's outbox. It is safe for concurrent use.
 type Outbox struct {
+	recurringHolder
 	config    Config
 	pool      *pgxpool.Pool
 	schema    schema.Name
@@ -120,9 +122,10 @@ func New(pool *pgxpool.Pool, config Config) (*Outbox, error) {
 	if err != nil {
 		return nil, fmt.Errorf("outbox: Config.MeterProvider: %w", err)
 	}
+	db := outboxdb.New(pool, name).Service(config.Service)
 	return &Outbox{
-		config: config, pool: pool, schema: name, telemetry: t,
-		db: outboxdb.New(pool, name).Service(config.Service), added: retry.NewSignal(),
+		recurringHolder: relay.Hold(relay.NewRecurring(db, config.Logger)),
+		config:          config, pool: pool, schema: name, db: db, telemetry: t, added: retry.NewSignal(),
 	}, nil
 }
 

@@ -167,7 +167,7 @@ func TestAnEncodingWorksOrIsRefusedAtTheStart(t *testing.T) {
 func TestAMissingGrantIsNamedAtTheStart(t *testing.T) {
 	t.Parallel()
 	f := setup(t)
-	pool, role := f.asDocumentedRole()
+	pool, role := f.asDocumentedRole("review_service")
 	f.exec("REVOKE ALL ON outbox_scheduled FROM " + role)
 	wantError(t, f.replica(pool).Relay(t.Context(), &broker{}), "GRANT SELECT, INSERT, UPDATE, DELETE ON", "outbox_scheduled TO "+role)
 }

@@ -28,7 +28,7 @@ func (o *Outbox) Relay(ctx context.Context, publisher message.Publisher) error {
 	}
 	r := relay.New(relay.Config{
 		DB: o.db, PublishTimeout: o.config.PublishTimeout,
-		Logger: o.config.Logger, Telemetry: o.telemetry, Added: o.added,
+		Logger: o.config.Logger, Telemetry: o.telemetry, Added: o.added, Recurring: relay.RecurringOf(o),
 	}, publisher)
 	defer o.register(r)()
 	return r.Run(ctx)

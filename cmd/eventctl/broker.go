@@ -99,17 +99,23 @@ func (a *app) optionalBroker(ctx context.Context) (admin.Broker, error) {
 	return client, nil
 }
 
-// publisher connects to Kafka for sending.
-func (a *app) publisher(ctx context.Context, partitioner kafka.Partitioner) (*kafka.Broker, error) {
+// publisherConfig says how to reach Kafka for sending.
+func (a *app) publisherConfig(partitioner kafka.Partitioner) (kafka.Config, error) {
 	c, err := a.brokerConfig()
-	if err != nil {
-		return nil, err
-	}
-	broker, err := kafka.Connect(ctx, kafka.Config{
+	return kafka.Config{
 		Brokers: c.Brokers, ClientID: c.ClientID, TLS: c.TLS, Partitioner: partitioner, Logger: slog.New(slog.DiscardHandler),
 		SASL:       kafka.SASL{Mechanism: kafka.Mechanism(c.SASL.Mechanism), Username: c.SASL.Username, Password: c.SASL.Password},
 		OAuthToken: c.OAuthToken, Compression: kafka.Compression(c.Compression), RequestTimeout: c.RequestTimeout, PublishTimeout: c.PublishTimeout,
-	})
+	}, err
+}
+
+// publisher connects to Kafka for sending.
+func (a *app) publisher(ctx context.Context, partitioner kafka.Partitioner) (*kafka.Broker, error) {
+	config, err := a.publisherConfig(partitioner)
+	if err != nil {
+		return nil, err
+	}
+	broker, err := kafka.Connect(ctx, config)
 	if err != nil {
 		return nil, brokerError(err)
 	}

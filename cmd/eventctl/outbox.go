@@ -60,7 +60,7 @@ func (a *app) outboxListCommand() *cobra.Command {
 	}
 	registerOutboxFilter(cmd, &filter)
 	cmd.Flags().BoolVar(&filter.Failed, "failed", false, "only rows that the relay has failed to send")
-	cmd.Flags().BoolVar(&scheduled, "scheduled", false, "scheduled events instead, by service and the soonest first")
+	cmd.Flags().BoolVar(&scheduled, "scheduled", false, "scheduled and recurring events instead, the soonest first")
 	limit.register(cmd)
 	return cmd
 }

@@ -85,6 +85,8 @@ func findScheduled(ctx context.Context, box outboxdb.Store, service, arg string)
 		return outboxdb.Scheduled{}, fmt.Errorf("no scheduled event has the key or id %s", arg)
 	case len(found) > 1:
 		return outboxdb.Scheduled{}, usagef("%s names %d scheduled events: give one's key and --service", arg, len(found))
+	case found[0].Every != "":
+		return outboxdb.Scheduled{}, fmt.Errorf("%s is a recurring event: to stop it, deploy service %s without its call of Every", arg, found[0].Service)
 	}
 	return found[0], nil
 }
@@ -98,10 +100,11 @@ type scheduledJSON struct {
 	CorrelationID string    `json:"correlation_id"`
 	DueAt         time.Time `json:"due_at"`
 	ScheduledAt   time.Time `json:"scheduled_at"`
+	Every         string    `json:"every,omitzero"`
 }
 
 func newScheduledJSON(e outboxdb.Scheduled) scheduledJSON {
-	return scheduledJSON{e.Service, e.Key, e.EventID, e.EventType, e.AggregateID, e.CorrelationID, e.DueAt.UTC(), e.ScheduledAt.UTC()}
+	return scheduledJSON{e.Service, e.Key, e.EventID, e.EventType, e.AggregateID, e.CorrelationID, e.DueAt.UTC(), e.ScheduledAt.UTC(), e.Every}
 }
 
 func (a *app) printScheduled(events []outboxdb.Scheduled) {
@@ -112,12 +115,14 @@ func (a *app) printScheduled(events []outboxdb.Scheduled) {
 }
 
 func (a *app) scheduledTable(events []outboxdb.Scheduled) {
+	recurring := slices.ContainsFunc(events, func(e outboxdb.Scheduled) bool { return e.Every != "" })
 	cells := make([][]string, len(events))
 	for i, e := range events {
-		cells[i] = []string{display.Time(e.DueAt), e.Key, e.EventType, e.Service, e.EventID, e.AggregateID}
+		cells[i] = []string{display.Time(e.DueAt), e.Key, e.EventType, e.Service, e.EventID, e.AggregateID, e.Every}
 	}
 	a.out.table([]column{
 		{title: "DUE"}, {title: "KEY"}, {title: "TYPE", cut: true},
 		{title: "SERVICE", cut: true, spare: true}, {title: "EVENT", spare: true}, {title: "AGGREGATE", cut: true, spare: true},
+		{title: "EVERY", below: true, omit: !recurring},
 	}, cells)
 }

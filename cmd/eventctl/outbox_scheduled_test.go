@@ -9,6 +9,7 @@ import (
 
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/relay"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"
 )
@@ -46,4 +47,20 @@ func TestScheduledEventsAreNoBacklogAndCanBeListedAndCancelled(t *testing.T) {
 	sh.run(exitFine, "outbox list --scheduled --json").values("service", "review")
 	db.Want(`SELECT concat_ws(' ', action, actor, reason, event_id, outcome) FROM audit ORDER BY id`,
 		"outbox cancel on-call pardoned "+late.ID+" cancelled", "outbox cancel on-call pardoned "+soon.ID+" cancelled")
+}
+
+func TestARecurringEventIsListedWithItsNextTimeAndCannotBeCancelled(t *testing.T) {
+	t.Parallel()
+	db := admintest.NewDatabase(t)
+	sh := newShell(t, db)
+	box, err := outbox.New(db.Pool, outbox.Config{Service: "user", Schema: db.Schema})
+	db.Must(err)
+	db.Must(box.Every("amnesty", "@yearly", time.UTC, func(time.Time) event.Any { return event.New(event.UserUnbanned{UserID: 1}) }))
+	_, err = relay.RecurringOf(box).Pass(t.Context())
+	db.Must(err)
+
+	next := db.Texts(`SELECT to_char(declared_at AT TIME ZONE 'UTC' + interval '1 year', 'YYYY') FROM outbox_recurring`)[0] + "-01-01T00:00:00Z"
+	sh.run(exitFine, "outbox list --scheduled --json").values("service key due_at every", "user amnesty "+next+" @yearly in UTC")
+	sh.run(exitFine, "outbox list --scheduled").has("EVERY", next+" amnesty", "@yearly in UTC")
+	sh.run(exitFailed, "outbox cancel amnesty --reason r").has("amnesty is a recurring event", "without its call of Every")
 }

@@ -49,6 +49,7 @@ func (a *app) commands() []*cobra.Command {
 		a.statusCommand(),
 		a.dlqCommand(),
 		a.outboxCommand(),
+		a.relayCommand(),
 		a.groupCommand(),
 		a.reconcileCommand(),
 		a.findCommand(),

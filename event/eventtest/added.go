@@ -19,13 +19,6 @@ import (
 // patience bounds each call. It is meant for busy machines.
 const patience = 2 * time.Minute
 
-// A transaction that has written to a table holds a lock on it, which names the schema.
-const writtenOutboxes = `SELECT DISTINCT n.nspname::text
-	FROM pg_locks l JOIN pg_class c ON c.oid = l.relation JOIN pg_namespace n ON n.oid = c.relnamespace
-	WHERE l.pid = pg_backend_pid() AND l.mode = 'RowExclusiveLock' AND c.relname = $1
-	  AND EXISTS (SELECT FROM pg_class r WHERE r.relnamespace = n.oid AND r.relname = 'outbox_relays')
-	ORDER BY 1`
-
 // Added returns the events of type T that tx has added so far, in order, as a
 // consumer would read them. Call it before tx ends; for code that commits by itself,
 // see [Published].
@@ -94,15 +87,8 @@ func addedRecords(t testing.TB, tx pgx.Tx) []envelope.Record {
 // writtenSchemas returns the schemas in which tx has written to one of the outbox's tables.
 func writtenSchemas(ctx context.Context, t testing.TB, tx pgx.Tx, table string) []schema.Name {
 	t.Helper()
-	rows, err := tx.Query(ctx, writtenOutboxes, table)
+	schemas, err := outboxdb.WrittenSchemas(ctx, tx, table)
 	must(t, err)
-	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	must(t, err)
-	schemas := make([]schema.Name, len(names))
-	for i, name := range names {
-		schemas[i], err = schema.Parse(name)
-		must(t, err)
-	}
 	return schemas
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
+	"github.com/kazmaps/eventkit/internal/relay"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/outbox"
@@ -32,6 +33,8 @@ type Broker struct {
 	outboxes  []relayed
 	consumers []*inbox.Consumer
 	failure   error // of a relay or a consumer, and not yet reported
+	// timed says that the test has called Advance, so that snoozes are no longer cut short.
+	timed bool
 }
 
 var (
@@ -41,8 +44,9 @@ var (
 
 // relayed is an outbox that the Broker drains.
 type relayed struct {
-	store   outboxdb.Store
-	service string
+	store     outboxdb.Store
+	service   string
+	recurring *relay.Recurring
 }
 
 // NewBroker returns an empty Broker. What it starts is stopped when the test ends.
@@ -61,7 +65,7 @@ func (b *Broker) Outbox(pool *pgxpool.Pool, config outbox.Config) *outbox.Outbox
 	b.start(box.Migrate, func(ctx context.Context) error { return box.Relay(ctx, b) })
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.outboxes = append(b.outboxes, relayed{outboxdb.New(pool, name), config.Service})
+	b.outboxes = append(b.outboxes, relayed{outboxdb.New(pool, name), config.Service, relay.RecurringOf(box)})
 	return box
 }
 

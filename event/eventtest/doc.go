@@ -19,5 +19,9 @@
 //	// ... commit a transaction that calls box.Add ...
 //	broker.Wait()
 //
+// And by tomorrow, to what is scheduled, recurring or snoozed?
+//
+//	broker.Advance(24 * time.Hour)
+//
 // Package servers, below this one, starts a real Postgres and a real Kafka.
 package eventtest

@@ -15,8 +15,8 @@ import (
 
 // Scheduled returns the event of type T that is scheduled under key, as a consumer would read
 // it: its OccurredAt is when it falls due. Use it where a test cannot know the exact time.
-// It fails the test if there is none. Call it before tx ends, and after tx has called
-// Schedule or Unschedule.
+// It fails the test if there is none. tx is the open transaction that scheduled it, or any later
+// one, which so sees what a handler scheduled.
 func Scheduled[T event.Payload](t testing.TB, tx pgx.Tx, key string) event.Event[T] {
 	t.Helper()
 	records := scheduledRecords(t, tx, key)
@@ -29,7 +29,7 @@ func Scheduled[T event.Payload](t testing.TB, tx pgx.Tx, key string) event.Event
 
 // AssertScheduled fails the test unless an event with this payload is scheduled under key for
 // exactly that time. One that goes out in several versions has a payload for each, the highest
-// first. Call it before tx ends, and after tx has called Schedule or Unschedule.
+// first. tx is as for [Scheduled].
 func AssertScheduled(t testing.TB, tx pgx.Tx, key string, at time.Time, want event.Payload, others ...event.Payload) {
 	t.Helper()
 	records := scheduledRecords(t, tx, key)
@@ -47,6 +47,11 @@ func AssertScheduled(t testing.TB, tx pgx.Tx, key string, at time.Time, want eve
 // neither Schedule nor Unschedule. Call it before tx ends.
 func AssertUnscheduled(t testing.TB, tx pgx.Tx, key string) {
 	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if len(writtenSchemas(ctx, t, tx, "outbox_scheduled")) == 0 {
+		t.Fatalf("eventtest: the transaction has called neither Schedule nor Unschedule")
+	}
 	assertPayloads(t, "scheduled under "+strconv.Quote(key)+" is", scheduledRecords(t, tx, key), nil)
 }
 
@@ -56,7 +61,9 @@ func scheduledRecords(t testing.TB, tx pgx.Tx, key string) (records []envelope.R
 	defer cancel()
 	schemas := writtenSchemas(ctx, t, tx, "outbox_scheduled")
 	if len(schemas) == 0 {
-		t.Fatalf("eventtest: the transaction has called neither Schedule nor Unschedule")
+		var err error
+		schemas, err = outboxdb.VisibleSchemas(ctx, tx)
+		must(t, err)
 	}
 	for _, n := range schemas {
 		found, err := outboxdb.ScheduledRecords(ctx, tx, n, key)

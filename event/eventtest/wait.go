@@ -24,7 +24,8 @@ type DeadLetter struct {
 
 // Wait returns once all is quiet: every event that was committed or sent before the
 // call has taken effect, and so has every event that their handlers added. A scheduled
-// event counts once it is due. Retries come without their pauses. The test fails if there is a dead letter, or if all is
+// event counts once it is due. Retries come without their pauses, and so do snoozes, until the
+// test first calls [Broker.Advance]. The test fails if there is a dead letter, or if all is
 // not quiet within two minutes.
 //
 // It knows the outboxes and consumers that were given to [Broker.Outbox] and [Broker.Run].
@@ -63,7 +64,7 @@ func (b *Broker) DeadLetters() []DeadLetter {
 // therefore misses only what has been published meanwhile, which the count shows.
 func (b *Broker) look(ctx context.Context) (dead []DeadLetter, busy string, err error) {
 	b.mu.Lock()
-	consumers, outboxes, published, busy := b.consumers, b.outboxes, b.published, b.unread()
+	consumers, outboxes, published, timed, busy := b.consumers, b.outboxes, b.published, b.timed, b.unread()
 	b.mu.Unlock()
 	if busy != "" {
 		return nil, busy, nil
@@ -72,7 +73,7 @@ func (b *Broker) look(ctx context.Context) (dead []DeadLetter, busy string, err 
 		if slices.ContainsFunc(consumers[:i], func(earlier *inbox.Consumer) bool { return sameGroup(earlier, c) }) {
 			continue
 		}
-		letters, busy, err := parked(ctx, c)
+		letters, busy, err := parked(ctx, c, timed)
 		if err != nil || busy != "" {
 			return nil, busy, err
 		}
@@ -121,13 +122,13 @@ func sameGroup(a, b *inbox.Consumer) bool {
 	return engineOf(a).Config().Group == engineOf(b).Config().Group
 }
 
-func parked(ctx context.Context, c *inbox.Consumer) (dead []DeadLetter, busy string, err error) {
+func parked(ctx context.Context, c *inbox.Consumer, keepSnoozes bool) (dead []DeadLetter, busy string, err error) {
 	store, group := storeOf(c), engineOf(c).Config().Group
-	leftovers, err := store.Leftovers(ctx)
+	leftovers, err := store.Leftovers(ctx, keepSnoozes)
 	for _, l := range leftovers {
 		switch {
 		case l.Active:
-			return nil, fmt.Sprintf("%s %s is %s in group %s; last error: %q", l.Type, l.ID, l.State, group, l.LastError), store.Hurry(ctx)
+			return nil, fmt.Sprintf("%s %s is %s in group %s; last error: %q", l.Type, l.ID, l.State, group, l.LastError), store.Hurry(ctx, keepSnoozes)
 		case l.State == park.Dead:
 			dead = append(dead, DeadLetter{Group: group, EventID: l.ID, EventType: l.Type, Error: string(l.LastError)})
 		}

@@ -47,7 +47,7 @@ func (st Status) Problems(maxAge time.Duration) []Problem {
 			add("outbox-slow", list, "the oldest event of service %s has been pending for %s", o.Service, display.Age(o.OldestAge))
 		}
 		if o.Overdue > scheduleSlack {
-			add("schedule-overdue", "start a replica that runs Relay in a version that has Schedule; "+list+" --scheduled",
+			add("schedule-overdue", "start a replica that runs Relay, or read its log; "+list+" --scheduled",
 				"a scheduled event of service %s has been due for %s", o.Service, display.Age(o.Overdue))
 		}
 	}

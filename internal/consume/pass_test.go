@@ -105,7 +105,7 @@ func TestAnIDThatTwoAggregatesShareIsNeverLeftParkedAndClaimed(t *testing.T) {
 		SELECT inbox_finish('g', 'bad', 'discarded')`, pgx.QueryExecModeSimpleProtocol)
 	testenv.Check(t, err)
 	results, err := e.RunDue(t.Context())
-	left, _ := e.store.Leftovers(t.Context())
+	left, _ := e.store.Leftovers(t.Context(), false)
 	if err != nil || len(results) != 1 || results[0].Outcome != Duplicate || len(left) != 0 {
 		t.Errorf("got %v and error %v, leaving %v", results, err, left)
 	}

@@ -44,11 +44,18 @@ func (s Store) RetryAudited(ctx context.Context, f Filter, actor, reason string)
 	return collect(ctx, s, retrying, scanRow, fmt.Sprintf(retryRows, w, audit), w.Args...)
 }
 
+// audited says how an entry of the audit has a column of what is removed, for a statement whose $4 is the
+// action. An erasure leaves those out, since they may hold the very value that was to go.
+func audited(column string) string {
+	return `CASE $4::text WHEN '` + EraseAction + `' THEN '' ELSE ` + column + ` END`
+}
+
 // The actions of the audit's rows.
 const (
 	DiscardAction = "outbox discard"
 	RetryAction   = "outbox retry"
 	CancelAction  = "outbox cancel"
+	EraseAction   = "outbox erase"
 )
 
 func checkAudit(doing, actor, reason string) error {

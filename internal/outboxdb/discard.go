@@ -19,13 +19,14 @@ SELECT set_config('idle_in_transaction_session_timeout', '10s', true), set_confi
        {{schema}}.outbox_commit_durably()`
 
 	stopRelays = `SELECT {{schema}}.outbox_stop_relays($1, $2)`
+)
 
-	// The rows of one event share its aggregate and position. The failure is left for the relay to
-	// remove, which is how it learns to go back for the successors.
-	//
-	// A row may have arrived if a relay has been active since it was added. It has not if the broker refused
-	// every send of it or of the row that it is behind, and the last relay recorded all that it knew.
-	discardRows = `
+// The rows of one event share its aggregate and position. The failure is left for the relay to
+// remove, which is how it learns to go back for the successors.
+//
+// A row may have arrived if a relay has been active since it was added. It has not if the broker refused
+// every send of it or of the row that it is behind, and the last relay recorded all that it knew.
+var discardRows = `
 WITH gone AS (
     DELETE FROM {{schema}}.outbox
     WHERE (service, aggregate_id, position) IN (
@@ -34,10 +35,10 @@ WITH gone AS (
 ), forgotten AS (
     DELETE FROM {{schema}}.outbox_keys WHERE (event_id, service) IN (SELECT event_id COLLATE "C", service FROM gone)
 ), woken AS (
-    UPDATE {{schema}}.outbox_failures SET retry_at = now() - interval '1 day' WHERE row_id IN (SELECT id FROM gone)
+    UPDATE {{schema}}.outbox_failures SET retry_at = now() - interval '1 day', error = '' WHERE row_id IN (SELECT id FROM gone)
 ), audited AS (
     INSERT INTO {{schema}}.audit (actor, action, reason, service, event_id, event_type, aggregate_id, correlation_id, outcome)
-    SELECT $2, '` + DiscardAction + `', $3, service, event_id, event_type, aggregate_id, correlation_id, 'discarded'
+    SELECT $2, $4, $3, service, event_id, event_type, ` + audited("aggregate_id") + `, ` + audited("correlation_id") + `, 'discarded'
     FROM gone GROUP BY service, aggregate_id, position, event_id, event_type, correlation_id ORDER BY min(id)
 )
 SELECT ` + rowColumns + `,
@@ -46,7 +47,6 @@ SELECT ` + rowColumns + `,
 FROM gone o ` + joinFailures + `
 LEFT JOIN {{schema}}.outbox_relays r ON r.service = o.service
 ORDER BY o.id`
-)
 
 // Discard deletes the rows with these ids, together with the other pending schemas of their
 // events, and audits each event. It forgets their idempotency keys, so that a corrected request is
@@ -55,6 +55,10 @@ ORDER BY o.id`
 // A relay may have the rows in memory. So Discard first stops the relays of their services, which
 // takes about a second, and LeaseDuration at most. No row that it returns is sent afterwards.
 func (s Store) Discard(ctx context.Context, ids []int64, actor, reason string) ([]Row, error) {
+	return s.discard(ctx, ids, DiscardAction, actor, reason)
+}
+
+func (s Store) discard(ctx context.Context, ids []int64, action, actor, reason string) ([]Row, error) {
 	const doing = "discarding outbox rows"
 	if err := checkAudit(doing, actor, reason); err != nil {
 		return nil, err
@@ -69,7 +73,7 @@ func (s Store) Discard(ctx context.Context, ids []int64, actor, reason string) (
 		if _, err := query.ExecOn(ctx, tx.Conn(), s.schema.SQL(stopRelays), ids, LeaseDuration.Milliseconds()); err != nil {
 			return err
 		}
-		rows, err = query.RowsOn(ctx, tx.Conn(), scanDiscarded, s.schema.SQL(discardRows), ids, actor, reason)
+		rows, err = query.RowsOn(ctx, tx.Conn(), scanDiscarded, s.schema.SQL(discardRows), ids, actor, reason, action)
 		return err
 	})
 	if err != nil {

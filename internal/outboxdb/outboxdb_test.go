@@ -259,10 +259,10 @@ func TestScheduledEventsArePagedWithoutGapsOrRepeats(t *testing.T) {
 			f.After = e.Cursor()
 		}
 	}
-	if keys != "46025713" {
+	if keys != "45670123" {
 		t.Errorf("got the keys %s", keys)
 	}
-	if _, err := store.ListScheduled(t.Context(), outboxdb.ScheduledFilter{After: "1,soon,s"}); !errors.Is(err, outboxdb.ErrCursor) {
+	if _, err := store.ListScheduled(t.Context(), outboxdb.ScheduledFilter{After: "1,soon"}); !errors.Is(err, outboxdb.ErrCursor) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -13,12 +13,16 @@ import (
 	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
-// Scheduled describes an event that has not yet entered the outbox, without its payload.
+// Scheduled describes an event that has not yet entered the outbox, without its payload, or the
+// next time of a recurring one.
 type Scheduled struct {
 	// ID names this very event: another under the same key has another.
 	ID                                                           int64
 	Service, Key, EventType, EventID, AggregateID, CorrelationID string
 	DueAt, ScheduledAt                                           time.Time
+	// Every is the timetable of a recurring event, and "" for any other. Its Key is its name. It has no
+	// ids yet and cannot be cancelled. Its type and aggregate are those of its last time, if it has had one.
+	Every string
 }
 
 // Cursor is the ScheduledFilter.After of the page that follows s; "" for the zero value.
@@ -26,20 +30,18 @@ func (s Scheduled) Cursor() string {
 	if s.ID == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%d,%s,%s", s.ID, s.DueAt.UTC().Format(time.RFC3339Nano), s.Service)
+	return fmt.Sprintf("%d,%s", s.ID, s.DueAt.UTC().Format(time.RFC3339Nano))
 }
 
 // ErrCursor is for a ScheduledFilter.After that did not come from Cursor.
 var ErrCursor = errors.New("the page's cursor is not valid")
 
 func parseCursor(cursor string) (last Scheduled, err error) {
-	id, rest, _ := strings.Cut(cursor, ",")
-	due, service, _ := strings.Cut(rest, ",")
+	id, due, _ := strings.Cut(cursor, ",")
 	var timeErr error
-	last.Service = service
 	last.ID, err = strconv.ParseInt(id, 10, 64)
 	last.DueAt, timeErr = time.Parse(time.RFC3339Nano, due)
-	if err != nil || timeErr != nil || service == "" || !isText(service) {
+	if err != nil || timeErr != nil {
 		return last, ErrCursor
 	}
 	return last, nil
@@ -61,24 +63,34 @@ type ScheduledFilter struct {
 
 const (
 	scheduledColumns = `o.id, o.service, o.key, o.event_type, o.event_id, o.aggregate_id, o.correlation_id, o.due_at, o.scheduled_at`
-	scheduledOrder   = `o.service, o.due_at, o.id`
 
-	selectScheduled = `SELECT ` + scheduledColumns + ` FROM {{schema}}.outbox_scheduled o WHERE %s ORDER BY ` + scheduledOrder + ` LIMIT %d`
+	// The index orders each service's events, so a page is merged from the first of each.
+	selectScheduled = `
+SELECT * FROM (
+    SELECT page.* FROM {{schema}}.outbox_schedules(0) s, LATERAL (
+        SELECT ` + scheduledColumns + `, '' AS every FROM {{schema}}.outbox_scheduled o
+        WHERE o.service = s.service AND %[1]s ORDER BY o.due_at, o.id LIMIT %[2]d) page
+    UNION ALL
+    SELECT ` + scheduledColumns + `, o.timetable
+    FROM (SELECT *, name AS key, '' AS event_id, '' AS correlation_id, declared_at AS scheduled_at FROM (` + declaredRecurring + `) e) o
+    WHERE %[1]s
+) o ORDER BY o.due_at, o.id LIMIT %[2]d`
+)
 
-	cancelScheduled = `
+var cancelScheduled = `
 WITH gone AS (
     DELETE FROM {{schema}}.outbox_scheduled o
     WHERE id = ANY ($1::bigint[]) AND {{schema}}.outbox_commit_durably()
     RETURNING ` + scheduledColumns + `
 ), audited AS (
     INSERT INTO {{schema}}.audit (actor, action, reason, service, event_id, event_type, aggregate_id, schedule_key, correlation_id, outcome)
-    SELECT $2, '` + CancelAction + `', $3, service, event_id, event_type, aggregate_id, key, correlation_id, 'cancelled'
+    SELECT $2, $4, $3, service, event_id, event_type,
+           ` + audited("aggregate_id") + `, ` + audited("key") + `, ` + audited("correlation_id") + `, 'cancelled'
     FROM gone ORDER BY id
 )
-SELECT * FROM gone o ORDER BY ` + scheduledOrder
-)
+SELECT *, '' FROM gone ORDER BY due_at, id`
 
-// ListScheduled returns the events that f selects, by service and then the soonest first.
+// ListScheduled returns the events that f selects, the soonest first.
 func (s Store) ListScheduled(ctx context.Context, f ScheduledFilter) ([]Scheduled, error) {
 	limit, err := query.PageSize(f.Limit)
 	if err != nil {
@@ -94,7 +106,7 @@ func (s Store) ListScheduled(ctx context.Context, f ScheduledFilter) ([]Schedule
 		if err != nil {
 			return nil, err
 		}
-		w.And(fmt.Sprintf("(%s) > (%s, %s, %s)", scheduledOrder, w.Arg(last.Service), w.Arg(last.DueAt), w.Arg(last.ID)))
+		w.And(fmt.Sprintf("(o.due_at, o.id) > (%s, %s)", w.Arg(last.DueAt), w.Arg(last.ID)))
 	}
 	return collect(ctx, s, "listing scheduled events", pgx.RowToStructByPos[Scheduled], fmt.Sprintf(selectScheduled, w, limit), w.Args...)
 }
@@ -102,9 +114,13 @@ func (s Store) ListScheduled(ctx context.Context, f ScheduledFilter) ([]Schedule
 // Cancel deletes the scheduled events with these ids, audits each, and returns them. An id
 // that is not among them has entered the outbox, or was replaced or cancelled.
 func (s Store) Cancel(ctx context.Context, ids []int64, actor, reason string) ([]Scheduled, error) {
+	return s.cancel(ctx, ids, CancelAction, actor, reason)
+}
+
+func (s Store) cancel(ctx context.Context, ids []int64, action, actor, reason string) ([]Scheduled, error) {
 	const doing = "cancelling scheduled events"
 	if err := checkAudit(doing, actor, reason); err != nil {
 		return nil, err
 	}
-	return collect(ctx, s, doing, pgx.RowToStructByPos[Scheduled], cancelScheduled, ids, actor, reason)
+	return collect(ctx, s, doing, pgx.RowToStructByPos[Scheduled], cancelScheduled, ids, actor, reason, action)
 }

@@ -19,7 +19,7 @@ type Status struct {
 	Relay    string
 	RelayAge time.Duration
 	// Scheduled counts, up to MaxCounted, the events that have not entered the outbox. They are
-	// no backlog. Overdue is the longest that one has been both stored and due.
+	// no backlog. Overdue is the longest that one, or a recurring event, has been both stored and due.
 	Scheduled int64
 	Overdue   time.Duration
 }
@@ -33,10 +33,11 @@ SELECT service, coalesce(p.depth, 0), greatest(date_part('epoch', now() - p.olde
        coalesce(f.rejected, 0), coalesce(f.retrying, 0),
        CASE WHEN r.expires_at > now() THEN r.holder ELSE '' END,
        CASE WHEN r.expires_at > now() THEN greatest(date_part('epoch', now() - r.acquired_at), 0) ELSE 0 END,
-       coalesce(s.scheduled, 0), coalesce(s.overdue_seconds, 0)
+       coalesce(s.scheduled, 0), greatest(s.overdue_seconds, date_part('epoch', now() - e.due_at), 0)
 FROM (SELECT service, count(*) AS depth, min(added_at) AS oldest FROM {{schema}}.outbox GROUP BY service) p
 FULL JOIN {{schema}}.outbox_relays r USING (service)
 FULL JOIN {{schema}}.outbox_schedules($1) s USING (service)
+FULL JOIN (SELECT service, min(due_at) AS due_at FROM (` + declaredRecurring + `) declared GROUP BY service) e USING (service)
 LEFT JOIN (
     SELECT service, count(*) FILTER (WHERE rejected) AS rejected, count(*) FILTER (WHERE NOT rejected) AS retrying
     FROM {{schema}}.outbox_failures

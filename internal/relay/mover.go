@@ -3,8 +3,6 @@ package relay
 import (
 	"context"
 	"time"
-
-	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 const (
@@ -26,7 +24,7 @@ func (m *mover) run(ctx, work context.Context) {
 	for ctx.Err() == nil {
 		next, err := m.pass(ctx, work)
 		if m.moving.report(ctx, err) {
-			retry.Sleep(ctx, time.Until(next))
+			m.config.Recurring.made.Wait(ctx, time.Until(next))
 		}
 	}
 }

@@ -35,6 +35,7 @@ func (t *term) prune(ctx, work context.Context) {
 			}
 			return start != "", err
 		})
+		eachPage(func() (bool, error) { return false, t.config.DB.PruneRecurring(work) })
 		retry.Sleep(ctx, pruneInterval)
 	}
 }

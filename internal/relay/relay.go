@@ -39,26 +39,28 @@ type Config struct {
 	Logger         *slog.Logger
 	Telemetry      *Telemetry
 	// Added says that a transaction in this process has added rows, and may commit soon.
-	Added retry.Signal
+	Added     retry.Signal
+	Recurring *Recurring
 }
 
 // Relay is one candidate for a service's lease.
 type Relay struct {
-	config Config
-	name   string
-	sender *caller
-	lease  *activity
-	ready  atomic.Bool          // Postgres has answered about the lease
-	term   atomic.Pointer[term] // nil on standby
+	config           Config
+	name             string
+	sender           *caller
+	lease, recurring *activity
+	ready            atomic.Bool          // Postgres has answered about the lease
+	term             atomic.Pointer[term] // nil on standby
 }
 
 // New returns a Relay that has not started.
 func New(config Config, publisher message.Publisher) *Relay {
 	return &Relay{
-		config: config,
-		name:   relayName(),
-		sender: newCaller(publisher, config.PublishTimeout),
-		lease:  newActivity(config.Logger, "holding the outbox relay's lease"),
+		config:    config,
+		name:      relayName(),
+		sender:    newCaller(publisher, config.PublishTimeout),
+		lease:     newActivity(config.Logger, "holding the outbox relay's lease"),
+		recurring: newActivity(config.Logger, "storing recurring events"),
 	}
 }
 
@@ -76,6 +78,9 @@ func (r *Relay) Run(ctx context.Context) error {
 
 	work, cancel := retry.Outlasting(ctx, stopGrace)
 	defer cancel()
+	var recurring sync.WaitGroup
+	defer recurring.Wait()
+	recurring.Go(func() { r.recur(ctx, work) })
 	// Even on standby, since a reply that granted the lease may have been lost.
 	defer r.release(ctx)
 	for ctx.Err() == nil {
@@ -152,7 +157,7 @@ func (r *Relay) Health() error {
 		return errors.New("the relay is starting")
 	}
 	if t := r.term.Load(); t != nil {
-		return errors.Join(t.reading.Err(), t.publishing.Err(), t.deleting.Err(), t.moving.Err())
+		return errors.Join(t.reading.Err(), t.publishing.Err(), t.deleting.Err(), t.moving.Err(), r.recurring.Err())
 	}
-	return nil
+	return r.recurring.Err()
 }
