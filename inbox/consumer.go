@@ -70,7 +70,7 @@ func (c *Consumer) Run(ctx context.Context, broker Broker) error {
 }
 
 // Health returns nil while Run is running, can write to Postgres and can reach the broker,
-// and otherwise says why not. It suits a readiness probe: parked events and dead
+// and otherwise says why not. It suits a readiness probe: waiting events and dead
 // letters do not make a replica unhealthy.
 func (c *Consumer) Health(ctx context.Context) error {
 	return wrap(c.engine().Health(ctx))

@@ -8,15 +8,16 @@
 // id is claimed, so the effect and the claim commit together, and any further copy of
 // the event is dropped.
 //
-// For work that calls other systems or takes minutes, use [HandleJob], which holds no
-// connection. A job runs at least once; [Step] keeps its finished parts from being
+// For work that calls other systems or takes minutes, use [HandleJob], [HandleJobBatch]
+// or [HandleRawJob], which hold no connection.
+// A job runs at least once; [Step] keeps its finished parts from being
 // repeated, and what it writes in [Complete] takes effect once.
 //
 // No handler can starve another. Each may have its own [Timeout], [Retry],
-// [Concurrency] and [RateLimit].
+// [Concurrency] and [RateLimit], or have limits that are [Shared] with others.
 //
-// An event that cannot run yet is parked in Postgres, so that its partition never
-// waits. It is waiting if an earlier event of its aggregate is unfinished, on
+// Each event is first stored in its aggregate's queue in Postgres, so that its partition
+// never waits. It is waiting until the earlier events of its aggregate are finished, on
 // whichever topic; retrying if its handler failed; and dead if its attempts ran
 // out or it cannot be read. A dead event is also copied to <topic>.dlq, and holds
 // back its own aggregate, and nothing else, until an operator replays or discards

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/consume/handler"
 )
 
 // Handle makes h the group's handler for events of T's type and major version. Use it
@@ -24,8 +24,8 @@ import (
 //
 // Calls for different aggregates run concurrently.
 func Handle[T event.Payload](c *Consumer, h func(context.Context, pgx.Tx, event.Event[T]) error, opts ...Option) {
-	c.register(typed[T](h == nil, opts, func(handler *consume.Handler) {
-		handler.Run = func(ctx context.Context, tx pgx.Tx, ds []consume.Delivery) error {
+	c.register(typed[T](h == nil, opts, func(r *handler.Handler) {
+		r.Run = func(ctx context.Context, tx pgx.Tx, ds []handler.Delivery) error {
 			return h(ctx, tx, eventOf[T](ds[0]))
 		}
 	}))
@@ -37,14 +37,14 @@ func Handle[T event.Payload](c *Consumer, h func(context.Context, pgx.Tx, event.
 // h must leave tx open: a call of its Commit or Rollback, even a deferred one, undoes h's
 // writes and makes the event a dead letter.
 func HandleSQL[T event.Payload](c *Consumer, h func(context.Context, *sql.Tx, event.Event[T]) error, opts ...Option) {
-	c.register(typed[T](h == nil, opts, func(handler *consume.Handler) {
-		handler.RunSQL = func(ctx context.Context, tx *sql.Tx, d consume.Delivery) error { return h(ctx, tx, eventOf[T](d)) }
+	c.register(typed[T](h == nil, opts, func(r *handler.Handler) {
+		r.RunSQL = func(ctx context.Context, tx *sql.Tx, d handler.Delivery) error { return h(ctx, tx, eventOf[T](d)) }
 	}))
 }
 
 // HandleBatch is [Handle] for many events in one transaction, with the same promise.
-// A batch holds the events that are ready, and waits at most 4 ms to fill. Those of one
-// aggregate are in order, and h must apply them so.
+// A batch holds the events that are ready, up to its [BatchSize], and waits at most 4 ms, or its
+// [Linger], to fill. Those of one aggregate are in order, and h must apply them so.
 //
 // When a batch fails, its events run one by one, and only one that fails alone
 // spends an attempt.
@@ -52,29 +52,31 @@ func HandleSQL[T event.Payload](c *Consumer, h func(context.Context, *sql.Tx, ev
 // The context belongs to no single event. To add an event that one of them causes,
 // use envelope.WithCause(ctx, e.Envelope).
 func HandleBatch[T event.Payload](c *Consumer, h func(context.Context, pgx.Tx, []event.Event[T]) error, opts ...Option) {
-	c.register(typed[T](h == nil, opts, func(handler *consume.Handler) {
-		handler.BatchSize = defaultBatchSize
-		handler.Run = func(ctx context.Context, tx pgx.Tx, ds []consume.Delivery) error {
-			events := make([]event.Event[T], len(ds))
-			for i, d := range ds {
-				events[i] = eventOf[T](d)
-			}
-			return h(ctx, tx, events)
-		}
+	c.register(typed[T](h == nil, opts, func(r *handler.Handler) {
+		r.BatchSize, r.Linger = defaultBatchSize, batchLinger
+		r.Run = func(ctx context.Context, tx pgx.Tx, ds []handler.Delivery) error { return h(ctx, tx, eventsOf[T](ds)) }
 	}))
 }
 
-func eventOf[T event.Payload](d consume.Delivery) event.Event[T] {
+func eventOf[T event.Payload](d handler.Delivery) event.Event[T] {
 	payload, _ := d.Payload.(T) // its handler decoded it as a T
 	return event.Event[T]{Envelope: d.Envelope, Payload: payload}
 }
 
-func typed[T event.Payload](isNil bool, opts []Option, fill func(*consume.Handler)) ([]*consume.Handler, error) {
+func eventsOf[T event.Payload](ds []handler.Delivery) []event.Event[T] {
+	events := make([]event.Event[T], len(ds))
+	for i := range ds {
+		events[i] = eventOf[T](ds[i])
+	}
+	return events
+}
+
+func typed[T event.Payload](isNil bool, opts []Option, fill func(*handler.Handler)) ([]*handler.Handler, error) {
 	spec, err := event.SpecOf[T]()
 	if err != nil {
 		return nil, err
 	}
-	h, err := consume.Typed(spec, reflect.TypeFor[T]())
+	h, err := handler.Typed(spec, reflect.TypeFor[T]())
 	if err != nil {
 		return nil, err
 	}
@@ -82,10 +84,10 @@ func typed[T event.Payload](isNil bool, opts []Option, fill func(*consume.Handle
 		return nil, fmt.Errorf("%s: the handler is nil", h)
 	}
 	fill(h)
-	return []*consume.Handler{h}, apply(h, opts)
+	return []*handler.Handler{h}, apply(h, opts)
 }
 
-func (c *Consumer) register(handlers []*consume.Handler, err error) {
+func (c *Consumer) register(handlers []*handler.Handler, err error) {
 	if err == nil {
 		err = c.engine().Add(handlers...)
 	}

@@ -5,13 +5,14 @@ import (
 	"errors"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/consume/execute"
+	"github.com/kazmaps/eventkit/internal/consume/telemetry"
 )
 
 // Attempt returns which attempt at its event a handler's context belongs to: 1 on the first
 // try, and again after a replay. What spends no attempt, such as a snooze, does not count.
 // For a batch it is the highest of its events', and outside a handler it is 0.
-func Attempt(ctx context.Context) int { return consume.Attempt(ctx) }
+func Attempt(ctx context.Context) int { return execute.Attempt(ctx) }
 
 // Use wraps each call of every handler, for what they all need: a tenant in the context,
 // a log line, an error report. The first that is added is outermost. Call it before Run.
@@ -50,5 +51,5 @@ func (c *Consumer) OnFailure(hear func(context.Context, Failure)) {
 		c.engine().Refuse(errors.New("the function given to OnFailure is nil"))
 		return
 	}
-	c.engine().OnFailure(func(ctx context.Context, f consume.Failure) { hear(ctx, Failure(f)) })
+	c.engine().OnFailure(func(ctx context.Context, f telemetry.Heard) { hear(ctx, Failure(f)) })
 }

@@ -2,12 +2,15 @@ package inbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/consume/execute"
+	"github.com/kazmaps/eventkit/internal/consume/handler"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
@@ -22,25 +25,67 @@ import (
 // that must happen once.
 //
 // h must return when its context ends. That happens at its timeout, at a stop, and before
-// another replica may start the same job.
+// another replica may start the same job. Until it returns, its aggregate waits.
 func HandleJob[T event.Payload](c *Consumer, h func(context.Context, event.Event[T]) error, opts ...Option) {
-	c.register(typed[T](h == nil, opts, func(handler *consume.Handler) {
-		handler.Job = func(ctx context.Context, d consume.Delivery) error { return h(ctx, eventOf[T](d)) }
+	c.register(typed[T](h == nil, opts, func(r *handler.Handler) {
+		r.Job = func(ctx context.Context, ds []handler.Delivery) error { return h(ctx, eventOf[T](ds[0])) }
 	}))
+}
+
+// HandleJobBatch is [HandleJob] for many events in one call, as for another system's bulk API. A
+// batch has the first event of each of several aggregates. It fills up to its [BatchSize], and
+// waits for that at most 250 ms, or its [Linger].
+//
+// An error fails every event of the batch, unless it is a [BatchErrors]. The context belongs to
+// no single event, so it serves neither [Step] nor [Complete].
+func HandleJobBatch[T event.Payload](c *Consumer, h func(context.Context, []event.Event[T]) error, opts ...Option) {
+	c.register(typed[T](h == nil, opts, func(r *handler.Handler) {
+		r.BatchSize, r.Linger = defaultBatchSize, jobBatchLinger
+		r.Job = func(ctx context.Context, ds []handler.Delivery) error {
+			err := h(ctx, eventsOf[T](ds))
+			if failed, ok := errors.AsType[BatchErrors](err); ok {
+				return handler.EventErrors{Whole: err, ByEvent: failed}
+			}
+			return err
+		}
+	}))
+}
+
+// BatchErrors is the error of a batch job that fails only some of its events. It maps their ids
+// to their errors, each of which counts as if a job had returned it for that event alone. The
+// other events have succeeded, so an empty one is as good as nil.
+type BatchErrors map[string]error
+
+// Error counts the failures, and quotes one.
+func (b BatchErrors) Error() string {
+	var failed []string
+	for id, err := range b {
+		if err != nil {
+			failed = append(failed, id)
+		}
+	}
+	if len(failed) == 0 {
+		return "no event of the batch failed"
+	}
+	first := slices.Min(failed)
+	return fmt.Sprintf("%d of the batch's events failed, such as %s: %v", len(failed), first, b[first])
 }
 
 // Step runs do until it has succeeded once for the job's event. Its result is stored at
 // once, and later attempts, after a failure, a crash or a replay, get that instead of
 // running do again. Use it for a part of a job that is slow or should not be repeated.
 //
-// The name tells the steps of one job apart. The result goes through JSON, also the first
+// The name tells the steps of one job apart, so using one twice in a call is a permanent
+// error: in a loop, make each item a part of it.
+//
+// The result goes through JSON, also the first
 // time, and one that would not come back as it went in is a permanent error. It may have
 // 1 MiB, and is kept until the event is finished. A crash between do's effect and the store
 // still repeats do, so give other systems an idempotency key. Outside a job, Step returns
 // an error and does not call do.
 func Step[R any](ctx context.Context, name string, do func(context.Context) (R, error)) (R, error) {
 	var result R
-	stored, err := consume.Step(ctx, name, func(ctx context.Context) ([]byte, error) {
+	stored, err := execute.Step(ctx, name, func(ctx context.Context) ([]byte, error) {
 		fresh, err := do(ctx)
 		if err != nil {
 			return nil, err
@@ -67,9 +112,10 @@ func Step[R any](ctx context.Context, name string, do func(context.Context) (R, 
 //
 // write runs under the rules of [Handle], and should be brief. While Postgres refuses the claim,
 // it is rolled back and called again. Once Complete has returned nil the event is handled,
-// whatever the job then returns. Outside a job, Complete returns an error and does not call write.
+// whatever the job then returns; if it has failed, so has the job.
+// Outside a job, Complete returns an error and does not call write.
 func Complete(ctx context.Context, write func(pgx.Tx) error) error {
-	if err := consume.Complete(ctx, write); err != nil {
+	if err := execute.Complete(ctx, write); err != nil {
 		return fmt.Errorf("inbox.Complete: %w", err)
 	}
 	return nil

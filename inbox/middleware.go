@@ -12,6 +12,7 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/consume/handler"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/dialect"
@@ -33,24 +34,20 @@ type txKey struct{}
 // A handler does its writes in the transaction that [TxFromContext] returns, under
 // the rules of [Handle], and must return no messages. Add dlq.Middleware before this
 // one for bounded retries and dead letters; Config.Retry is not used. Nothing is
-// parked, so events are ordered only within a partition.
+// stored, so events are ordered only within a partition.
 //
 // An event takes effect once in a group, so a second Router handler on the same
 // topic is refused: it needs a Consumer with another Group.
 func Middleware(c *Consumer) message.HandlerMiddleware {
-	guard := c.engine().Guard()
+	claims := c.engine().Middleware()
 	return func(h message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) ([]*message.Message, error) {
 			topic, name := message.SubscribeTopicFromCtx(msg.Context()), message.HandlerNameFromCtx(msg.Context())
-			if owner, _ := guard.Owners.LoadOrStore(topic, name); owner != name {
+			if owner, _ := claims.Owners.LoadOrStore(topic, name); owner != name {
 				return nil, retry.Blameless(fmt.Errorf("inbox: handlers %q and %q both read %s in group %s, and one would miss its events: give each a Group",
 					owner, name, topic, c.engine().Config().Group))
 			}
-			record, err := guard.Record(topic, msg)
-			if err != nil {
-				return nil, wrap(err)
-			}
-			return nil, wrap(guard.Once(msg.Context(), record, func(ctx context.Context, tx pgx.Tx) error {
+			return nil, wrap(claims.Once(topic, msg, func(ctx context.Context, tx pgx.Tx) error {
 				produced, err := transport.Attempt(context.WithValue(ctx, txKey{}, tx), h, msg)
 				if err == nil && len(produced) > 0 {
 					return errProduced
@@ -83,7 +80,7 @@ func Decode[T event.Payload](msg *message.Message) (event.Event[T], error) {
 	r := transport.Record(message.SubscribeTopicFromCtx(msg.Context()), msg)
 	e, err := event.Decode[T](r)
 	if err != nil && forAnother(spec, e.Envelope, r) {
-		return e, fmt.Errorf("%w: %w", consume.ErrNotMine, err)
+		return e, fmt.Errorf("%w: %w", handler.ErrNotMine, err)
 	}
 	if err != nil {
 		return e, retry.Permanent(err)

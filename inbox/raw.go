@@ -3,7 +3,6 @@ package inbox
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,7 +12,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
-	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/consume/handler"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -36,23 +35,33 @@ type Raw struct {
 // except the .dlq ones. New topics are found within seconds. The options are of the
 // whole call: its topics share one Concurrency, one RateLimit and one outage.
 func HandleRaw(c *Consumer, topicNames []string, h func(context.Context, pgx.Tx, Raw) error, opts ...Option) {
-	c.register(rawHandlers(c.Service(), topicNames, h, opts))
+	c.register(rawHandlers("HandleRaw", c.Service(), topicNames, h == nil, opts, func(r *handler.Handler) {
+		r.Run = func(ctx context.Context, tx pgx.Tx, ds []handler.Delivery) error { return h(ctx, tx, rawOf(ds[0])) }
+	}))
 }
 
-func rawHandlers(service string, names []string, h func(context.Context, pgx.Tx, Raw) error, opts []Option) ([]*consume.Handler, error) {
+// HandleRawJob is [HandleJob] for topics by name, which are as for [HandleRaw].
+func HandleRawJob(c *Consumer, topicNames []string, h func(context.Context, Raw) error, opts ...Option) {
+	c.register(rawHandlers("HandleRawJob", c.Service(), topicNames, h == nil, opts, func(r *handler.Handler) {
+		r.Job = func(ctx context.Context, ds []handler.Delivery) error { return h(ctx, rawOf(ds[0])) }
+	}))
+}
+
+// rawOf gives the handler copies, since the event may be called again from the same bytes.
+func rawOf(d handler.Delivery) Raw {
+	r := d.Record
+	r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), maps.Clone(r.Headers)
+	return Raw{Envelope: d.Envelope, Record: r}
+}
+
+func rawHandlers(call, service string, names []string, isNil bool, opts []Option, fill func(*handler.Handler)) ([]*handler.Handler, error) {
 	switch {
-	case h == nil:
-		return nil, errors.New("HandleRaw: the handler is nil")
+	case isNil:
+		return nil, fmt.Errorf("%s: the handler is nil", call)
 	case len(names) == 0:
-		return nil, errors.New("HandleRaw: no topic is named")
+		return nil, fmt.Errorf("%s: no topic is named", call)
 	}
-	run := func(ctx context.Context, tx pgx.Tx, ds []consume.Delivery) error {
-		// The handler gets copies, since a dead letter must keep the original bytes.
-		r := ds[0].Record
-		r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), maps.Clone(r.Headers)
-		return h(ctx, tx, Raw{Envelope: ds[0].Envelope, Record: r})
-	}
-	var handlers []*consume.Handler
+	var handlers []*handler.Handler
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		literal := name
 		if prefix := strings.TrimSuffix(name, "*"); route.IsPattern(name) && prefix != "" {
@@ -62,18 +71,19 @@ func rawHandlers(service string, names []string, h func(context.Context, pgx.Tx,
 			if strings.Contains(name, "*") {
 				err = fmt.Errorf("pattern %q is not the start of a topic's name and one star, as in booking.*", name)
 			}
-			return nil, fmt.Errorf("HandleRaw: %w", err)
+			return nil, fmt.Errorf("%s: %w", call, err)
 		}
 		for _, spec := range event.KazMaps.Specs() {
 			if route.Matches(name, spec.Topic) && spec.Internal && spec.Publisher != service {
 				return nil, fmt.Errorf("topic %s is internal to service %s: service %s may not subscribe", spec.Topic, spec.Publisher, service)
 			}
 		}
-		handler := &consume.Handler{Handler: route.Handler{Key: route.Raw(name)}, Run: run}
-		if err := apply(handler, opts); err != nil {
+		h := &handler.Handler{Handler: route.Handler{Key: route.Raw(name)}}
+		fill(h)
+		if err := apply(h, opts); err != nil {
 			return nil, err
 		}
-		handlers = append(handlers, handler)
+		handlers = append(handlers, h)
 	}
 	return handlers, nil
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/consume/handler"
 	"github.com/kazmaps/eventkit/internal/wire/dialect"
 	"github.com/kazmaps/eventkit/internal/wire/payload"
 )
@@ -38,7 +38,7 @@ func fitsDocument(t reflect.Type) error {
 // that type, so that it masks what an older producer sent in the clear. What it does
 // not know is copied from the record, so that a producer's new field need not wait
 // for this service's next release.
-func document(d consume.Delivery) ([]byte, error) {
+func document(d handler.Delivery) ([]byte, error) {
 	known, err := payload.Encode(d.Payload)
 	if err != nil {
 		return nil, err

@@ -13,6 +13,8 @@ import (
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/consume/handler"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
@@ -44,10 +46,10 @@ var forwarding sync.Mutex
 // once, and those of one aggregate in order. Call it before Run. Each endpoint needs
 // a Consumer with a Group of its own, so that one partner's outage holds back no other.
 //
-// Only a 2xx answer is a delivery. 410 Gone and a refused address make the event a
-// dead letter at once. 429, and 503 with Retry-After, hold the whole endpoint as
-// dlq.Unavailable does. Anything else, a redirect included, is retried as the Consumer's
-// Retry says. Retry-After is obeyed up to an hour.
+// Only a 2xx answer is a delivery. No answer, a 429 and any 5xx hold the whole endpoint as
+// dlq.Unavailable does, and 410 Gone holds it until an operator resumes it. A refused address
+// makes the event a dead letter at once. Anything else, a redirect included, is retried as
+// the Consumer's Retry says. Retry-After is obeyed up to an hour.
 //
 // Each request is a job, so it holds no database connection. The Consumer's Concurrency
 // bounds how many are under way. Proxy settings in the environment are ignored.
@@ -73,31 +75,34 @@ func forward(engine *consume.Engine, to Endpoint, payloads []event.Payload) erro
 	if err != nil {
 		return err
 	}
-	handlers := make([]*consume.Handler, len(payloads))
+	handlers := make([]*handler.Handler, len(payloads))
 	for i, spec := range catalog.Specs() {
 		if handlers[i], err = forwarder(s, spec, reflect.TypeOf(payloads[i])); err != nil {
 			return fmt.Errorf("%s: %w", spec.Type, err)
 		}
-		handlers[i].Limits = consume.Limits{Name: handlerName, Timeout: engine.Config().HandlerTimeout, Concurrency: engine.Config().Concurrency}
+		handlers[i].Limits = handler.Limits{
+			Timeout: engine.Config().HandlerTimeout, Concurrency: engine.Config().Concurrency, Rate: inboxdb.Rate{Limit: inboxdb.Limit{Name: handlerName}},
+		}
 	}
 
 	forwarding.Lock()
 	defer forwarding.Unlock()
-	if slices.ContainsFunc(engine.Handlers(), func(h *consume.Handler) bool { return h.Name == handlerName }) {
+	if slices.ContainsFunc(engine.Handlers(), func(h *handler.Handler) bool { return h.Rate.Name == handlerName }) {
 		return fmt.Errorf("group %s already has an endpoint: give each a Consumer with its own Group, and list all its events in one call", engine.Config().Group)
 	}
 	return engine.Add(handlers...)
 }
 
-func forwarder(s *sender, spec event.Spec, t reflect.Type) (*consume.Handler, error) {
+func forwarder(s *sender, spec event.Spec, t reflect.Type) (*handler.Handler, error) {
 	if err := fitsDocument(t); err != nil {
 		return nil, err
 	}
-	h, err := consume.Typed(spec, t)
+	h, err := handler.Typed(spec, t)
 	if err != nil {
 		return nil, err
 	}
-	h.Job = func(ctx context.Context, d consume.Delivery) error {
+	h.Job = func(ctx context.Context, ds []handler.Delivery) error {
+		d := ds[0]
 		body, err := document(d)
 		if err != nil {
 			return retry.Permanent(fmt.Errorf("webhook: %s has no document form: %w", spec.Type, err))

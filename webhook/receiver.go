@@ -14,6 +14,7 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/consume/intake"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
@@ -41,7 +42,7 @@ type receiver struct {
 // holds a secret can send any type that c handles, so give each sender a Consumer of
 // its own. Jobs, retries and replays need c.Run, whose broker may be nil.
 //
-// It answers 204 once the event has taken effect or is parked, and also for a repeat
+// It answers 204 once the event has taken effect or is stored, and also for a repeat
 // and for a type that the group does not handle. A request that is forged, stale,
 // oversized or malformed gets a 4xx and stores nothing. When the event could not be
 // stored the answer is 503, and the sender must try again.
@@ -141,7 +142,7 @@ func (h *receiver) store(r *http.Request, body []byte) *refusal {
 	// sender's patience would otherwise start again at every delivery, and never end.
 	ctx := context.WithoutCancel(r.Context())
 	_, err := h.engine.Receive(ctx, record)
-	if errors.Is(err, consume.ErrUnreadable) {
+	if errors.Is(err, intake.ErrUnreadable) {
 		return &refusal{http.StatusBadRequest, err.Error()}
 	}
 	h.storing.Observe(ctx, err)

@@ -25,6 +25,8 @@ const (
 	// replyPatience is how long a body is read for, which only keeps the connection reusable.
 	replyPatience = 250 * time.Millisecond
 	maxRetryAfter = time.Hour
+	// untilResumed is a wait that only an operator ends.
+	untilResumed = 100 * 365 * 24 * time.Hour
 )
 
 // sender posts to one endpoint. Its errors are stored and logged, so they hold
@@ -95,7 +97,8 @@ func (s *sender) post(ctx context.Context, id string, body []byte) error {
 	}
 	reply, err := s.transport.RoundTrip(request)
 	if err != nil {
-		return cmp.Or(context.Cause(ctx), explain(err))
+		// With no answer, the endpoint is down. Permanent, if that is in the error, still wins.
+		return retry.Unavailable(cmp.Or(context.Cause(ctx), explain(err)), 0)
 	}
 	defer reply.Body.Close()
 	defer time.AfterFunc(replyPatience, cancel).Stop()
@@ -131,8 +134,11 @@ func judge(status int, header http.Header, now time.Time) error {
 	err := errors.New(strings.TrimSpace(fmt.Sprintf("the endpoint answered %d %s", status, http.StatusText(status))))
 	switch {
 	case status == http.StatusGone:
-		return retry.Permanent(err)
-	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable && header.Get("Retry-After") != "":
+		return retry.Unavailable(fmt.Errorf("%w: ask the partner, and then run eventctl group resume", err), untilResumed)
+	case status == http.StatusTooManyRequests:
+		// It names a wait even if the partner does not, since only that never spends an attempt.
+		return retry.Unavailable(err, cmp.Or(retryAfter(header, now), retry.Probes.Initial))
+	case status/100 == 5:
 		return retry.Unavailable(err, retryAfter(header, now))
 	case status/100 == 3:
 		err = fmt.Errorf("%w, and redirects are not followed: correct Endpoint.URL", err)

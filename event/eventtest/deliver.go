@@ -9,7 +9,7 @@ import (
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/consume"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 )
 
 // Deliver gives each event to c as the broker would, and returns once its handler has
@@ -27,7 +27,7 @@ func Deliver(t testing.TB, c *inbox.Consumer, events ...event.Any) {
 }
 
 // TryDeliver is [Deliver] for a handler that may fail: it makes one attempt, and
-// returns the handler's error, which may be a dlq.Snooze. A failed event is not left parked, so the test can
+// returns the handler's error, which may be a dlq.Snooze. A failed event is not left stored, so the test can
 // deliver it again.
 func TryDeliver(t testing.TB, c *inbox.Consumer, e event.Any) error {
 	t.Helper()
@@ -46,7 +46,7 @@ func deliver(t testing.TB, c *inbox.Consumer, e event.Any, rehearse bool) error 
 		case consume.Handled, consume.Duplicate:
 			return nil
 		case consume.Retrying, consume.Dead:
-			must(t, storeOf(c).Erase(ctx, result.ID))
+			must(t, storeOf(c).Forget(ctx, result.ID))
 			return result.Err
 		case consume.Waiting:
 			t.Fatalf("eventtest: %s did not run: it waits for an earlier event of its aggregate, or for another Consumer of its group", name(e))
@@ -78,16 +78,13 @@ func DeliverTwice(t testing.TB, c *inbox.Consumer, e event.Any) {
 // claim, and for a record that the service applied before it had an inbox.
 func Rerun(t testing.TB, c *inbox.Consumer, e event.Any) {
 	t.Helper()
-	must(t, storeOf(c).Erase(context.Background(), encode(t, e)[0].Header(envelope.HeaderEventID)))
+	must(t, storeOf(c).Forget(context.Background(), encode(t, e)[0].Header(envelope.HeaderEventID)))
 	Deliver(t, c, e)
 }
 
 func engineOf(c *inbox.Consumer) *consume.Engine { return (*consume.Engine)(c) }
 
-func storeOf(c *inbox.Consumer) *park.Store {
-	engine := engineOf(c)
-	return park.New(engine.Pool(), engine.Config().Schema, engine.Config().Group)
-}
+func storeOf(c *inbox.Consumer) *inboxdb.Store { return engineOf(c).Store() }
 
 // name is for an event that has been encoded, and so is valid.
 func name(e event.Any) string {

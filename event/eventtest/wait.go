@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
@@ -59,7 +59,7 @@ func (b *Broker) DeadLetters() []DeadLetter {
 
 // look says what is still under way, or returns the dead letters if nothing is.
 //
-// Work moves from a topic to the parked table to a schedule to an outbox to a topic, may skip a
+// Work moves from a topic to a queue to a schedule to an outbox to a topic, may skip a
 // place, and always reaches the next before it leaves the last. Looking in that order
 // therefore misses only what has been published meanwhile, which the count shows.
 func (b *Broker) look(ctx context.Context) (dead []DeadLetter, busy string, err error) {
@@ -73,7 +73,7 @@ func (b *Broker) look(ctx context.Context) (dead []DeadLetter, busy string, err 
 		if slices.ContainsFunc(consumers[:i], func(earlier *inbox.Consumer) bool { return sameGroup(earlier, c) }) {
 			continue
 		}
-		letters, busy, err := parked(ctx, c, timed)
+		letters, busy, err := stored(ctx, c, timed)
 		if err != nil || busy != "" {
 			return nil, busy, err
 		}
@@ -122,14 +122,14 @@ func sameGroup(a, b *inbox.Consumer) bool {
 	return engineOf(a).Config().Group == engineOf(b).Config().Group
 }
 
-func parked(ctx context.Context, c *inbox.Consumer, keepSnoozes bool) (dead []DeadLetter, busy string, err error) {
+func stored(ctx context.Context, c *inbox.Consumer, keepSnoozes bool) (dead []DeadLetter, busy string, err error) {
 	store, group := storeOf(c), engineOf(c).Config().Group
 	leftovers, err := store.Leftovers(ctx, keepSnoozes)
 	for _, l := range leftovers {
 		switch {
 		case l.Active:
 			return nil, fmt.Sprintf("%s %s is %s in group %s; last error: %q", l.Type, l.ID, l.State, group, l.LastError), store.Hurry(ctx, keepSnoozes)
-		case l.State == park.Dead:
+		case l.State == inboxdb.Dead:
 			dead = append(dead, DeadLetter{Group: group, EventID: l.ID, EventType: l.Type, Error: string(l.LastError)})
 		}
 	}

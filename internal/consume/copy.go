@@ -8,7 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/execute"
+	"github.com/kazmaps/eventkit/internal/consume/intake"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/deadletter"
 )
@@ -17,7 +19,7 @@ const (
 	copyInterval = time.Second
 	copyPage     = 16
 	// copyLease outlasts a try, so that replicas do not both send a letter.
-	copyLease = brokerTimeout + 5*time.Second
+	copyLease = intake.BrokerTimeout + 5*time.Second
 	// copyRetry is how long a letter that failed waits, which sends it behind the others of its topic.
 	copyRetry = 2 * time.Second
 )
@@ -27,7 +29,10 @@ var copyBackoff = retry.Policy{Initial: 2 * time.Second, Max: 15 * time.Second}
 
 // copier sends each dead letter to its dead-letter topic, until it is there.
 type copier struct {
-	*session
+	store  *inboxdb.Store
+	broker Broker
+	// more is woken while there may be letters to send.
+	more    retry.Signal
 	failing map[string]*copyFailure // by topic
 }
 
@@ -37,17 +42,17 @@ type copyFailure struct {
 	notBefore time.Time
 }
 
-func (s *session) copyDeadLetters(ctx context.Context) {
-	if s.broker == nil {
+func (r *replica) copyDeadLetters(ctx context.Context) {
+	if r.broker == nil {
 		return // another replica of the group may have one
 	}
-	c := copier{s, map[string]*copyFailure{}}
-	s.every(ctx, copyInterval, s.copyNow, func() {
+	c := copier{r.engine.store, r.broker, r.engine.telemetry.Deaths, map[string]*copyFailure{}}
+	r.every(ctx, copyInterval, c.more, func() {
 		errs := []error{c.round(ctx)}
 		for _, topic := range slices.Sorted(maps.Keys(c.failing)) {
 			errs = append(errs, c.failing[topic].err)
 		}
-		s.copying.Observe(ctx, errors.Join(errs...))
+		r.heartbeat.copying.Observe(ctx, errors.Join(errs...))
 	})
 }
 
@@ -95,16 +100,16 @@ func (c copier) round(ctx context.Context) error {
 		c.failing[topic] = f
 	}
 	if len(letters) == limit {
-		c.copyNow.Wake()
+		c.more.Wake()
 	}
 	return nil
 }
 
-func (c copier) send(ctx context.Context, letter park.Uncopied) error {
-	sendCtx, cancelSend := context.WithTimeout(ctx, brokerTimeout)
+func (c copier) send(ctx context.Context, letter inboxdb.Uncopied) error {
+	sendCtx, cancelSend := context.WithTimeout(ctx, intake.BrokerTimeout)
 	defer cancelSend()
 	err := deadletter.Copy(sendCtx, c.broker, letter.Letter)
-	recordCtx, cancel := retry.Outlasting(ctx, grace)
+	recordCtx, cancel := retry.Outlasting(ctx, execute.Grace)
 	defer cancel()
 	if err != nil {
 		return errors.Join(err, c.store.CopyLater(recordCtx, letter, copyRetry))

@@ -1,19 +1,21 @@
-// Package consume is the machinery behind inbox.Consumer. docs/architecture.md has the whole picture.
+// Package consume is the machinery behind inbox.Consumer. Every event takes the same three steps:
 //
-// Records from the broker and from the parked table become items, and wait in memory by
-// aggregate. The scheduler gives out turns, each once it has the permits for it. A turn
-// makes a pass: a transaction that locks the aggregates, looks, and does what package
-// decide says. A handler runs inside that transaction or, as a job, under a lease that it
-// commits. A message is acknowledged only after the pass that finishes or stores it.
+//	Kafka or a webhook --intake--> its aggregate's queue in Postgres --lease--> a handler --finish--> a claim
+//
+// Package intake stores it, in the order that package admit decides. The loop in leasing.go leases
+// the queues that are ready, and package dispatch gives them to workers. A worker (worker.go) asks
+// the handler's gate, and has package execute call the handler and finish the event. If that fails,
+// failure.go says what follows. All the SQL is in package inboxdb.
+//
+// This package wires those together, and has the small loops that a replica runs beside them.
 package consume
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,10 +24,13 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/execute"
+	"github.com/kazmaps/eventkit/internal/consume/handler"
+	"github.com/kazmaps/eventkit/internal/consume/intake"
 	"github.com/kazmaps/eventkit/internal/consume/position"
-	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/consume/registry"
+	"github.com/kazmaps/eventkit/internal/consume/telemetry"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
@@ -49,44 +54,47 @@ type Config struct {
 type Engine struct {
 	pool      *pgxpool.Pool
 	config    Config
-	replica   string
-	store     *park.Store
-	positions *position.Store
-	scheduler *scheduler
-	telemetry *telemetry
-	leases    leases
-	hooks     hooks
-	pulse     pulse
-	watch     crashWatch
-	ends      jobEnds
-	// cleansConnections: the pool has a hook that expects to run between two uses of one.
-	cleansConnections bool
+	store     *inboxdb.Store
+	handlers  *registry.Registry
+	lines     *lines
+	intake    *intake.Intake
+	tracker   *position.Tracker
+	telemetry *telemetry.Telemetry
+	// recording is whether steps, claims and failures can be written.
+	recording *retry.Outage
 
-	mu       sync.Mutex
-	mistakes []error
-	guard    *Guard
+	// wrappers is replaced, never changed.
+	wrappers atomic.Pointer[[]execute.Wrapper]
+	// running is nil while Run is not.
+	running atomic.Pointer[replica]
 
-	// handlers is replaced, never changed, and only while no session runs.
-	handlers atomic.Pointer[map[route.Key]*Handler]
-	// set is the group's handlers on all replicas; nil until ours are registered.
-	set     atomic.Pointer[route.Set]
-	session atomic.Pointer[session]
+	mu         sync.Mutex
+	mistakes   []error
+	middleware *Middleware
 }
 
 // New returns an Engine with no handlers. It starts nothing.
 func New(pool *pgxpool.Pool, config Config) (*Engine, error) {
-	t, err := newTelemetry(config)
+	t, err := telemetry.New(config.Service, config.Group, config.Logger, config.TracerProvider, config.MeterProvider)
 	if err != nil {
 		return nil, err
 	}
+	store := inboxdb.New(pool, config.Schema, config.Group)
 	e := &Engine{
-		pool: pool, config: config, replica: envelope.NewID(), store: park.New(pool, config.Schema, config.Group),
-		positions: position.New(pool, config.Schema, config.Group),
-		scheduler: newScheduler(sharedBy(pool), config.Concurrency), telemetry: t,
-		leases: leases{jobs: map[string]*job{}, probes: map[string]bool{}, failing: map[string]error{}, changed: retry.NewSignal()},
-		ends:   jobEnds{writer: make(chan struct{}, 1)}, cleansConnections: pool.Config().AfterRelease != nil,
+		pool: pool, config: config, store: store, telemetry: t,
+		lines:     newLines(store, pool, config.Concurrency),
+		tracker:   position.New(store),
+		recording: t.Outage("recording what became of events"),
 	}
-	e.handlers.Store(&map[route.Key]*Handler{})
+	e.handlers = registry.New(store, config.Service, func(ctx context.Context) error {
+		return schema.CheckFor(ctx, pool, config.Schema, schema.Consumer)
+	})
+	e.intake = intake.New(store, e.handlers, t, func(handlers []string) {
+		if r := e.running.Load(); r != nil {
+			r.leasing.expect(handlers...)
+		}
+	})
+	e.wrappers.Store(new([]execute.Wrapper))
 	return e, nil
 }
 
@@ -96,29 +104,31 @@ func (e *Engine) Config() Config { return e.config }
 // Pool returns the engine's pool.
 func (e *Engine) Pool() *pgxpool.Pool { return e.pool }
 
+// Store returns the group's tables.
+func (e *Engine) Store() *inboxdb.Store { return e.store }
+
 // Add registers all the handlers, or none. They are one function under several keys, and
 // share the Limits of the first.
-func (e *Engine) Add(handlers ...*Handler) error {
+func (e *Engine) Add(handlers ...*handler.Handler) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	next := maps.Clone(*e.handlers.Load())
-	for _, h := range handlers {
-		switch {
-		case e.session.Load() != nil:
-			return fmt.Errorf("%s: registered after Run began: register every handler first", h)
-		case h.Spec.Internal && h.Spec.Publisher != e.config.Service:
-			return fmt.Errorf("%s is internal to service %s: service %s may not subscribe", h, h.Spec.Publisher, e.config.Service)
-		case next[h.Key] != nil:
-			return fmt.Errorf("%s has two handlers in group %s: use one, or a second group", h, e.config.Group)
+	first := handlers[0]
+	if e.running.Load() != nil {
+		return fmt.Errorf("%s: registered after Run began: register every handler first", first)
+	}
+	limits := first.ResolveLimits(e.config.HandlerTimeout, e.config.Retry)
+	for _, other := range e.handlers.Handlers() {
+		if err := sameDefinition(other.Limits, limits); err != nil {
+			return fmt.Errorf("%s: %w", first, err)
 		}
-		next[h.Key] = h
 	}
 	for _, h := range handlers {
-		h.Limits = handlers[0].resolveLimits(e.config)
+		h.Limits = limits
 	}
-	e.scheduler.add(handlers)
-	e.handlers.Store(&next)
-	e.set.Store(nil)
+	if err := e.handlers.Add(handlers...); err != nil {
+		return err
+	}
+	e.lines.add(handlers)
 	return nil
 }
 
@@ -127,29 +137,44 @@ func (e *Engine) Refuse(mistake error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.mistakes = append(e.mistakes, mistake)
-	if s := e.session.Load(); s != nil {
-		s.fail(mistake)
+	if r := e.running.Load(); r != nil {
+		r.fail(mistake)
 	}
 }
 
 // Handlers lists the registered handlers, sorted by key.
-func (e *Engine) Handlers() []*Handler {
-	return slices.SortedFunc(maps.Values(*e.handlers.Load()), func(a, b *Handler) int {
-		return strings.Compare(a.Key.String(), b.Key.String())
-	})
-}
+func (e *Engine) Handlers() []*handler.Handler { return e.handlers.Handlers() }
 
 // Registered reports whether a handler has been added, or refused.
 func (e *Engine) Registered() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return len(e.mistakes) > 0 || len(*e.handlers.Load()) > 0
+	return len(e.mistakes) > 0 || len(e.lines.all()) > 0
 }
 
 // usable returns what is wrong with the registrations. The caller holds mu.
 func (e *Engine) usable() error {
-	if len(e.mistakes) == 0 && len(*e.handlers.Load()) == 0 {
+	if len(e.mistakes) == 0 && len(e.lines.all()) == 0 {
 		return errors.New("no handler is registered: call Handle first")
 	}
 	return errors.Join(e.mistakes...)
+}
+
+// Use adds a wrapper inside those that were added before.
+func (e *Engine) Use(w execute.Wrapper) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.wrappers.Store(new(append(slices.Clone(*e.wrappers.Load()), w)))
+}
+
+// OnFailure adds a listener.
+func (e *Engine) OnFailure(hear func(context.Context, telemetry.Heard)) { e.telemetry.OnFailure(hear) }
+
+// newExecutor returns the executor of a replica.
+func (e *Engine) newExecutor(replica string, stalledSince func(time.Time) bool) *execute.Executor {
+	return execute.New(execute.Config{
+		Pool: e.pool, Store: e.store, Telemetry: e.telemetry, Replica: replica,
+		Wrappers:     func() []execute.Wrapper { return *e.wrappers.Load() },
+		StalledSince: stalledSince, Borrow: e.lines.connections.Borrow, Recording: e.recording,
+	})
 }

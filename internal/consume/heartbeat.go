@@ -2,133 +2,150 @@ package consume
 
 import (
 	"context"
-	"errors"
 	"os"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/execute"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
-	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
-// stall is a wait for the answer to a heartbeat that only an outage explains.
-const stall = 2 * time.Second
+const (
+	// beatTimeout leaves time to try again on a new connection before a lease runs out.
+	beatTimeout = 3 * time.Second
+	// stall is a wait for the answer to a heartbeat that only an outage explains.
+	stall = 2 * time.Second
+	// cutOffTime without a heartbeat makes a replica leave new work to the others.
+	cutOffTime = inboxdb.LeaseTime / 2
+	// jobMargin is how long before its lease could end a job is cancelled, so that it has
+	// stopped before another replica may start it.
+	jobMargin = 4 * time.Second
+)
 
-// heart tells the group that this replica runs, and learns what the others and the operators
-// have done. Since it writes, it also finds a database that has become read-only.
-type heart struct {
-	*session
-	me    park.Replica
-	peers *park.Peers // nil before the first beat
+// heartbeat keeps a replica's leases, and learns what the other replicas and the operators have
+// done. Since it writes, it also finds a database that has become read-only.
+type heartbeat struct {
+	engine   *Engine
+	me       inboxdb.Replica
+	executor *execute.Executor
+	outage   *retry.Outage
+	// copying is whether the replica's copies of dead letters fail, which its row tells operators.
+	copying *retry.Outage
+	// silentPeer is set while another replica's leases may have run out.
+	silentPeer atomic.Bool
+
+	// These belong to the goroutine that beats.
+	connection *heartbeatConnection // nil until the first beat
+	expiry     *time.Timer
+
+	mu sync.Mutex
+	// livedAt is when the last heartbeat that got through was sent.
+	livedAt time.Time
+	// askedAt is zero unless one is waiting for its answer.
+	askedAt, troubledAt time.Time
 }
 
-func (s *session) newHeart() *heart {
+// newHeartbeat returns the heartbeat of a replica, and the executor whose jobs it keeps.
+func (e *Engine) newHeartbeat(me inboxdb.Replica) (*heartbeat, *execute.Executor) {
 	host, _ := os.Hostname()
-	h := &heart{session: s, me: park.Replica{ID: s.replica, Host: retry.Printable(host)}}
-	for _, handler := range s.Handlers() {
-		h.me.Handlers = append(h.me.Handlers, handler.Key.String())
-	}
-	return h
+	me.Host = retry.Printable(host)
+	h := &heartbeat{engine: e, me: me, outage: e.telemetry.Outage("using Postgres"), copying: e.telemetry.Outage("copying dead letters to the broker")}
+	h.executor = e.newExecutor(me.ID, h.stalledSince)
+	return h, h.executor
 }
 
-func (h *heart) run(ctx context.Context) {
-	for retry.Sleep(ctx, park.HeartbeatInterval) {
-		failed := false
-		h.persist(ctx, h.database, func() error {
-			err := h.beat(ctx)
-			failed = failed || err != nil
-			return err
-		})
-		if failed {
-			h.scheduler.resume()
-			h.reading.Observe(ctx, nil)
-			h.pollNow.Wake()
-		}
-		h.recording.Observe(ctx, h.scheduler.trouble())
-		if h.runningJobs() == 0 {
-			h.noteWrite(ctx, "", nil)
-		}
+func (h *heartbeat) run(ctx context.Context) {
+	for retry.Sleep(ctx, inboxdb.HeartbeatInterval) {
+		retry.Persist(ctx, h.outage, func() error { return h.beat(ctx) })
 	}
 }
 
-func (h *heart) beat(ctx context.Context) error {
-	peers, err := h.exchange(ctx)
+func (h *heartbeat) beat(ctx context.Context) error {
+	began, jobs := time.Now(), h.executor.JobEvents()
+	h.noteQuestion(began)
+	answer, err := h.send(ctx, jobs)
+	h.noteAnswer(err == nil)
 	if err != nil {
-		if !errors.Is(err, errPoolFull) {
-			h.pulse.trouble()
-		}
-		return query.LeaveReadOnly(h.pool, err)
+		return err
 	}
-	// A replica that starts cannot yet tell a peer that lives from its own crashed predecessor.
-	if h.peers == nil && peers.Others > 0 || h.peers != nil && peers.LastSilent.After(h.peers.LastSilent) {
-		h.watch.arm()
+	h.lived(began)
+	h.engine.lines.learn(answer.Holds, began)
+	h.silentPeer.Store(answer.Silent)
+	if len(answer.Lost) > 0 {
+		lost := slices.DeleteFunc(jobs, func(e inboxdb.Leased) bool { return !slices.Contains(answer.Lost, e.EventID) })
+		h.executor.CancelJobs(func(e inboxdb.Leased) bool { return slices.Contains(lost, e) })
 	}
-	h.peers = &peers
-	// An idle replica too must learn of changes, which decide what it polls for.
-	if set := h.set.Load(); set == nil || set.Generation != peers.Generation {
-		_, err = h.reload(ctx)
-	}
-	return err
+	h.engine.handlers.Saw(answer.Generation)
+	return nil
 }
 
-func (h *heart) exchange(ctx context.Context) (peers park.Peers, err error) {
-	conn := &connection{pool: h.pool}
-	defer conn.release()
-	if err := conn.acquire(ctx); err != nil {
-		return peers, err
+func (h *heartbeat) send(ctx context.Context, jobs []inboxdb.Leased) (_ inboxdb.Heartbeat, err error) {
+	if h.connection == nil {
+		if h.connection, err = shareHeartbeatConnection(h.engine.pool); err != nil {
+			return inboxdb.Heartbeat{}, err
+		}
 	}
-	defer h.pulse.await()()
-	if err := h.readHolds(ctx, conn.Conn); err != nil {
-		return peers, err
-	}
-	h.me.CopyError = ""
+	me := h.me
 	if err := h.copying.Err(); err != nil {
-		h.me.CopyError = retry.Clip(retry.Printable(err.Error()), 1024)
+		me.CopyError = retry.Clip(retry.Printable(err.Error()), 1024)
 	}
-	return h.store.Heartbeat(ctx, conn.Conn, h.me)
-}
-
-// leave marks the stop as clean. If that fails, the rows go stale by themselves.
-func (h *heart) leave() {
-	if h.peers == nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(h.workCtx), grace)
+	ctx, cancel := context.WithTimeout(ctx, beatTimeout)
 	defer cancel()
-	_ = h.store.Leave(ctx, h.replica)
+	return h.engine.store.On(h.connection.pool).Beat(ctx, me, jobs)
 }
 
-// pulse remembers when the database last failed to answer a heartbeat. A handler that times
-// out meanwhile is not to blame. Waiting for the pool does not count: handlers can cause that.
-type pulse struct {
-	mu            sync.Mutex
-	asked, failed time.Time
+// lived notes that the replica's row was refreshed no earlier than at. If that does not happen
+// again in time, all its jobs are cancelled.
+func (h *heartbeat) lived(at time.Time) {
+	h.mu.Lock()
+	h.livedAt = at
+	h.mu.Unlock()
+	if h.expiry != nil {
+		h.expiry.Stop()
+	}
+	h.expiry = time.AfterFunc(time.Until(at.Add(inboxdb.JobLeaseTime-jobMargin)), func() {
+		h.executor.CancelJobs(func(inboxdb.Leased) bool { return true })
+	})
 }
 
-func (p *pulse) trouble() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.failed = time.Now()
-}
-
-// await notes a question to the server, and returns what notes its answer.
-func (p *pulse) await() (answered func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.asked = time.Now()
-	return func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if time.Since(p.asked) > stall {
-			p.failed = time.Now()
-		}
-		p.asked = time.Time{}
+// close comes after the last beat.
+func (h *heartbeat) close() {
+	if h.expiry != nil {
+		h.expiry.Stop()
+	}
+	if h.connection != nil {
+		h.connection.leave()
 	}
 }
 
-func (p *pulse) stalledSince(t time.Time) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.failed.After(t) || !p.asked.IsZero() && time.Since(p.asked) > stall
+// cutOff reports whether Postgres has not heard from the replica for long.
+func (h *heartbeat) cutOff() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return time.Since(h.livedAt) > cutOffTime
+}
+
+func (h *heartbeat) noteQuestion(at time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.askedAt = at
+}
+
+func (h *heartbeat) noteAnswer(worked bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !worked || time.Since(h.askedAt) > stall {
+		h.troubledAt = time.Now()
+	}
+	h.askedAt = time.Time{}
+}
+
+// stalledSince reports whether Postgres has failed to answer a heartbeat since t, or is failing to now.
+func (h *heartbeat) stalledSince(t time.Time) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.troubledAt.After(t) || !h.askedAt.IsZero() && time.Since(h.askedAt) > stall
 }

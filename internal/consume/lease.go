@@ -2,123 +2,74 @@ package consume
 
 import (
 	"context"
-	"maps"
-	"slices"
-	"sync"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/telemetry"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
-// leases is what this replica must keep telling the database about its calls.
-type leases struct {
-	mu     sync.Mutex
-	jobs   map[string]*job
-	probes map[string]bool
-	// withdrawn are starts whose calls are over, and which would count as crashes.
-	withdrawn []string
-	// failing has the error of each lease's latest write, if that failed; the renewal's is under "".
-	failing map[string]error
-	kept    bool // a goroutine does so
-	changed retry.Signal
+// lease is a leased queue in a replica's memory. Its Events are those that are still to run. It
+// has one owner at a time: the leasing loop, a line, or a worker.
+type lease struct {
+	*inboxdb.Lease
+	leasedAt time.Time
+
+	// alone counts the next events that must each run by themselves, since a transaction that they shared has failed.
+	alone int
+	// setbacks counts the failures in a row of its next event that were not its handler's.
+	setbacks int
+	// begun is set once an event has been finished.
+	begun bool
+
+	// These say how it ends.
+	failures []failure
+	reroute  *inboxdb.Reroute
+	refused  []string
+	// kept is for a job that is still running after a stop.
+	kept bool
 }
 
-func (l *leases) empty() bool { return len(l.jobs)+len(l.probes)+len(l.withdrawn) == 0 }
+// Left and Alone are for package dispatch.
+func (l *lease) Left() int   { return len(l.Events) }
+func (l *lease) Alone() bool { return l.alone > 0 || l.Suspect }
 
-// keep changes the leases. A goroutine looks after them for as long as there are any.
-func (e *Engine) keep(change func(*leases)) {
-	l := &e.leases
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	change(l)
-	switch {
-	case !l.kept && !l.empty():
-		l.kept = true
-		go e.keepLeases()
-	case l.kept && (l.empty() || len(l.withdrawn) > 0):
-		l.changed.Wake()
+// advance moves on from an event that is finished.
+func (l *lease) advance() {
+	l.Events[0] = inboxdb.Event{}
+	l.Events = l.Events[1:]
+	l.alone, l.setbacks, l.begun = max(0, l.alone-1), 0, true
+}
+
+// end leaves the rest of the events to a later lease.
+func (l *lease) end() {
+	l.More = true
+	l.Events = nil
+}
+
+// giveBack returns what Postgres is to be told.
+func (l *lease) giveBack() inboxdb.Return {
+	r := inboxdb.Return{Lease: l.Number, Reroute: l.reroute, Refused: l.refused}
+	for _, f := range l.failures {
+		r.Failures = append(r.Failures, f.judge().Failure)
 	}
+	return r
 }
 
-// keepLeases renews all leases with one statement a second, which also finds those that are lost.
-func (e *Engine) keepLeases() {
-	l := &e.leases
-	for renewed, failures := time.Now(), 0; ; {
-		l.mu.Lock()
-		if l.empty() {
-			l.kept = false
-			l.mu.Unlock()
-			return
-		}
-		jobs, probes, withdrawn := slices.Collect(maps.Values(l.jobs)), slices.Collect(maps.Keys(l.probes)), slices.Clone(l.withdrawn)
-		l.mu.Unlock()
-		if wait := park.HeartbeatInterval - time.Since(renewed); wait > 0 && (len(withdrawn) == 0 || failures > 0) {
-			l.changed.Wait(context.Background(), wait)
-			continue
-		}
-
-		err := e.renew(jobs, probes, withdrawn)
-		renewed = time.Now()
-		s := e.session.Load()
-		if len(jobs) > 0 {
-			e.noteWrite(context.Background(), "", err)
-		}
-		if failures++; err == nil {
-			failures = 0
-		}
-		if err == nil || s == nil {
-			l.mu.Lock()
-			l.withdrawn = l.withdrawn[len(withdrawn):]
-			l.mu.Unlock()
+// excuse takes the blame off calls whose failures could not be recorded: the outage may be why they failed.
+func (l *lease) excuse() {
+	for i, f := range l.failures {
+		if f.Blame == retry.Handler {
+			l.failures[i].Blame = retry.Database
 		}
 	}
 }
 
-func (e *Engine) renew(jobs []*job, probes, withdrawn []string) error {
-	held := make([]park.Lease, len(jobs))
-	for i, j := range jobs {
-		held[i] = j.lease()
-	}
-	asked := time.Now()
-	left, err := e.store.Renew(context.Background(), held, probes, withdrawn)
-	if err != nil {
-		return err
-	}
-	for _, j := range jobs {
-		// Complete ends the lease itself, and the job may then take its time to return.
-		switch lasts, holds := left[j.item.Lease]; {
-		case holds && j.leaseCtx.Err() == nil:
-			j.expiry.Reset(time.Until(asked.Add(lasts - leaseMargin)))
-		case !holds && j.completing.TryLock():
-			if !j.completed.Load() {
-				j.lose()
-			}
-			j.completing.Unlock()
+// report tells of those of its failures that have been recorded.
+func (l *lease) report(ctx context.Context, t *telemetry.Telemetry, recorded map[string]bool) {
+	for _, f := range l.failures {
+		if recorded[f.event.ID] {
+			t.Failed(ctx, f.judge())
 		}
 	}
-	return nil
-}
-
-// noteWrite reports how a write under a lease went. No success hides another lease's failure.
-func (e *Engine) noteWrite(ctx context.Context, token string, err error) {
-	l := &e.leases
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.failing[token] = err; err == nil || ctx.Err() != nil {
-		delete(l.failing, token)
-	}
-	for _, err = range l.failing {
-		break
-	}
-	if s := e.session.Load(); s != nil {
-		s.jobs.Observe(ctx, err)
-	}
-}
-
-// runningJobs counts this replica's.
-func (e *Engine) runningJobs() int {
-	e.leases.mu.Lock()
-	defer e.leases.mu.Unlock()
-	return len(e.leases.jobs)
 }

@@ -3,17 +3,33 @@ package consume
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/admit"
+	"github.com/kazmaps/eventkit/internal/consume/dispatch"
+	"github.com/kazmaps/eventkit/internal/consume/execute"
+	"github.com/kazmaps/eventkit/internal/consume/intake"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
+	"github.com/kazmaps/eventkit/internal/retry"
 )
 
-// ErrUnreadable is wrapped by the error of Receive for a record that the group
-// cannot understand. Nothing is stored.
-var ErrUnreadable = errors.New("unreadable event")
+// patience is how long a received event waits for a worker before it is left to Run.
+const patience = 2 * time.Second
+
+// Outcome is what became of a received event.
+type Outcome string
+
+// The outcomes. An event that is Waiting, Retrying or Dead is stored.
+const (
+	Handled   Outcome = "handled"
+	Duplicate Outcome = "duplicate"
+	Skipped   Outcome = "skipped"
+	Waiting           = Outcome(inboxdb.Waiting)
+	Retrying          = Outcome(inboxdb.Retrying)
+	Dead              = Outcome(inboxdb.Dead)
+)
 
 // Result is what became of an event.
 type Result struct {
@@ -22,130 +38,170 @@ type Result struct {
 	Err     error // why it is Retrying or Dead
 }
 
-// Receive deals with a record that came from no broker, on the caller's goroutine,
-// whether or not Run is running. With a nil error the event is durable, or of no
-// concern to the group. A job, and an event whose handler has no turn for it soon, is
-// Queued for Run. A record with no Topic gets its type's. r.Offset is -1.
+// Receive deals with a record that came from no broker, on the caller's goroutine, whether or not
+// Run is running. With a nil error the event is durable, or of no concern to the group. A job, and
+// an event that cannot run soon, is left Waiting for Run. r.Offset is -1.
 func (e *Engine) Receive(ctx context.Context, r envelope.Record) (Result, error) {
-	return e.receive(ctx, r, forGroup)
+	return e.receive(ctx, r, manner{})
 }
 
-// Deliver is Receive for tests: the handler runs now, even if it is a job, held or over its
-// rate. With rehearse it runs once before, and that outcome is lost as in a crash.
-func (e *Engine) Deliver(ctx context.Context, r envelope.Record, rehearse bool) (Result, error) {
-	listenCtx, cancel := context.WithTimeout(ctx, park.Timeout)
-	defer cancel()
-	defer e.hooks.await(listenCtx)
-	if rehearse {
-		return e.receive(ctx, r, forRehearsal)
-	}
-	return e.receive(ctx, r, forTest)
-}
+// manner is how tests differ from webhooks: the handler runs now, even if it is a job, held or over
+// its rate. With rehearse it runs once before, and that outcome is lost as in a crash.
+type manner struct{ now, rehearse bool }
 
-func (e *Engine) receive(ctx context.Context, r envelope.Record, m mode) (Result, error) {
-	set, err := e.ready(ctx)
-	if err != nil {
-		return Result{}, err
-	}
-	if r.Topic == "" {
-		rt := set.Route(r)
-		r.Topic = set.TopicOf(rt.Envelope.Type, rt.Major)
-	}
-	it := e.newItem(set, r)
-	switch {
-	case it.Route.Skip:
-		return Result{ID: it.ID, Outcome: Skipped}, nil
-	case it.Route.Err != nil:
-		return Result{}, fmt.Errorf("%w: %w", ErrUnreadable, it.Route.Err)
-	}
-	return e.completeReceived(ctx, it, m)
-}
-
-// RunDue deals with the parked events that are due or queued, on the caller's goroutine,
-// until none is. It stands in for Run in tests.
-func (e *Engine) RunDue(ctx context.Context) ([]Result, error) {
-	var results []Result
-	for {
-		set, err := e.ready(ctx)
-		if err != nil {
-			return results, err
-		}
-		wanted := e.scheduler.wanted()
-		wanted.Elsewhere = e.elsewhere(set)
-		ready, err := e.store.Ready(ctx, wanted)
-		if err != nil || len(ready) == 0 {
-			return results, err
-		}
-		for _, stored := range ready {
-			result, err := e.completeReceived(ctx, e.storedItem(set, stored), forTest)
-			if err != nil {
-				return results, err
-			}
-			if result.Outcome != stale {
-				results = append(results, result)
-			}
-		}
-	}
-}
-
-// ready returns the group's handlers, once the registrations and the holds are known to be current.
-func (e *Engine) ready(ctx context.Context) (*route.Set, error) {
+func (e *Engine) receive(ctx context.Context, r envelope.Record, m manner) (Result, error) {
 	e.mu.Lock()
 	err := e.usable()
 	e.mu.Unlock()
+	for err == nil {
+		var received intake.Received
+		if received, err = e.intake.Route(ctx, r); err != nil {
+			break
+		}
+		if received.Key == (route.Key{}) {
+			return Result{ID: received.ID, Outcome: Skipped}, nil
+		}
+		result, storeErr := e.receiveRouted(ctx, received, m)
+		if !errors.Is(storeErr, inboxdb.ErrHandlersChanged) {
+			return result, storeErr
+		}
+		_, err = e.handlers.Reload(ctx)
+	}
+	return Result{}, err
+}
+
+// receiveRouted takes the steps that any event takes, as a replica that exists only for this one:
+// it stores the event and leases it in one transaction, runs it, and leaves.
+func (e *Engine) receiveRouted(ctx context.Context, received intake.Received, m manner) (Result, error) {
+	l := e.lines.find(received.Key)
+	giveBack, err := e.workerFor(ctx, l, m)
 	if err != nil {
-		return nil, err
+		return Result{}, err
 	}
-	set, err := e.fresh(ctx)
-	e.scheduler.mu.Lock()
-	current := time.Since(e.scheduler.holdsRead) < park.HeartbeatInterval*3/2
-	e.scheduler.mu.Unlock()
-	if err != nil || current {
-		return set, err
+	if giveBack == nil {
+		decision, _, err := e.intake.Store(ctx, received, nil)
+		return resultOf(decision), err
 	}
-	conn := &connection{pool: e.pool}
-	defer conn.release()
-	if err := conn.acquire(ctx); err != nil {
-		return nil, err
+	defer giveBack()
+
+	h, _ := e.newHeartbeat(inboxdb.Replica{ID: envelope.NewID(), Receiving: true})
+	own := inboxdb.OwnLease{Replica: h.me, EventID: received.ID, Handler: l.name, JobTimeout: l.handler.JobTimeout()}
+	leasedAt := time.Now()
+	decision, leased, err := e.intake.Store(ctx, received, &own)
+	if err != nil {
+		return Result{}, err
 	}
-	return set, e.readHolds(ctx, conn.Conn)
+	result := resultOf(decision)
+	if leased == nil && decision.Answer == admit.Admit {
+		leased, leasedAt = e.awaitTurn(ctx, own, l.handler.Timeout)
+	}
+	if leased == nil {
+		_ = e.leave(ctx, h.me.ID, nil, nil) // if that fails, the row goes stale by itself
+		return result, nil
+	}
+	return e.runLeased(ctx, h, l, &lease{Lease: leased, leasedAt: leasedAt}, m)
 }
 
-func (e *Engine) completeReceived(ctx context.Context, it *item, m mode) (Result, error) {
-	// Whoever holds the aggregate's lock has let go by then.
-	waitCtx, cancel := context.WithTimeout(ctx, e.longestTransaction()+2*park.Timeout)
+func resultOf(d *admit.Decision) Result {
+	switch {
+	case d == nil:
+		return Result{}
+	case d.Answer == admit.Drop, d.Answer == admit.Spare:
+		return Result{ID: d.ID, Outcome: Duplicate}
+	case d.Answer == admit.Skip:
+		return Result{ID: d.ID, Outcome: Skipped}
+	case d.Dead != nil:
+		return Result{ID: d.ID, Outcome: Dead, Err: d.Dead}
+	}
+	return Result{ID: d.ID, Outcome: Waiting}
+}
+
+// workerFor borrows the slots for a call of the line's handler. giveBack is nil if the event is to be left to Run.
+func (e *Engine) workerFor(ctx context.Context, l *line, m manner) (giveBack func(), err error) {
+	switch {
+	case l == nil:
+		return nil, nil
+	case m.now:
+		return func() {}, nil
+	case l.handler.Job != nil:
+		return nil, nil
+	}
+	// Without Run, no heartbeat tells of pauses.
+	if time.Since(l.gate.LearntAt()) > inboxdb.HeartbeatInterval*3/2 {
+		readAt := time.Now()
+		holds, err := e.store.Holds(ctx)
+		if err != nil {
+			return nil, err
+		}
+		e.lines.learn(holds, readAt)
+	}
+	if l.gateState().OpensAt.After(time.Now()) {
+		return nil, nil
+	}
+	soon, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	var last *turn
-	_, err := e.complete(waitCtx, it, func() (*turn, func(), error) {
-		if last != nil && last.refused || m == forGroup && it.handler != nil && it.handler.Job != nil {
-			it.errand = toQueue
-		}
-		if last != nil && last.called && m == forRehearsal {
-			m = forTest
-		}
-		last = &turn{ctx: ctx, callCtx: ctx, startCtx: ctx, mode: m}
-		if it.callable() {
-			last.handler, last.room = it.handler, 1
-			if m != forGroup {
-				return last, func() {}, nil
-			}
-			soon, cancel := context.WithTimeout(waitCtx, patience)
-			defer cancel()
-			if giveBack, err := e.scheduler.borrow(soon, it.handler.ready.share); err == nil {
-				return last, giveBack, nil
-			}
-			last.handler, last.room, it.errand = nil, 0, toQueue
-		}
-		return last, func() {}, nil
-	})
-	return Result{ID: it.ID, Outcome: it.outcome, Err: it.err}, err
+	giveBack, _ = l.Borrow(soon)
+	return giveBack, nil
 }
 
-func (e *Engine) longestTransaction() (longest time.Duration) {
-	for _, h := range *e.handlers.Load() {
-		if h.Job == nil {
-			longest = max(longest, h.Timeout)
+// awaitTurn leases an event once the transactions before it in its queue are over. It returns nil
+// if it has longer to wait, or another replica has taken it.
+func (e *Engine) awaitTurn(ctx context.Context, own inboxdb.OwnLease, limit time.Duration) (*inboxdb.Lease, time.Time) {
+	pauses := retry.Policy{Initial: 2 * time.Millisecond, Max: 100 * time.Millisecond}
+	for tries, began := 1, time.Now(); ; tries++ {
+		askedAt := time.Now()
+		leased, soon, err := e.store.LeaseOwn(ctx, own)
+		if leased != nil || !soon || err != nil || time.Since(began) > limit || !retry.Sleep(ctx, pauses.Delay(tries)) {
+			return leased, askedAt
 		}
 	}
-	return longest
+}
+
+// runLeased runs a lease's one event while keeping a heartbeat, and then ends its replica.
+func (e *Engine) runLeased(ctx context.Context, h *heartbeat, l *line, held *lease, m manner) (Result, error) {
+	h.lived(held.leasedAt)
+	beatCtx, stopBeating := context.WithCancel(ctx)
+	beating := make(chan struct{})
+	go func() {
+		defer close(beating)
+		defer h.close()
+		h.run(beatCtx)
+	}()
+
+	result := Result{ID: held.Events[0].ID, Outcome: Waiting}
+	err := e.runInline(ctx, h.executor, l, held, m)
+	stopBeating()
+	<-beating
+	if leaveErr := e.leave(ctx, h.me.ID, []*lease{held}, h.executor.JobEvents()); !held.begun {
+		err = errors.Join(err, leaveErr)
+	}
+	if r := e.running.Load(); r != nil && held.More {
+		r.leasing.expect(l.name)
+	}
+
+	switch {
+	case held.begun:
+		result.Outcome = Handled
+	case len(held.failures) > 0:
+		result.Outcome, result.Err = Retrying, held.failures[0].Err
+		if held.failures[0].judge().State == inboxdb.Dead {
+			result.Outcome = Dead
+		}
+	}
+	return result, err
+}
+
+// runInline calls the handler as a worker would, until the event has an outcome or the gate is closed.
+func (e *Engine) runInline(ctx context.Context, x *execute.Executor, l *line, held *lease, m manner) error {
+	w := e.newWorker(execute.Contexts{Call: ctx, Work: ctx}, l, x)
+	defer w.Close()
+	w.ungated, w.rehearse = m.now, m.rehearse
+	task := dispatch.Task[*lease]{Parts: []dispatch.Part[*lease]{{Lease: held, Events: 1}}}
+	for range maxSetbacks + 1 {
+		if err := w.run(task); err != nil || held.Left() == 0 {
+			return err
+		}
+		w.rehearse = false
+	}
+	return nil
 }

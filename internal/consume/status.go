@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/consume/telemetry"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
@@ -20,15 +21,16 @@ const (
 
 // exportStatus reports as gauges what "eventctl status" finds of the group, until ctx ends.
 // That asks Kafka, which may take longer than a scrape, so a collection gets the latest reading.
-func (s *session) exportStatus(ctx context.Context) {
+func (r *replica) exportStatus(ctx context.Context) {
+	e := r.engine
 	var latest atomic.Pointer[admin.GroupStatus]
 	collected := retry.NewSignal()
-	registration, err := s.telemetry.registerStatus(func() *admin.GroupStatus {
+	registration, err := registerStatus(e.telemetry, func() *admin.GroupStatus {
 		collected.Wake()
 		return latest.Load()
 	})
 	if err != nil {
-		s.telemetry.logger.WarnContext(ctx, "inbox: the gauges of the group's status are not reported", "error", err)
+		e.telemetry.Logger.WarnContext(ctx, "inbox: the gauges of the group's status are not reported", "error", err)
 		return
 	}
 	defer func() { _ = registration.Unregister() }()
@@ -39,11 +41,11 @@ func (s *session) exportStatus(ctx context.Context) {
 		return
 	case <-collected:
 	}
-	store := admin.New(s.pool, s.config.Schema)
-	broker, _ := s.broker.(admin.Broker)
+	store := admin.New(e.pool, e.config.Schema)
+	broker, _ := r.broker.(admin.Broker)
 	for {
 		began := time.Now()
-		if status, err := store.Group(ctx, s.config.Group, broker); err == nil {
+		if status, err := store.Group(ctx, e.config.Group, broker); err == nil {
 			latest.Store(&status)
 		} else {
 			latest.Store(nil) // the heartbeat logs an outage of Postgres
@@ -55,21 +57,21 @@ func (s *session) exportStatus(ctx context.Context) {
 }
 
 // registerStatus has each collection report the status that latest returns, unless that is nil.
-func (t *telemetry) registerStatus(latest func() *admin.GroupStatus) (metric.Registration, error) {
+func registerStatus(t *telemetry.Telemetry, latest func() *admin.GroupStatus) (metric.Registration, error) {
 	gauges := make([]metric.Float64ObservableGauge, len(admin.GroupGauges))
 	observed := make([]metric.Observable, len(gauges))
 	errs := make([]error, len(gauges))
 	for i, g := range admin.GroupGauges {
-		gauges[i], errs[i] = t.meter.Float64ObservableGauge(g.Name, metric.WithUnit(g.Unit), metric.WithDescription(g.Description))
+		gauges[i], errs[i] = t.Meter.Float64ObservableGauge(g.Name, metric.WithUnit(g.Unit), metric.WithDescription(g.Description))
 		observed[i] = gauges[i]
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	return t.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+	return t.Meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		if status := latest(); status != nil {
 			for i, g := range admin.GroupGauges {
-				o.ObserveFloat64(gauges[i], g.Of(*status), metric.WithAttributes(t.group))
+				o.ObserveFloat64(gauges[i], g.Of(*status), metric.WithAttributes(t.Group))
 			}
 		}
 		return nil

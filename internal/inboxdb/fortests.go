@@ -9,20 +9,20 @@ import (
 
 // These statements serve eventtest, which cannot wait out real delays.
 const (
-	// A queue that is locked is being written, and the next call has it.
-	advanceSQL = `WITH waiting AS (
+	shiftSQL = `WITH waiting AS (
 			SELECT q.queue_id, f.event_id FROM {{schema}}.failures f
 			JOIN {{schema}}.events e USING (event_id, group_name) JOIN {{schema}}.queues q ON q.queue_id = coalesce(e.own_queue, e.queue_id)
 			WHERE f.group_name = $1 AND f.state = ANY ($3::text[]) AND f.due_at > now() AND q.state = f.state
-			FOR UPDATE OF q SKIP LOCKED
+			ORDER BY q.queue_id FOR NO KEY UPDATE OF q
 		), queues AS (
 			UPDATE {{schema}}.queues SET due_at = greatest(due_at - $2::interval, now()) WHERE queue_id IN (SELECT queue_id FROM waiting))
-		UPDATE {{schema}}.failures SET due_at = greatest(due_at - $2::interval, now()) WHERE group_name = $1 AND event_id IN (SELECT event_id FROM waiting)`
+		UPDATE {{schema}}.failures SET due_at = greatest(due_at - $2::interval, now()) WHERE group_name = $1 AND event_id IN (SELECT event_id FROM waiting)
+		RETURNING due_at - now()`
 	hurryLimitsSQL = `WITH probed AS (UPDATE {{schema}}.holds SET until = now() WHERE group_name IN ($1, '') AND kind = 'outage' AND until > now())
 		DELETE FROM {{schema}}.rate_calls WHERE group_name IN ($1, '')`
-	// A finished event's successor counts as under way until its queue has been given back.
 	leftoversSQL = `SELECT e.event_id, e.event_type, e.state, coalesce(e.errors[cardinality(e.errors)], ''),
-			e.copy_at IS NOT NULL OR e.awaited_topic IS NOT NULL OR coalesce(q.state NOT IN ('idle', 'dead') OR q.review_at IS NOT NULL, false)
+			e.copy_at IS NOT NULL OR e.awaited_topic IS NOT NULL OR q.review_at IS NOT NULL OR coalesce(
+				q.state NOT IN ('idle', 'dead') AND NOT ($2::boolean AND q.state = 'snoozed' AND q.due_at > now()), false)
 		FROM {{schema}}.stored_events e LEFT JOIN {{schema}}.queues q ON q.queue_id = coalesce(e.own_queue, e.queue_id)
 		WHERE (e.group_name = $1) IS TRUE ORDER BY e.seq`
 
@@ -34,18 +34,22 @@ const (
 	forgetClaimSQL   = `DELETE FROM {{schema}}.inbox WHERE event_id = $2 AND group_name = $1`
 )
 
-// Advance has the group's snoozed and retrying events behave as if d had passed.
-func (s *Store) Advance(ctx context.Context, d time.Duration) error {
-	_, err := s.exec(ctx, advanceSQL, d, []string{string(Snoozed), string(Retrying)})
-	return err
+// ShiftSnoozes makes every snooze end sooner by d, and returns how long each has left.
+func (s *Store) ShiftSnoozes(ctx context.Context, d time.Duration) ([]time.Duration, error) {
+	return collect(ctx, s, pgx.RowTo[time.Duration], shiftSQL, d, []string{string(Snoozed)})
 }
 
-// Hurry makes every retry, snooze and probe due now, and forgets what rates have counted.
-func (s *Store) Hurry(ctx context.Context) error {
-	if _, err := s.exec(ctx, hurryLimitsSQL); err != nil {
-		return err
+// Hurry makes every retry and probe due now, and every snooze too unless they are to be kept. It
+// forgets what rates have counted.
+func (s *Store) Hurry(ctx context.Context, keepSnoozes bool) error {
+	states := []string{string(Retrying)}
+	if !keepSnoozes {
+		states = append(states, string(Snoozed))
 	}
-	return s.Advance(ctx, 200*365*24*time.Hour)
+	b := s.begin()
+	b.add(hurryLimitsSQL, s.group)
+	b.add(shiftSQL, s.group, 200*365*24*time.Hour, states)
+	return s.commit(ctx, b)
 }
 
 // Leftover is a stored event in brief.
@@ -57,9 +61,9 @@ type Leftover struct {
 	Active bool
 }
 
-// Leftovers lists all the group's stored events, from one snapshot.
-func (s *Store) Leftovers(ctx context.Context) ([]Leftover, error) {
-	return collect(ctx, s, pgx.RowToStructByPos[Leftover], leftoversSQL)
+// Leftovers lists all the group's stored events, from one snapshot. With keepSnoozes, one that snoozes is not Active.
+func (s *Store) Leftovers(ctx context.Context, keepSnoozes bool) ([]Leftover, error) {
+	return collect(ctx, s, pgx.RowToStructByPos[Leftover], leftoversSQL, keepSnoozes)
 }
 
 // Forget makes the group forget that it ever saw an event.

@@ -41,10 +41,8 @@ const (
 		RETURNING until - now()`
 	takeProbeSQL = `WITH taken AS (UPDATE {{schema}}.holds SET until = now() + $3::interval` + theOutage + ` AND until <= now() RETURNING 1)
 		SELECT EXISTS (SELECT FROM taken), failures, until - now() FROM {{schema}}.holds` + theOutage
-	failProbeSQL = `UPDATE {{schema}}.holds SET failures = $3::integer, until = now() + $4::interval, reason = $5` + theOutage
+	failProbeSQL = `UPDATE {{schema}}.holds SET failures = $3::integer, until = now() + $4::interval, reason = coalesce(nullif($5, ''), reason)` + theOutage
 	liftSQL      = `DELETE FROM {{schema}}.holds` + theOutage
-
-	rateSQL = `SELECT * FROM {{schema}}.inbox_rate($1, $2, $3::bigint, $4::interval)`
 )
 
 // Holds lists the pauses that are in force in the group, and the outages that may concern it.
@@ -76,7 +74,7 @@ func (s *Store) TakeProbe(ctx context.Context, l Limit, next time.Duration) (*Pr
 	return found[0], nil
 }
 
-// FailProbe keeps the outage, with the next probe after wait.
+// FailProbe keeps the outage, with the next probe after wait. An empty cause keeps the last one.
 func (s *Store) FailProbe(ctx context.Context, l Limit, failures int, wait time.Duration, cause string) error {
 	_, err := s.scope(l).exec(ctx, failProbeSQL, l.Name, failures, wait, cause)
 	return err
@@ -86,16 +84,4 @@ func (s *Store) FailProbe(ctx context.Context, l Limit, failures int, wait time.
 func (s *Store) Lift(ctx context.Context, l Limit) error {
 	_, err := s.scope(l).exec(ctx, liftSQL, l.Name)
 	return err
-}
-
-// Grant is some calls that a rate allows.
-type Grant struct {
-	Calls int
-	// Wait is how long until the rate allows more, or 0.
-	Wait time.Duration
-}
-
-// TakeCalls asks for calls that will begin within slack.
-func (s *Store) TakeCalls(ctx context.Context, l Limit, want int, slack time.Duration) (Grant, error) {
-	return one(ctx, s.scope(l), pgx.RowToStructByPos[Grant], rateSQL, l.Name, want, slack)
 }

@@ -158,9 +158,6 @@ func (in *Intake) LookUp(ctx context.Context, ids []string) error {
 	return in.store.send(ctx, in.conn.Conn(), &b.Batch, Timeout)
 }
 
-// Idle reports whether a queue had nothing to run.
-func (in *Intake) Idle(queue int64) bool { return slices.Contains(in.idle, queue) }
-
 // Close gives the connection back, and undoes what is not committed.
 func (in *Intake) Close(ctx context.Context) { release(ctx, in.conn) }
 
@@ -172,13 +169,6 @@ type Commitment struct {
 	Confirm bool
 	// Lease is taken in the same transaction, if it is not nil.
 	Lease *OwnLease
-}
-
-// OwnLease asks for one queue, on behalf of a replica that exists only to run its first event.
-type OwnLease struct {
-	Replica Replica
-	QueueID int64
-	Want
 }
 
 // Commit writes the plan, and returns the lease if it was asked for and could be had.
@@ -194,9 +184,8 @@ func (in *Intake) Commit(ctx context.Context, plan admit.Plan, c Commitment) (*L
 	}
 
 	var leases []*Lease
-	if own := c.Lease; own != nil {
-		s.addAnnouncement(b, own.Replica)
-		s.addLease(b, own.Replica.ID, own.Want, &leases, leaseListedSQL, []int64{own.QueueID})
+	if c.Lease != nil {
+		s.addOwnLease(b, *c.Lease, &leases)
 	}
 	if err := s.commitOn(ctx, in.conn.Conn(), b, c.Confirm); err != nil || len(leases) == 0 {
 		return nil, err

@@ -73,6 +73,8 @@ type Due struct {
 	At *time.Time
 	// Suspect means that it has a suspect that is due.
 	Suspect bool
+	// Took is how long this answer and those before it took to find.
+	Took time.Duration
 }
 
 // Exchange gives back the queues that a replica is done with, and leases more.
@@ -97,9 +99,9 @@ const (
 			has_failure, attempts, crashes, failures, unavailable_for, ` + RecordColumns + `
 		FROM {{schema}}.inbox_lease(me => $1::text, wanted => $2::text, first_lease => $3::bigint, most_events => $4::integer,
 			most_bytes => $5::bigint, run => $6::integer, timeout => nullif($7::interval, '0'), candidates => `
-	leaseListedSQL = leaseSQL + `$8::bigint[])`
-	leaseDueSQL    = leaseSQL + `{{schema}}.inbox_due($8::text, $2::text, $9::timestamptz, $4::integer, $10::boolean))`
-	leaseProbeSQL  = leaseSQL + `ARRAY(
+	leaseEventSQL = leaseSQL + `ARRAY(SELECT q.queue_id FROM ` + queueOfEvent + ` WHERE e.group_name = $8::text AND e.event_id = $9::text AND e.place = q.first_place))`
+	leaseDueSQL   = leaseSQL + `{{schema}}.inbox_due($8::text, $2::text, $9::timestamptz, $4::integer, $10::boolean))`
+	leaseProbeSQL = leaseSQL + `ARRAY(
 		(SELECT queue_id FROM {{schema}}.queues
 		 WHERE group_name = $8::text AND handler = $2::text AND state = 'ready' AND NOT suspect AND due_at <= now() ORDER BY due_at LIMIT 1)
 		UNION ALL SELECT unnest({{schema}}.inbox_due($8::text, $2::text, 'epoch', 1, $9::boolean))))`

@@ -23,10 +23,9 @@ const (
 		LIMIT $3::integer FOR UPDATE SKIP LOCKED))`
 
 	// A step or a spare can be stored just as its event ends.
-	leftOver        = ` x WHERE (group_name = $1) IS TRUE AND (SELECT true FROM {{schema}}.events e WHERE e.event_id = x.event_id AND e.group_name = $1) IS NULL`
-	leftStepsSQL    = `DELETE FROM {{schema}}.steps` + leftOver
-	leftSparesSQL   = `DELETE FROM {{schema}}.spares` + leftOver
-	leftFailuresSQL = `DELETE FROM {{schema}}.failures` + leftOver
+	leftOver      = ` x WHERE (group_name = $1) IS TRUE AND (SELECT true FROM {{schema}}.events e WHERE e.event_id = x.event_id AND e.group_name = $1) IS NULL`
+	leftStepsSQL  = `DELETE FROM {{schema}}.steps` + leftOver
+	leftSparesSQL = `DELETE FROM {{schema}}.spares` + leftOver
 	// With no event to probe with, as after its handler was removed, nothing else would end an outage.
 	leftOutagesSQL  = `DELETE FROM {{schema}}.holds WHERE group_name IN ($1, '') AND kind = 'outage' AND until < now() - interval '5 minutes'`
 	leftReplicasSQL = `DELETE FROM {{schema}}.replicas WHERE group_name = $1 AND expired AND seen_at < now() - interval '1 day'`
@@ -40,7 +39,7 @@ func (s *Store) Prune(ctx context.Context, retention time.Duration) error {
 	if err := s.inPages(ctx, pruneQueuesSQL, retention); err != nil {
 		return err
 	}
-	for _, sql := range []string{leftOutagesSQL, leftReplicasSQL, leftStepsSQL, leftSparesSQL, leftFailuresSQL} {
+	for _, sql := range []string{leftOutagesSQL, leftReplicasSQL, leftStepsSQL, leftSparesSQL} {
 		if _, err := s.exec(ctx, sql); err != nil {
 			return err
 		}

@@ -18,13 +18,6 @@ type Registration struct {
 	Began map[int32]int64
 }
 
-// Rate is a limit's RateLimit.
-type Rate struct {
-	Limit
-	Calls int
-	Per   time.Duration
-}
-
 const (
 	registerSQL = `INSERT INTO {{schema}}.handlers AS h (group_name, topic, event_type, major, external, id_header, start_at, unordered, limit_name, shared)
 		VALUES ($1, $2, $3, $4::integer, $5::boolean, $6, $7::timestamptz, $8::boolean, $9, $10::boolean)
@@ -42,19 +35,6 @@ const (
 			coalesce(h.topic, ''), coalesce(h.event_type, ''), coalesce(h.major, 0), coalesce(h.external, false), coalesce(h.id_header, ''),
 			h.start_at, coalesce(h.unordered, false), coalesce(h.limit_name, ''), coalesce(h.shared, false), coalesce(h.began::text, 'null')
 		FROM (SELECT) one LEFT JOIN {{schema}}.handlers h ON h.group_name = $1 ORDER BY 2, 3, 4`
-
-	// A call counts as begun a little later than it did, by a share of the rate's span. If the span
-	// changes, that is taken back, or a short new span would not hold at once.
-	setRateSQL = `WITH changed AS (
-			INSERT INTO {{schema}}.rates AS r VALUES ($1, $2, $3::bigint, $4::interval)
-			ON CONFLICT (group_name, handler) DO UPDATE SET calls = excluded.calls, per = excluded.per
-			WHERE (r.calls, r.per) <> (excluded.calls, excluded.per) RETURNING 1
-		), early AS (
-			DELETE FROM {{schema}}.rate_calls WHERE group_name = $1 AND handler = $2 AND begun_at > now() AND EXISTS (SELECT FROM changed)
-			RETURNING calls)
-		INSERT INTO {{schema}}.rate_calls AS c SELECT $1::text, $2::text, now(), sum(calls) FROM early HAVING count(*) > 0
-		ON CONFLICT (group_name, handler, begun_at) DO UPDATE SET calls = c.calls + excluded.calls`
-	keepRateSQL = `INSERT INTO {{schema}}.rates VALUES ($1, $2, $3::bigint, $4::interval) ON CONFLICT DO NOTHING`
 )
 
 // Register adds handlers to the group, or changes their options. It never removes a handler or its IDHeader.
@@ -103,16 +83,4 @@ func (s *Store) Registered(ctx context.Context) (registrations []Registration, g
 		return nil, generation, err
 	}
 	return registrations, generation, nil
-}
-
-// SetRate makes a rate the one that holds for all replicas.
-func (s *Store) SetRate(ctx context.Context, r Rate) error {
-	_, err := s.scope(r.Limit).exec(ctx, setRateSQL, r.Name, r.Calls, r.Per)
-	return err
-}
-
-// KeepRate is SetRate, unless the limit has a rate.
-func (s *Store) KeepRate(ctx context.Context, r Rate) error {
-	_, err := s.scope(r.Limit).exec(ctx, keepRateSQL, r.Name, r.Calls, r.Per)
-	return err
 }

@@ -57,8 +57,9 @@ const (
 	failLeasedSQL = failSQL + ` WHERE {{schema}}.inbox_leased($11, $12::bigint, $2) IS NOT NULL`
 	leasedEvent   = ` WHERE event_id = $2 AND group_name = $1 AND {{schema}}.inbox_leased($3, $4::bigint, $2) IS NOT NULL`
 	rerouteSQL    = `UPDATE {{schema}}.events SET handler = $5` + leasedEvent
-	dropCopySQL   = `DELETE FROM {{schema}}.events` + leasedEvent + `
-		AND EXISTS (SELECT FROM {{schema}}.inbox WHERE event_id = $2 AND group_name = $1 AND outcome <> 'absent')`
+	dropCopySQL   = `WITH gone AS (DELETE FROM {{schema}}.events` + leasedEvent + `
+		AND EXISTS (SELECT FROM {{schema}}.inbox WHERE event_id = $2 AND group_name = $1 AND outcome <> 'absent') RETURNING event_id)
+		SELECT {{schema}}.inbox_tidy($1, ARRAY[event_id], 'skipped') FROM gone`
 	releaseSQL = `SELECT {{schema}}.inbox_release($1, $2::bigint[])`
 )
 

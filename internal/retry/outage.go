@@ -64,3 +64,17 @@ func (t *Outage) Err() error {
 	}
 	return fmt.Errorf("%s: %w", t.activity, t.err)
 }
+
+// Persist repeats try until it works, and reports false if ctx ends first.
+func Persist(ctx context.Context, outage *Outage, try func() error) bool {
+	for failures := 1; ; failures++ {
+		err := try()
+		outage.Observe(ctx, err)
+		if err == nil {
+			return true
+		}
+		if !Sleep(ctx, Server.Delay(failures)) {
+			return false
+		}
+	}
+}

@@ -1,6 +1,10 @@
 package admit
 
-import "time"
+import (
+	"time"
+
+	"github.com/kazmaps/eventkit/internal/consume/route"
+)
 
 // Facts are what Postgres knows, read under the locks of the queues.
 type Facts struct {
@@ -76,4 +80,18 @@ type Known struct {
 	Fingerprint
 	// Major is that of a stored event.
 	Major int
+}
+
+// AppendIDs appends the ids that a decision for e is sure to need, which spares it a second look.
+func AppendIDs(ids []string, set *route.Set, e *Event) []string {
+	ids = append(ids, e.ID)
+	if e.FormerID != "" {
+		ids = append(ids, e.FormerID)
+	}
+	for _, entry := range e.After {
+		if set.Handles(entry) {
+			ids = append(ids, entry.ID)
+		}
+	}
+	return ids
 }

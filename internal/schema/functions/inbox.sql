@@ -96,6 +96,7 @@ DECLARE
     held     bigint[];
     queue    bigint;
     finished text[];
+    deleted  text[];
 BEGIN
     FOR i IN 1 .. cardinality(leases) LOOP
         SELECT q.queue_id INTO queue FROM {{schema}}.queues q
@@ -115,9 +116,9 @@ BEGIN
         SET (outcome, finished_at, type_hash, aggregate_hash) = (excluded.outcome, now(), excluded.type_hash, excluded.aggregate_hash)
         WHERE c.outcome = 'absent'
         RETURNING c.event_id)
-    SELECT coalesce(array_agg(event_id), '{}') INTO finished FROM claimed;
+    SELECT ARRAY(SELECT event_id FROM claimed), ARRAY(SELECT event_id FROM gone WHERE tidy) INTO finished, deleted;
     IF tidy THEN
-        PERFORM {{schema}}.inbox_tidy(grp, finished, result);
+        PERFORM {{schema}}.inbox_tidy(grp, deleted, result);
     END IF;
     RETURN finished;
 END $$;
@@ -155,9 +156,10 @@ BEGIN
          ORDER BY q.due_at LIMIT most));
 END $$;
 
--- For each handler, when its first queue is due, and whether it has a suspect that is.
+-- For each handler, when its first queue is due, whether it has a suspect that is, and how long
+-- the search has taken so far.
 CREATE OR REPLACE FUNCTION {{schema}}.inbox_next_due(grp text, handlers text[], since timestamptz[])
-RETURNS TABLE (moment timestamptz, due_at timestamptz, suspect boolean)
+RETURNS TABLE (moment timestamptz, due_at timestamptz, suspect boolean, took interval)
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
@@ -171,7 +173,8 @@ BEGIN
          ORDER BY q.due_at LIMIT 1),
         (SELECT true FROM {{schema}}.queues q
          WHERE q.group_name = grp AND q.handler = h.name AND q.state IN ('ready', 'retrying', 'snoozed') AND q.suspect AND q.due_at <= looked
-         LIMIT 1) IS NOT NULL
+         LIMIT 1) IS NOT NULL,
+        clock_timestamp() - looked
     FROM unnest(handlers, since) h (name, since);
 END $$;
 
@@ -367,10 +370,7 @@ DECLARE
     used   bigint;
     oldest timestamptz;
 BEGIN
-    SELECT * INTO rate FROM {{schema}}.rates r WHERE r.group_name = grp AND r.handler = limited FOR UPDATE;
-    IF NOT FOUND THEN
-        RAISE 'the rate of % is not registered', limited;
-    END IF;
+    SELECT * INTO STRICT rate FROM {{schema}}.rates r WHERE r.group_name = grp AND r.handler = limited FOR UPDATE;
     moment := clock_timestamp();
     -- Rounding up keeps a handler to about a hundred rows.
     grain := greatest(rate.per / 100, interval '1 millisecond');

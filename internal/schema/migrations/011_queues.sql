@@ -3,7 +3,7 @@
 -- remembers how far it has read. This migration rewrites neither the claims nor the outbox.
 
 -- Commits in Kafka name this id, which tells them from those of other databases and clients.
-CREATE TABLE {{schema}}.identity (database_id uuid NOT NULL);
+CREATE TABLE {{schema}}.identity (database_id uuid PRIMARY KEY);
 CREATE UNIQUE INDEX identity_is_one ON {{schema}}.identity ((true));
 INSERT INTO {{schema}}.identity VALUES (gen_random_uuid());
 

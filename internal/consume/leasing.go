@@ -1,0 +1,219 @@
+package consume
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kazmaps/eventkit/internal/consume/execute"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
+	"github.com/kazmaps/eventkit/internal/retry"
+)
+
+const (
+	// pollInterval is how soon a replica finds the queues that others have made ready.
+	pollInterval = 250 * time.Millisecond
+	// returnDelay is how long a queue that is done with waits for others to go back with it, while the workers are busy.
+	returnDelay = 20 * time.Millisecond
+	// maxWant bounds the events that one statement leases for a handler.
+	maxWant = 2000
+)
+
+// leasing is the one loop of a replica that leases queues, and gives them back.
+type leasing struct {
+	engine    *Engine
+	replica   string
+	heartbeat *heartbeat
+	outage    *retry.Outage
+	wake      retry.Signal
+
+	// These belong to the loop.
+	watches    []*watch
+	held       map[int64]bool
+	lastNumber int64
+	returning  []*lease
+	returnBy   time.Time
+	polledAt   time.Time
+	sweeps     sweeps
+	suspects   suspects
+
+	mu       sync.Mutex
+	done     []*lease
+	expected []string
+}
+
+func newLeasing(e *Engine, replica string, lines []*line, h *heartbeat) *leasing {
+	ls := &leasing{engine: e, replica: replica, heartbeat: h, outage: e.telemetry.Outage("leasing queues"), wake: retry.NewSignal(), held: map[int64]bool{}}
+	for _, l := range lines {
+		ls.watches = append(ls.watches, &watch{line: l, since: longAgo})
+	}
+	return ls
+}
+
+// expect says that handlers have new events.
+func (ls *leasing) expect(handlers ...string) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, name := range handlers {
+		if !slices.Contains(ls.expected, name) {
+			ls.expected = append(ls.expected, name)
+		}
+	}
+	ls.wake.Wake()
+}
+
+// giveBack takes a lease that is done with.
+func (ls *leasing) giveBack(l *lease) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if !l.kept {
+		ls.done = append(ls.done, l)
+	}
+	ls.wake.Wake()
+}
+
+// run loops until ctx ends. An exchange that is under way then has until workCtx ends.
+func (ls *leasing) run(ctx, workCtx context.Context) {
+	for failures := 0; ctx.Err() == nil; {
+		wait, err := ls.step(workCtx)
+		ls.outage.Observe(ctx, err)
+		if err == nil {
+			failures = 0
+			ls.wake.Wait(ctx, wait)
+			continue
+		}
+		failures++
+		ls.sweeps.trouble()
+		retry.Sleep(ctx, retry.Server.Delay(failures))
+	}
+}
+
+// step makes an exchange with Postgres if there is a reason to, and says how long until the next may be due.
+func (ls *leasing) step(ctx context.Context) (wait time.Duration, err error) {
+	now := time.Now()
+	ls.collect(now)
+	if err := ls.expire(ctx); err != nil {
+		return 0, err
+	}
+	if ls.sweeps.due(now) {
+		return 0, ls.sweep(ctx)
+	}
+
+	x := inboxdb.Exchange{Replica: ls.replica}
+	next, hungry := ls.polledAt.Add(pollInterval), false
+	for _, w := range ls.watches {
+		room := w.line.Room()
+		hungry = hungry || room.Events > 0 && w.active(now)
+		want, wantAt := w.want(now, room, ls.suspects.mayBegin(now) && !wantsSuspect(x.Wants))
+		switch {
+		case want.Events > 0 && !ls.heartbeat.cutOff():
+			want.FirstNumber = ls.lastNumber + 1
+			ls.lastNumber += int64(want.Events)
+			x.Wants = append(x.Wants, want)
+		case wantAt.After(now) && wantAt.Before(next):
+			next = wantAt
+		}
+	}
+	if len(ls.returning) > 0 && ls.returnBy.Before(next) {
+		next = ls.returnBy
+	}
+	// A queue that goes back may have the next event for a worker that is free.
+	returnNow := hungry && len(ls.returning) > 0
+	if len(x.Wants) == 0 && !returnNow && next.After(now) {
+		return next.Sub(now), nil
+	}
+	_, err = ls.exchange(ctx, x)
+	return 0, err
+}
+
+func wantsSuspect(wants []inboxdb.Want) bool {
+	return slices.ContainsFunc(wants, func(w inboxdb.Want) bool { return w.Suspect })
+}
+
+// collect takes in what the other goroutines have left for the loop.
+func (ls *leasing) collect(now time.Time) {
+	ls.mu.Lock()
+	done, expected := ls.done, ls.expected
+	ls.done, ls.expected = nil, nil
+	ls.mu.Unlock()
+
+	if len(ls.returning) == 0 {
+		ls.returnBy = now.Add(returnDelay)
+	}
+	ls.returning = append(ls.returning, done...)
+	for _, w := range ls.watches {
+		w.note(now, slices.Contains(expected, w.line.name), ls.returning)
+	}
+}
+
+// exchange gives back the queues that are done with, leases more, and learns when the next are due.
+// It returns how long Postgres took to find that out.
+func (ls *leasing) exchange(ctx context.Context, x inboxdb.Exchange) (time.Duration, error) {
+	for _, l := range ls.returning {
+		x.Returns = append(x.Returns, l.giveBack())
+	}
+	for _, w := range ls.watches {
+		x.Watches = append(x.Watches, inboxdb.Watch{Handler: w.line.name, Since: w.since})
+	}
+	ls.polledAt = time.Now()
+	result, err := ls.engine.store.Exchange(ctx, x)
+	if err != nil {
+		ls.excuse()
+		return 0, err
+	}
+
+	now := time.Now()
+	returned := ls.returning
+	ls.returning = nil
+	leases := map[string][]*lease{}
+	for _, leased := range result.Leases {
+		l := &lease{Lease: leased, leasedAt: now}
+		leases[l.Handler] = append(leases[l.Handler], l)
+		ls.held[l.Number] = true
+	}
+	ls.suspects.update(now, returned, result.Leases)
+	for i, w := range ls.watches {
+		asked := slices.ContainsFunc(x.Wants, func(want inboxdb.Want) bool { return want.Handler == w.line.name })
+		got := leases[w.line.name]
+		w.learn(now, result.Due[i], len(got) > 0, asked)
+		w.line.Push(got...)
+	}
+	for _, l := range returned {
+		delete(ls.held, l.Number)
+		l.report(ctx, ls.engine.telemetry, result.Recorded)
+	}
+	return result.Due[len(result.Due)-1].Took, nil
+}
+
+// excuse is for failures that cannot be recorded. A pool that is only busy excuses nobody: the handlers may be why.
+func (ls *leasing) excuse() {
+	if stat := ls.engine.pool.Stat(); stat.AcquiredConns() == stat.MaxConns() {
+		return
+	}
+	for _, l := range ls.returning {
+		l.excuse()
+	}
+}
+
+// leave gives back all that the replica holds, but for the leases of jobs that are still running.
+// If that fails, they run out by themselves.
+func (ls *leasing) leave(ctx context.Context, running []inboxdb.Leased) {
+	ls.collect(time.Now())
+	_ = ls.engine.leave(ctx, ls.replica, ls.returning, running)
+}
+
+// leave ends a replica, whose leases are done with or running.
+func (e *Engine) leave(ctx context.Context, replica string, done []*lease, running []inboxdb.Leased) error {
+	ctx, cancel := retry.Outlasting(ctx, execute.Grace/2)
+	defer cancel()
+	var returns []inboxdb.Return
+	for _, l := range done {
+		returns = append(returns, l.giveBack())
+	}
+	recorded, err := e.store.Leave(ctx, replica, returns, running)
+	for _, l := range done {
+		l.report(ctx, e.telemetry, recorded)
+	}
+	return err
+}
