@@ -53,8 +53,8 @@ func TestBatchesKeepOrderAndDropDuplicates(t *testing.T) {
 	var largest atomic.Int64
 	inbox.HandleBatch(c, batching[opened](&largest, ""), inbox.BatchSize(10))
 	r.run(c)
-	r.consumed(openedTopic)
-	r.await(parkedSQL, "") // a busy machine spills the end of a hot aggregate
+	r.worked(openedTopic)
+	r.await(storedSQL, "") // a busy machine spills the end of a hot aggregate
 	r.expect(effectsSQL, strings.Join(want, " "))
 	if n := largest.Load(); n < 2 || n > 10 {
 		t.Errorf("the largest batch had %d events, want 2 to 10", n)
@@ -81,5 +81,5 @@ func TestOnlyTheGuiltyEventOfABatchSpendsAnAttempt(t *testing.T) {
 	inbox.HandleBatch(c, batching[closed](&largest, ""))
 	r.run(c)
 	r.await(effectsSQL, strings.Join(append(append(labels("a", 0, 30), labels("b", 0, 27)...), labels("c", 0, 30)...), " "))
-	r.await(parkedSQL, "dead/1 waiting/0 waiting/0")
+	r.await(storedSQL, "dead/1 waiting/0 waiting/0")
 }

@@ -38,7 +38,7 @@ func (r *rig) misbehaving(ways map[string]inTx) *atomic.Int64 {
 	for label := range ways {
 		r.send(r.forge(opening(label)))
 	}
-	r.await(`SELECT count(*)::text FROM parked WHERE state = 'dead'`, fmt.Sprint(len(ways)))
+	r.await(`SELECT count(*)::text FROM stored_events WHERE state = 'dead'`, fmt.Sprint(len(ways)))
 	return &calls
 }
 
@@ -92,7 +92,7 @@ func TestOnlyOurOwnDatabaseExcusesAFailure(t *testing.T) {
 		"f": running(`SET LOCAL temp_file_limit = 0; SET LOCAL work_mem = 64; SELECT count(*) FROM generate_series(1, 100000)`, nil),
 		"g": running(`SET LOCAL statement_timeout = 1; SELECT pg_sleep(1)`, nil),
 	})
-	r.expect(parkedSQL, "dead/1 dead/1 dead/3 dead/3 dead/3 dead/3 dead/3")
+	r.expect(storedSQL, "dead/1 dead/1 dead/3 dead/3 dead/3 dead/3 dead/3")
 	if calls.Load() != 17 {
 		t.Errorf("%d calls, want one for each of 17 attempts", calls.Load())
 	}
@@ -113,7 +113,7 @@ func TestLostDeadlocksSpendNoAttemptButAreShownAndBackOff(t *testing.T) {
 	}))
 	r.run(c)
 	r.add(opening("a1"))
-	r.await(`SELECT state || '/' || attempts FROM parked WHERE due_at - failed_at[cardinality(failed_at)] > '1 s'`, "retrying/0")
+	r.await(`SELECT state || '/' || attempts FROM stored_events WHERE due_at - failed_at[cardinality(failed_at)] > '1 s'`, "retrying/0")
 	r.expectError("a", "deadlock")
 	mended.Store(true)
 	r.await(effectsSQL, "a1")
@@ -136,6 +136,6 @@ func TestTimeoutsThatFillThePoolSpendAttempts(t *testing.T) {
 	r.run(c)
 	r.add(spread(6, "a", opening)...)
 	testenv.Eventually(t, "a full pool", func() bool { return pool.Stat().AcquiredConns() == 4 })
-	r.await(`SELECT count(*)::text FROM parked WHERE state = 'dead' AND attempts = 1`, "6")
+	r.await(`SELECT count(*)::text FROM stored_events WHERE state = 'dead' AND attempts = 1`, "6")
 	p.expectCalls(t, 6)
 }

@@ -28,8 +28,8 @@ func TestCoalescedEventsShareTransactionsAndOnlyTheGuiltyOneSpendsAnAttempt(t *t
 	r.run(c)
 	r.awaitEffects("a", 198)
 	r.awaitEffects("b", 90)
-	r.await(`SELECT aggregate_id FROM parked WHERE state = 'dead' AND attempts = 1 ORDER BY 1`, "a150 a50 b")
-	r.await(`SELECT count(*)::text FROM parked WHERE state = 'waiting' AND attempts = 0`, "9")
+	r.await(`SELECT aggregate_id FROM stored_events WHERE state = 'dead' AND attempts = 1 ORDER BY 1`, "a150 a50 b")
+	r.await(`SELECT count(*)::text FROM stored_events WHERE state = 'waiting' AND attempts = 0`, "9")
 	r.expect(`SELECT (max(n) BETWEEN 2 AND 8)::text FROM (SELECT count(*) AS n FROM effects GROUP BY xmin::text) shared`, "true")
 }
 
@@ -49,6 +49,6 @@ func TestEndingASharedTransactionKillsEveryEventCalledInIt(t *testing.T) {
 	}), inbox.Coalesce(8))
 	r.run(c)
 	r.await(`SELECT count(*)::text FROM inbox`, "97")
-	r.await(parkedSQL, "dead/1 dead/1 dead/1")
+	r.await(storedSQL, "dead/1 dead/1 dead/1")
 	r.awaitEffects("a", 100) // their writes stand, and none is repeated
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/kafka"
 )
 
@@ -72,28 +74,54 @@ func (r *rig) startReplica(k kind) testenv.Program {
 	return testenv.Start(r.t, []string{replicaVariable + "=" + string(plan)}, self)
 }
 
+// steady is as if the live replicas had been running for long enough to end others' leases.
+func (r *rig) steady() {
+	r.t.Helper()
+	r.exec(`UPDATE replicas SET steady_since = now() - interval '1 minute' WHERE seen_at > now() - interval '5 s' AND steady_since > now() - interval '30 s'`)
+}
+
+// crash leaves the queues that match a condition as a replica does that was killed a minute ago.
+func (r *rig) crash(condition string) {
+	r.t.Helper()
+	r.exec(`WITH killed AS (
+			INSERT INTO replicas (replica_id, group_name, host, handlers, seen_at) VALUES (gen_random_uuid(), 'lights', '', '{}', now() - interval '1 minute')
+			RETURNING replica_id)
+		UPDATE queues SET state = 'running', replica_id = (TABLE killed), lease = queue_id, leased_through = first_place, job_timeout = '10 min'
+		WHERE ` + condition)
+}
+
+// store has the group store all that its topics hold, and run nothing.
+func (r *rig) store(c *inbox.Consumer, topicNames ...string) {
+	r.t.Helper()
+	r.exec(`INSERT INTO holds (group_name, kind, handler, reason) VALUES ('lights', 'pause', '', '')`)
+	stop := r.run(c)
+	r.consumed(topicNames...)
+	stop()
+	r.exec(`DELETE FROM holds`)
+}
+
 func TestAnEventThatKillsItsProcessDiesAndItsNeighboursAreHandled(t *testing.T) {
 	forEachKind(t, func(t *testing.T, k kind) {
 		r := newRig(t, openedTopic)
 		r.add(opening("a1"), opening("b1"), opening("kill"), opening("c1"), opening("a2"), opening("d1"))
-		for restarts := 0; r.query(`SELECT aggregate_id FROM parked WHERE state = 'dead'`) == ""; restarts++ {
+		for restarts := 0; r.query(`SELECT aggregate_id FROM stored_events WHERE state = 'dead'`) == ""; restarts++ {
 			if restarts > 6 {
 				t.Fatal("six restarts have made no dead letter")
 			}
-			// As if the leases had run out.
-			r.exec(`WITH ended AS (UPDATE starts SET until = now() WHERE until > now()) UPDATE parked SET due_at = now() WHERE due_at > now()`)
+			r.exec(`UPDATE replicas SET seen_at = seen_at - interval '1 minute'`)
 			replica := r.startReplica(k)
 			testenv.Eventually(t, "a crash or a dead letter", func() bool {
+				r.steady()
 				select {
 				case <-replica.Done():
 					return true
 				default:
-					return r.query(`SELECT aggregate_id FROM parked WHERE state = 'dead'`) != ""
+					return r.query(`SELECT aggregate_id FROM stored_events WHERE state = 'dead'`) != ""
 				}
 			})
 		}
 		r.await(effectsSQL, "a1 a2 b1 c1 d1")
-		r.await(`SELECT aggregate_id || ' ' || state FROM parked`, "k dead")
+		r.await(`SELECT aggregate_id || ' ' || state FROM stored_events`, "k dead")
 		r.expectError("k", "kills its process")
 	})
 }
@@ -101,22 +129,88 @@ func TestAnEventThatKillsItsProcessDiesAndItsNeighboursAreHandled(t *testing.T) 
 func TestAnEventSurvivesFourCrashesButNotFive(t *testing.T) {
 	forEachKind(t, func(t *testing.T, k kind) {
 		r := newRig(t, openedTopic)
-		unlucky, lethal := opening("a1"), opening("b1")
-		for id, crashes := range map[string]int{unlucky.ID: 4, lethal.ID: 5} {
-			if k != asJob {
-				crashes-- // the first leaves no start
-			}
-			r.exec(`INSERT INTO starts (event_id, group_name, token, replica_id, started_at)
-				SELECT $1, 'lights', n::text, n::text, now() - interval '1 minute' FROM generate_series(1, $2::int) n`, id, crashes)
-		}
-		r.exec(`INSERT INTO runs (replica_id, group_name, host, seen_at) VALUES ('1', 'lights', '', now() - interval '1 minute')`)
-		r.add(unlucky, lethal)
+		r.add(opening("a1"), opening("b1"))
 		c := r.consumer(patient)
-		handle[opened](c, k, func(context.Context, string) error { return nil })
+		handle[opened](c, k, nil)
+		r.store(c, openedTopic)
+		r.exec(`INSERT INTO failures (event_id, group_name, crashes) SELECT event_id, group_name, CASE aggregate_id WHEN 'a' THEN 3 ELSE 4 END FROM events`)
+		r.crash("true")
 		r.run(c)
-		r.await(`SELECT aggregate_id || ' ' || state FROM parked`, "b dead")
-		r.await(effectsSQL, "a1")
+		r.steady()
+		r.await(`SELECT aggregate_id || ' ' || state FROM stored_events`, "b dead")
+		r.expect(effectsSQL, "a1")
 	})
+}
+
+func TestLongJobsThatMeetUnrelatedCrashesStillRunTogether(t *testing.T) {
+	t.Parallel()
+	// From the third crash on, each has a few seconds to itself.
+	for crashes, jobs := range map[int]int{2: 25, 3: 3} {
+		t.Run(fmt.Sprint(crashes, " crashes"), func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, openedTopic)
+			r.add(spread(jobs, "a", opening)...)
+			var p provider
+			wait, open := gate(t)
+			c := r.consumer(patient)
+			handle[opened](c, asJob, p.serve(wait))
+			r.store(c, openedTopic)
+			r.exec(`INSERT INTO failures (event_id, group_name, crashes) SELECT event_id, group_name, $1::int - 1 FROM events`, crashes)
+			r.crash("true")
+			r.run(c)
+			r.steady()
+			p.awaitRunning(t, jobs)
+			r.expect(`SELECT DISTINCT crashes::text FROM failures`, fmt.Sprint(crashes))
+			if crashes >= 3 {
+				r.expect(`SELECT count(DISTINCT started_at)::text FROM running_jobs`, fmt.Sprint(jobs))
+			}
+			open()
+			r.awaitEffects("a", jobs)
+		})
+	}
+}
+
+func TestALeaseThatItsReplicaDoesNotKnowOfIsGivenBackWithNoCrash(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	proxy, url := faultproxy.Postgres(t, r.url)
+	c := r.consumerOn(testenv.Pool(t, url), patient)
+	handle[opened](c, asJob, nil)
+	r.run(c)
+	resume := r.pause("")
+	r.add(opening("a1"))
+	r.consumed(openedTopic)
+	// As when the reply to a lease is lost with its connection.
+	r.exec(`UPDATE queues SET state = 'running', replica_id = (SELECT replica_id FROM replicas), lease = -1, leased_through = first_place`)
+	proxy.Cut()
+	r.await(`SELECT state FROM queues`, "ready")
+	r.expect(`SELECT event_id FROM failures`, "")
+	resume()
+	r.await(effectsSQL, "a1")
+}
+
+func TestJobsThatFillThePoolKeepTheirLeases(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	pool := r.poolOf(4)
+	var (
+		p       provider
+		started sync.WaitGroup
+	)
+	started.Add(4)
+	c := r.consumerOn(pool, patient)
+	handle[opened](c, asJob, p.serve(func(ctx context.Context, _ string) error {
+		started.Done()
+		started.Wait()
+		_, err := pool.Exec(ctx, `SELECT pg_sleep(19)`)
+		return err
+	}))
+	r.run(c)
+	r.add(spread(4, "a", opening)...)
+	testenv.Eventually(t, "a full pool", func() bool { return p.begun() == 4 && pool.Stat().AcquiredConns() == 4 })
+	r.await(`SELECT (seen_at > '`+r.query(`SELECT now()::text`)+`')::text FROM replicas`, "true")
+	r.awaitEffects("a", 4)
+	p.expectCalls(t, 4)
 }
 
 func TestAJobIsTakenOverFromAReplicaThatIsKilledOrFrozen(t *testing.T) {
@@ -132,7 +226,7 @@ func TestAJobIsTakenOverFromAReplicaThatIsKilledOrFrozen(t *testing.T) {
 			until := r.query(`SELECT until::text FROM running_jobs`)
 			r.await(`SELECT (until > '`+until+`')::text FROM running_jobs`, "true")
 			first.Signal(signal)
-			r.expect(`SELECT (due_at < now() + interval '25 s')::text FROM parked`, "true")
+			r.expect(`SELECT (until < now() + interval '25 s')::text FROM running_jobs`, "true")
 
 			var p provider
 			wait, open := gate(t)
@@ -151,7 +245,7 @@ func TestAJobIsTakenOverFromAReplicaThatIsKilledOrFrozen(t *testing.T) {
 			p.awaitRunning(t, 1)
 			if signal == syscall.SIGSTOP {
 				first.Signal(syscall.SIGCONT)
-				first.Await(t, "the thawed replica to give up", func() bool { return strings.Contains(first.Output(), "records nothing") })
+				first.Await(t, "the thawed replica to give up", func() bool { return strings.Contains(first.Output(), "late end") })
 				if output := first.Output(); !strings.Contains(output, "late step") || strings.Contains(output, "<nil>") {
 					t.Errorf("the thawed replica says:\n%s", output)
 				}
@@ -164,22 +258,20 @@ func TestAJobIsTakenOverFromAReplicaThatIsKilledOrFrozen(t *testing.T) {
 	}
 }
 
-func TestAJobThatIsTakenOverGoesBeforeTheBacklog(t *testing.T) {
+func TestAJobThatIsTakenOverKeepsItsPlaceBeforeTheBacklog(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic)
 	wait, open := gate(t)
 	c := r.consumer(patient)
-	handle[opened](c, asJob, func(ctx context.Context, label string) error {
-		time.Sleep(50 * time.Millisecond)
-		return wait(ctx, label)
-	}, inbox.Concurrency(1))
+	handle[opened](c, asJob, wait, inbox.Concurrency(1))
+	r.add(opening("orphan/1"))
+	r.store(c, openedTopic)
+	r.crash("true")
+	r.add(spread(600, "a", opening)...)
 	r.run(c)
-	r.add(append(spread(600, "a", opening), opening("orphan/1"))...)
 	r.consumed(openedTopic)
-	// As a replica that was killed leaves it.
-	r.exec(`WITH leased AS (
-			UPDATE parked SET state = 'retrying', tried = true, awaited_topic = NULL, due_at = now() WHERE aggregate_id = 'orphan' RETURNING *)
-		INSERT INTO starts (event_id, group_name, token, replica_id, until) SELECT event_id, group_name, 'token', 'killed', due_at FROM leased`)
+	r.steady()
+	r.await(`SELECT crashes::text FROM failures`, "1")
 	open()
 	r.awaitEffects("orphan", 1)
 	r.expect(`SELECT (n < 100)::text FROM effects WHERE label = 'orphan/1'`, "true")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -39,7 +40,7 @@ func (redesigned) Spec() event.Spec {
 func (o openedV2) label() string   { return o.Name + "-v2" }
 func (r redesigned) label() string { return r.Name + "-v2" }
 
-func TestAnOldReplicaParksANewTypeForANewReplica(t *testing.T) {
+func TestAnOldReplicaStoresANewTypeForANewReplica(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic, closedTopic)
 	upgraded := func() *inbox.Consumer {
@@ -49,17 +50,17 @@ func TestAnOldReplicaParksANewTypeForANewReplica(t *testing.T) {
 	}
 	r.run(r.doors(inbox.Config{}, nil))
 	r.add(opening("a1"), event.New(painted{step{"b1"}}))
-	r.consumed(openedTopic)
+	r.worked(openedTopic)
 
 	r.run(upgraded())() // registers the type and leaves, so the old replica reads the next events
 	r.add(event.New(painted{step{"a2"}}), closing("a3"))
 	r.consumed(openedTopic, closedTopic)
-	r.expect(parkedSQL, "waiting/0 waiting/0")
+	r.expect(storedSQL, "waiting/0 waiting/0")
 	r.expect(`SELECT event_type || began FROM handlers WHERE topic = 'door.opened' ORDER BY 1`, `door.opened{} door.painted{"0": 2}`)
 
 	r.run(upgraded())
 	r.await(effectsSQL, "a1 a2 a3")
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
 }
 
 // migrate takes a group through a whole change of schema, from opened to T.
@@ -90,7 +91,7 @@ func migrate[T labelled](t *testing.T, next func(name string) T) {
 	r.run(upgraded(true))()
 	r.add(both("a4"), closing("a5"))
 	r.consumed(openedTopic, closedTopic)
-	r.expect(parkedSQL, "waiting/0 waiting/0")
+	r.expect(storedSQL, "waiting/0 waiting/0")
 
 	// Side by side.
 	stopNew := r.run(upgraded(true))
@@ -106,7 +107,7 @@ func migrate[T labelled](t *testing.T, next func(name string) T) {
 	r.add(both("a9"), event.New(next("aX")), closing("aY"))
 	r.await(effectsSQL, halfway+" a9-v2 aX-v2 aY")
 	r.consumed(nextTopic)
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
 	r.expect(`SELECT DISTINCT outcome FROM inbox`, "handled")
 	if n := r.size(openedTopic+".dlq") + r.size(redesignedTopic+".dlq"); n != 0 {
 		t.Errorf("the migration made %d dead letters", n)
@@ -132,7 +133,7 @@ func TestALowerVersionRunsOnlyIfTheHigherNeverComes(t *testing.T) {
 	inbox.Handle(c, recording[openedV2](nil))
 	r.run(c)
 	r.await(effectsSQL, "a1-v2 b1")
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
 }
 
 func TestARolledBackVersionFallsBackToTheLowerCopy(t *testing.T) {
@@ -147,21 +148,37 @@ func TestARolledBackVersionFallsBackToTheLowerCopy(t *testing.T) {
 	faulty := r.doors(inbox.Config{Retry: oneAttempt}, nil)
 	inbox.Handle(faulty, recording[openedV2](func(context.Context, pgx.Tx, string) error { return errors.New("faulty") }))
 	stop := r.run(faulty)
-	r.consumed(openedTopic)
+	r.worked(openedTopic)
 	stop()
 
 	r.run(r.doors(inbox.Config{}, nil))
 	r.add(event.New(opened{step{"c1"}}, event.AlsoAs(openedV2{step{"c1"}})), closing("c2"))
 	r.consumed(openedTopic, closedTopic)
-	r.expect(parkedSQL, "dead/1 dead/1 waiting/0 waiting/0")
+	r.expect(storedSQL, "dead/1 dead/1 waiting/0 waiting/0")
 
 	r.unregister(openedTopic, 2)
 	r.await(effectsSQL, "c1 c2")
-	for id := range strings.FieldsSeq(r.query(`SELECT event_id FROM parked`)) {
+	for id := range strings.FieldsSeq(r.query(`SELECT event_id FROM stored_events`)) {
 		r.replay(id)
 	}
 	r.await(effectsSQL, "a1 b1 c1 c2")
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
+}
+
+func TestVersionOneRunsItsBacklogWhenVersionTwoStartsLater(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, closedTopic)
+	both := func(name string, age time.Duration) event.Any {
+		e := event.New(opened{step{name}}, event.AlsoAs(openedV2{step{name}}))
+		e.OccurredAt = e.OccurredAt.Add(-age)
+		return e
+	}
+	r.add(both("a1", time.Hour), closing("a2"), both("a3", 0))
+	c := r.doors(inbox.Config{}, nil)
+	inbox.Handle(c, recording[openedV2](nil), inbox.StartAt(time.Now().Add(-time.Minute)))
+	r.run(c)
+	r.await(effectsSQL, "a1 a2 a3-v2")
+	r.expect(`SELECT DISTINCT outcome FROM inbox`, "handled")
 }
 
 func TestKeylessRecordsOfAnUnknownVersionAreReplayedInOrder(t *testing.T) {
@@ -170,14 +187,14 @@ func TestKeylessRecordsOfAnUnknownVersionAreReplayedInOrder(t *testing.T) {
 	first, second := event.New(openedV2{step{"a1"}}), event.New(openedV2{step{"a2"}})
 	r.send(r.legacy(first), r.legacy(second))
 	stop := r.run(r.doors(inbox.Config{}, nil))
-	r.await(parkedSQL, "dead/0 dead/0")
+	r.await(storedSQL, "dead/0 dead/0")
 	stop()
 
 	upgraded := r.doors(inbox.Config{}, nil)
 	inbox.Handle(upgraded, recording[openedV2](nil))
 	r.run(upgraded)
 	r.replay(second.ID)
-	r.await(`SELECT waits_for FROM parked WHERE waits_for IS NOT NULL`, first.ID)
+	r.await(`SELECT waits_for FROM stored_events WHERE waits_for IS NOT NULL`, first.ID)
 	r.replay(first.ID)
 	r.await(effectsSQL, "a1-v2 a2-v2")
 }

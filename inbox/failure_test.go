@@ -33,7 +33,7 @@ func TestAFailureIsRetriedUntilItSucceeds(t *testing.T) {
 	r.run(c)
 	r.add(opening("a1"), opening("a2"))
 	r.await(effectsSQL, "a1 a2")
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
 	if calls.Load() != 4 || r.size(openedTopic+".dlq") != 0 {
 		t.Errorf("%d calls and %d dead letters, want 4 and 0", calls.Load(), r.size(openedTopic+".dlq"))
 	}
@@ -53,7 +53,7 @@ func TestReplicasTogetherMakeNoMoreAttemptsThanConfigured(t *testing.T) {
 	}
 	// Parked from the start, so that no rebalance interrupts an attempt.
 	r.send(r.forge(opening("a1"), "Position", "x:2", "After", openedTopic+"=gone"), r.forge(opening("b1"), "Position", "x:2", "After", openedTopic+"=gone"))
-	r.await(parkedSQL, "dead/20 dead/20")
+	r.await(storedSQL, "dead/20 dead/20")
 	if calls.Load() != 40 {
 		t.Errorf("%d calls, want 40", calls.Load())
 	}
@@ -88,8 +88,8 @@ func TestADeadLetterIsTheRecordWithItsCause(t *testing.T) {
 	if _, err := time.Parse(time.RFC3339Nano, letter.Headers["Dlq-Time"]); err != nil || calls.Load() != 3 {
 		t.Errorf("%d calls; Dlq-Time: %v", calls.Load(), err)
 	}
-	r.expect(parkedSQL, "dead/3")
-	r.expect(`SELECT cardinality(errors) || encode(substr(errors[3], 8, 3), 'escape') FROM parked`, `3 \000\377`)
+	r.expect(storedSQL, "dead/3")
+	r.expect(`SELECT cardinality(errors) || encode(substr(errors[3], 8, 3), 'escape') FROM stored_events`, `3 \000\377`)
 	r.expect(effectsSQL, "")
 }
 
@@ -109,7 +109,7 @@ func TestTheCopyIsRetriedUntilItIsThere(t *testing.T) {
 	stop()
 	r.broker.refuse.Store(false)
 	r.run(replica())
-	r.await(`SELECT state || '/' || attempts FROM parked WHERE copy_at IS NULL`, "dead/1")
+	r.await(`SELECT state || '/' || attempts FROM stored_events WHERE copy_at IS NULL`, "dead/1")
 	if n := r.size(openedTopic + ".dlq"); n != 1 {
 		t.Errorf("%d copies, want 1", n)
 	}
@@ -128,7 +128,7 @@ func (r *rig) killEach(timeouts map[string]time.Duration, register func(*inbox.C
 			r.send(r.forge(opening(string(label))))
 			dead = append(dead, "dead/1")
 		}
-		r.await(parkedSQL, strings.Join(dead, " "))
+		r.await(storedSQL, strings.Join(dead, " "))
 		stop()
 	}
 }
@@ -166,7 +166,7 @@ func TestEveryWayToMisbehaveIsAFailure(t *testing.T) {
 		inbox.Handle(c, recording[opened](func(ctx context.Context, tx pgx.Tx, label string) error { return ways[label].do(ctx, tx) }))
 	})
 	for label, way := range ways {
-		got := r.query(fmt.Sprintf(`SELECT encode(errors[cardinality(errors)], 'escape') FROM parked WHERE aggregate_id = '%s'`, label))
+		got := r.query(fmt.Sprintf(`SELECT encode(errors[cardinality(errors)], 'escape') FROM stored_events WHERE aggregate_id = '%s'`, label))
 		if !strings.Contains(got, way.cause) {
 			t.Errorf("%s failed with %q, want %q", label, got, way.cause)
 		}
@@ -225,5 +225,5 @@ func TestUnreadableRecordsAreDeadLetteredIntactAndBlockNothing(t *testing.T) {
 			}
 		}
 	}
-	r.expect(`SELECT DISTINCT state || '/' || attempts FROM parked`, "dead/0")
+	r.expect(`SELECT DISTINCT state || '/' || attempts FROM stored_events`, "dead/0")
 }

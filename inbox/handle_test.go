@@ -32,7 +32,7 @@ func TestAnEventTakesEffectOnceInEachGroup(t *testing.T) {
 	r.add(first)
 	r.send(r.forge(first), r.forge(first), r.forge(opening("a2")))
 	r.await(`SELECT grp || ':' || label FROM effects ORDER BY grp, n`, "alarm:a1 alarm:a2 lights:a1 lights:a2")
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
 }
 
 func TestAnEventAddedInAHandlerNamesItsCause(t *testing.T) {
@@ -152,9 +152,9 @@ func TestATypeThatTheGroupDoesNotHandleIsSkipped(t *testing.T) {
 	inbox.Handle(c, recording[opened](nil))
 	r.run(c)
 	r.send(r.forge(opening("a1"), "Event-Type", "door.painted"), r.forge(opening("a2"), "Redrive-Group", "alarm"), r.forge(opening("a3"), "Redrive-Group", "lights"))
-	r.consumed(openedTopic)
+	r.worked(openedTopic)
 	r.expect(effectsSQL, "a3")
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
 }
 
 func TestExternalEventsNeedNoEnvelope(t *testing.T) {

@@ -56,7 +56,7 @@ func TestThroughAProvidersOutageNothingDiesAndOneProbeGoesAtATime(t *testing.T) 
 		if _, _, most := probes.count(); most != 1 || all.begun() > events/2+probes.begun() {
 			t.Errorf("the provider saw %d calls, and %d probes at once", all.begun(), most)
 		}
-		r.expect(`SELECT count(*) || ' with ' || sum(attempts) FROM parked`, "200 with 0")
+		r.expect(`SELECT count(*) || ' with ' || sum(attempts) FROM stored_events`, "200 with 0")
 
 		up.Store(true)
 		r.awaitEffects("a", events)
@@ -70,20 +70,101 @@ func TestAnEventThatAloneIsUnavailableDoesNotHoldTheRest(t *testing.T) {
 		c := r.consumer(inbox.Config{})
 		handle[opened](c, k, func(_ context.Context, label string) error {
 			if label == "x/1" {
-				return dlq.Unavailable(errDown, 50*time.Millisecond)
+				return dlq.Unavailable(errDown, 0)
 			}
 			return nil
 		})
 		r.run(c)
 		r.add(opening("x/1"))
 		// With nothing else to try, it cannot be told from an outage.
-		r.await(`SELECT (failures > 3)::text FROM holds`, "true")
-		r.expect(parkedSQL, "retrying/0")
+		r.await(`SELECT (failures > 0)::text FROM holds`, "true")
+		r.await(storedSQL, "retrying/0")
 		r.add(spread(20, "a", opening)...)
 		r.awaitEffects("a", 20)
-		r.await(parkedSQL, "dead/3")
+		r.await(storedSQL, "dead/3")
 		r.expect(`SELECT kind FROM holds`, "")
 	})
+}
+
+func TestAnUnavailableThatNamesAWaitNeverSpendsAnAttempt(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		r := newRig(t, openedTopic)
+		var calls atomic.Int64
+		c := r.consumer(patient)
+		// As a partner that takes a few, and answers 429 to the rest.
+		handle[opened](c, k, func(context.Context, string) error {
+			if calls.Add(1)%3 != 0 {
+				return dlq.Unavailable(errDown, 10*time.Millisecond)
+			}
+			return nil
+		})
+		r.run(c)
+		r.add(spread(40, "a", opening)...)
+		r.awaitEffects("a", 40)
+	})
+}
+
+func TestEventsThatAreAlwaysUnavailableDoNotHoldThoseThatFollow(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		r := newRig(t, openedTopic)
+		c := r.consumer(inbox.Config{Retry: dlq.Retry{Attempts: 1000}})
+		handle[opened](c, k, func(_ context.Context, label string) error {
+			if label[0] == 'x' {
+				return dlq.Unavailable(errDown, 0)
+			}
+			return nil
+		})
+		r.run(c)
+		r.add(spread(10, "x", opening)...)
+		r.await(`SELECT (failures > 0)::text FROM holds`, "true")
+		r.add(spread(100, "a", opening)...)
+		r.awaitEffects("a", 100)
+	})
+}
+
+func TestTheNextProbeDoesNotWaitForALongJob(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	r.exec(`INSERT INTO holds (group_name, kind, handler, until, reason) VALUES ('lights', 'outage', $1, now(), 'down')`, openedTopic)
+	var p provider
+	c := r.consumer(patient)
+	handle[opened](c, asJob, p.serve(func(ctx context.Context, label string) error {
+		if label == "long/1" {
+			return hang(ctx, label)
+		}
+		return nil
+	}))
+	r.run(c)
+	r.add(opening("long/1"))
+	p.awaitRunning(t, 1)
+	r.add(spread(10, "a", opening)...)
+	r.awaitEffects("a", 10)
+	r.expect(`SELECT kind FROM holds`, "")
+}
+
+func TestAnOutageMakesNoDeadLetterHoweverItsHoldEnds(t *testing.T) {
+	t.Parallel()
+	for name, first := range map[string]error{"lapsed": dlq.Unavailable(errDown, 0), "only words": errors.New("unavailable: said a plain error")} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, openedTopic)
+			var p provider
+			c := r.consumer(inbox.Config{Retry: dlq.Retry{Attempts: 2, Initial: time.Millisecond}})
+			handle[opened](c, asJob, p.serve(func(context.Context, string) error {
+				if p.begun() == 1 {
+					return first
+				}
+				return dlq.Unavailable(errDown, 0)
+			}))
+			r.run(c)
+			r.add(opening("a1"))
+			for calls := 2; calls <= 5; calls++ {
+				testenv.Eventually(t, "another call", func() bool { return p.begun() >= calls })
+				r.await(`WITH lapsed AS (DELETE FROM holds RETURNING kind) TABLE lapsed`, "outage")
+			}
+			r.expect(`SELECT (attempts < 2 AND state <> 'dead')::text FROM failures`, "true")
+		})
+	}
 }
 
 func TestASnoozeSpendsNoAttemptAndHoldsBackItsAggregate(t *testing.T) {
@@ -107,7 +188,7 @@ func TestASnoozeSpendsNoAttemptAndHoldsBackItsAggregate(t *testing.T) {
 		r.run(c)
 		r.add(opening("a1"), opening("a2"), opening("b1"), opening("b2"), opening("c1"))
 		r.await(effectsSQL, "a1 a2 c1")
-		r.await(parkedSQL, "retrying/0 waiting/0")
+		r.await(storedSQL, "snoozed/0 waiting/0")
 		if p.expectCalls(t, naps+1); p.began[len(p.began)-1].Sub(p.began[0]) < naps*nap {
 			t.Errorf("the calls came at %v", p.began)
 		}

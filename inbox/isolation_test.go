@@ -4,17 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
+	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
-// window is more records than a partition may have unacknowledged.
+// window is more records than one transaction stores.
 const window = 1200
 
 // knocked shares its topic with opened.
@@ -80,7 +84,7 @@ func TestAHandlersOptionsAreItsOwn(t *testing.T) {
 		handle[closed](c, k, func(context.Context, string) error { return errors.New("no luck") })
 		r.run(c)
 		r.add(opening("a"), opening("b"), opening("c"), opening("d"), closing("e"))
-		r.await(parkedSQL, "dead/2 dead/2 dead/2 dead/2 dead/3")
+		r.await(storedSQL, "dead/2 dead/2 dead/2 dead/2 dead/3")
 		r.expectError("a", "timed out after 300ms")
 		if _, _, most := p.count(); most > 2 {
 			t.Errorf("%d calls ran at once", most)
@@ -135,8 +139,47 @@ func TestWaitingForARateHoldsNothingAndOutlastsARestart(t *testing.T) {
 		r.add(opening("a99/1"), knocking("b/2"))
 		r.consumed(openedTopic)
 		r.awaitEffects("b", 2)
-		r.expect(`SELECT count(*) || ' with ' || sum(attempts) FROM parked`, "48 with 0")
+		r.expect(`SELECT count(*) || ' with ' || sum(attempts) FROM stored_events`, "48 with 0")
 	})
+}
+
+func TestAChangedRateHoldsAtOnce(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	start := func(per time.Duration) (stop func()) {
+		c := r.consumer(patient)
+		handle[opened](c, asJob, nil, inbox.RateLimit(2, per))
+		return r.run(c)
+	}
+	stop := start(time.Hour)
+	r.add(spread(6, "a", opening)...)
+	r.awaitEffects("a", 2)
+	stop()
+	start(time.Second)
+	r.awaitEffects("a", 6)
+}
+
+func TestALongBacklogStaysInKafkaUnlessItsHandlerIsPaused(t *testing.T) {
+	t.Parallel()
+	const events = 16_000
+	r := newRig(t, openedTopic)
+	messages := make([]*message.Message, events)
+	for i := range messages {
+		messages[i] = transport.Message(r.forge(opening(fmt.Sprintf("a%d/%05d", i%100, i))))
+	}
+	testenv.Check(t, r.broker.Publish(openedTopic, messages...))
+	c := r.consumer(patient)
+	handle[opened](c, asJob, hang)
+	r.run(c)
+	const storedEvents = `SELECT count(*)::text FROM events`
+	r.await(`SELECT (count(*) >= 10000)::text FROM events`, "true")
+	// Several heartbeats later, reading has stopped.
+	r.await(`SELECT (seen_at > (SELECT max(stored_at) + interval '3 s' FROM events))::text FROM replicas`, "true")
+	if stored, _ := strconv.Atoi(r.query(storedEvents)); stored > 14_000 {
+		t.Errorf("%d events are stored", stored)
+	}
+	r.pause(openedTopic)
+	r.await(storedEvents, fmt.Sprint(events))
 }
 
 func TestEventsBehindAHangingHandlersDoNotHideTheRestOfTheirTopic(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -33,7 +34,7 @@ func TestTwentyFiveJobsRunAtOnceOnAPoolOfTwo(t *testing.T) {
 	if begun, _, most := p.count(); begun != 40 || most != 25 {
 		t.Errorf("there were %d calls, and %d at once", begun, most)
 	}
-	r.expect(`SELECT event_id FROM parked UNION ALL SELECT event_id FROM starts`, "")
+	r.expect(`SELECT event_id FROM events UNION ALL SELECT event_id FROM failures`, "")
 }
 
 func TestAJobHoldsBackItsAggregateDiesAndIsReplayedWithItsSteps(t *testing.T) {
@@ -62,9 +63,9 @@ func TestAJobHoldsBackItsAggregateDiesAndIsReplayedWithItsSteps(t *testing.T) {
 	first := opening("a1")
 	first.ID = "first"
 	r.add(first, closing("a2"), closing("b1"))
-	r.await(parkedSQL, "dead/3 waiting/0")
+	r.await(storedSQL, "dead/3 waiting/0")
 	r.await(effectsSQL, "b1")
-	r.expect(`SELECT cause FROM parked WHERE state = 'dead'`, "step notify: no luck")
+	r.expect(`SELECT cause FROM stored_events WHERE state = 'dead'`, "step notify: no luck")
 
 	mended.Store(true)
 	r.replay("first")
@@ -102,7 +103,7 @@ func TestCompleteCommitsWritesAndEventsWithTheClaimOrNotAtAll(t *testing.T) {
 	first.ID = "first"
 	r.add(first)
 	r.await(effectsSQL, "a1 a2 after first")
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
 	if calls.Load() != 2 || r.size(closedTopic) != 1 {
 		t.Errorf("%d calls published %d events", calls.Load(), r.size(closedTopic))
 	}
@@ -125,6 +126,7 @@ func TestStepAndCompleteNameTheirMisuse(t *testing.T) {
 		}
 	}
 	huge := func() (string, error) { return strings.Repeat("x", 1<<20), nil }
+	text := func() (string, error) { return "text", nil }
 	ways := map[string]struct {
 		do    work
 		cause string
@@ -136,35 +138,122 @@ func TestStepAndCompleteNameTheirMisuse(t *testing.T) {
 			return err
 		}, "cannot be stored"},
 		"d": {func(ctx context.Context, label string) error {
-			stored := step("twice \x00\xff", func() (string, error) { return "text", nil })(ctx, label)
-			_, err := inbox.Step(ctx, "twice \x00\xff", refuse)
-			return errors.Join(stored, err)
+			if inbox.Attempt(ctx) == 1 {
+				return errors.Join(step("odd \x00\xff", text)(ctx, label), errors.New("again"))
+			}
+			_, err := inbox.Step(ctx, "odd \x00\xff", refuse)
+			return err
 		}, "give the step a new name"},
+		// It is a dead letter even if the job ignores the error.
+		"f": {func(ctx context.Context, label string) error {
+			for range 3 {
+				_ = step("notify", text)(ctx, label)
+			}
+			return nil
+		}, `step "notify" is used twice`},
+		"g": {func(ctx context.Context, label string) error {
+			_, _ = step("notify", text)(ctx, label), step("notify", text)(ctx, label)
+			return completeWith(ctx, label)
+		}, `step "notify" is used twice`},
 	}
 	r := newRig(t, openedTopic, closedTopic)
 	c := r.consumer(inbox.Config{})
 	handle[opened](c, asJob, func(ctx context.Context, label string) error { return ways[label].do(ctx, label) })
 	handle[closed](c, inTransaction, completeWith)
 	r.run(c)
-	r.add(opening("a"), opening("b"), opening("c"), opening("d"), closing("e"))
-	r.await(parkedSQL, "dead/1 dead/1 dead/1 dead/1 dead/1")
+	r.add(opening("a"), opening("b"), opening("c"), opening("d"), closing("e"), opening("f"), opening("g"))
+	r.await(storedSQL, "dead/1 dead/1 dead/1 dead/2 dead/1 dead/1 dead/1")
 	for label, way := range ways {
 		r.expectError(label, way.cause)
 	}
 	r.expectError("e", "HandleJob")
 }
 
+func TestAStepThatFailedMayBeTriedAgainInTheSameCall(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	c := r.consumer(patient)
+	handle[opened](c, asJob, func(ctx context.Context, _ string) (err error) {
+		for _, answer := range []error{errDown, nil} {
+			_, err = inbox.Step(ctx, "send", func(context.Context) (int, error) { return 1, answer })
+		}
+		return err
+	})
+	r.run(c)
+	r.add(opening("a1"))
+	r.await(effectsSQL, "a1")
+}
+
+func TestAJobThatIgnoresAFailedCompleteHasFailed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	c := r.consumer(inbox.Config{})
+	inbox.HandleJob(c, func(ctx context.Context, e event.Event[opened]) error {
+		_ = inbox.Complete(ctx, func(pgx.Tx) error { return errors.New("no luck") })
+		if e.Payload.Name == "b1" {
+			return completeWith(ctx, "b1")
+		}
+		return nil
+	})
+	r.run(c)
+	r.add(opening("a1"), opening("b1"))
+	r.await(storedSQL, "dead/3")
+	r.expectError("a", "its Complete had failed: no luck")
+	r.expect(effectsSQL, "b1")
+}
+
+func TestAJobThatIgnoresItsTimeoutKeepsItsLeaseUntilItReturns(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	var p provider
+	wait, open := gate(t)
+	c := r.consumer(inbox.Config{})
+	inbox.HandleJob(c, func(ctx context.Context, e event.Event[opened]) error {
+		return p.serve(func(ctx context.Context, label string) error {
+			if label == "a1" && inbox.Attempt(ctx) == 1 {
+				return errors.Join(wait(context.WithoutCancel(ctx), label), errDown)
+			}
+			_, err := r.pool.Exec(context.WithoutCancel(ctx), `INSERT INTO effects (grp, label) VALUES ('lights', $1)`, label)
+			return err
+		})(ctx, e.Payload.Name)
+	}, inbox.Timeout(100*time.Millisecond))
+	r.run(c)
+	r.add(opening("a1"), opening("a2"))
+	r.await(`SELECT (timeout_at < now() - interval '3 s')::text FROM running_jobs`, "true")
+	p.expectCalls(t, 1)
+	open()
+	r.await(effectsSQL, "a1 a2")
+	if _, _, most := p.count(); most != 1 {
+		t.Errorf("%d calls ran at once", most)
+	}
+}
+
+func TestARawJobGetsEveryTopicOfItsPatternInOrder(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, closedTopic)
+	c := r.consumerOn(r.poolOf(2), inbox.Config{})
+	inbox.HandleRawJob(c, []string{"door.*"}, func(ctx context.Context, e inbox.Raw) error {
+		topic, err := inbox.Step(ctx, "topic", func(context.Context) (string, error) { return e.Record.Topic, nil })
+		if err != nil || inbox.Attempt(ctx) == 1 {
+			return errors.Join(err, errDown)
+		}
+		return completeWith(ctx, topic)
+	})
+	r.run(c)
+	r.add(closing("a1"), opening("a2"), closing("a3"))
+	r.await(effectsSQL, "door.closed door.opened door.closed")
+}
+
 // expectError checks the last error of an aggregate's only failed event.
 func (r *rig) expectError(aggregate, want string) {
 	r.t.Helper()
-	got := r.query(`SELECT encode(errors[cardinality(errors)], 'escape') FROM parked WHERE cardinality(errors) > 0 AND aggregate_id = '` + aggregate + `'`)
+	got := r.query(`SELECT encode(errors[cardinality(errors)], 'escape') FROM stored_events WHERE cardinality(errors) > 0 AND aggregate_id = '` + aggregate + `'`)
 	if !strings.Contains(got, want) {
 		r.t.Errorf("%s failed with %q, want %q", aggregate, got, want)
 	}
 }
 
-// A released replica or eventctl knows no lease, and just changes the row.
-func TestAJobWhoseRowIsChangedIsCancelledAndRecordsNothing(t *testing.T) {
+func TestAJobThatLosesItsLeaseIsCancelledAndRecordsNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic)
 	var p provider
@@ -182,19 +271,16 @@ func TestAJobWhoseRowIsChangedIsCancelledAndRecordsNothing(t *testing.T) {
 			late <- completeWith(ctx, label)
 			return dlq.Permanent(errors.New("too late to matter"))
 		})(ctx, "first")
-	})
+	}, inbox.Concurrency(1))
 	r.run(c)
 	r.add(opening("a1"))
 	p.awaitRunning(t, 1)
-	r.exec(`UPDATE parked SET due_at = now()`)
+	r.exec(`SELECT inbox_release(replica_id, ARRAY[lease]) FROM queues`)
 	r.await(effectsSQL, "second")
 	for range 2 {
 		if err := <-late; err == nil || !strings.Contains(err.Error(), "lost its lease") {
 			t.Errorf("a write without the lease gave %v", err)
 		}
-	}
-	if _, _, most := p.count(); most != 1 {
-		t.Errorf("the job ran %d times at once", most)
 	}
 }
 

@@ -33,10 +33,7 @@ func (r *rig) pause(eventType string) (resume func()) {
 	r.t.Helper()
 	_, err := r.admin().Pause(r.t.Context(), admin.Action(byOperator), eventType, 0)
 	testenv.Check(r.t, err)
-	// A replica reads the holds before each heartbeat, so the second from now has seen this one.
-	for range 2 {
-		r.await(`SELECT count(*)::text FROM runs WHERE seen_at < '`+r.query(`SELECT now()::text`)+`'`, "0")
-	}
+	r.heartbeats()
 	return func() {
 		_, err := r.admin().Resume(r.t.Context(), admin.Action(byOperator), eventType)
 		testenv.Check(r.t, err)

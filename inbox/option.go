@@ -48,7 +48,7 @@ func BatchSize(n int) Option {
 	return Option{func(h *handler.Handler) error {
 		switch {
 		case h.BatchSize == 0:
-			return fmt.Errorf("%s: BatchSize is an option of HandleBatch and HandleJobBatch only", h)
+			return fmt.Errorf("%s: BatchSize is an option of HandleJobBatch and HandleBatch only", h)
 		case n < 1:
 			return fmt.Errorf("%s: BatchSize is %d, want 1 or more", h, n)
 		}
@@ -62,7 +62,7 @@ func Linger(d time.Duration) Option {
 	return Option{func(h *handler.Handler) error {
 		switch {
 		case h.BatchSize == 0:
-			return fmt.Errorf("%s: Linger is an option of HandleBatch and HandleJobBatch only", h)
+			return fmt.Errorf("%s: Linger is an option of HandleJobBatch and HandleBatch only", h)
 		case d < 0 || d > maxLinger:
 			return fmt.Errorf("%s: Linger is %s, want a duration from 0 to an hour", h, d)
 		}

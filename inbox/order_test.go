@@ -56,13 +56,13 @@ func TestADeletedPushTokenDoesNotOvertakeItsCreation(t *testing.T) {
 	release := r.broker.hold(created)
 	stop := r.run(replica())
 	r.consumed(deleted)
-	r.expect(parkedSQL, "waiting/0")
+	r.expect(storedSQL, "waiting/0")
 	stop()
 
 	release()
 	r.run(replica())
 	r.await(effectsSQL, "token-created token-deleted")
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
 	r.expect(`SELECT DISTINCT outcome FROM inbox`, "handled")
 }
 
@@ -80,14 +80,14 @@ func TestADeadEventHoldsBackOnlyItsAggregateInItsGroup(t *testing.T) {
 	dead := opening("a1")
 	r.add(dead, closing("a2"), opening("a3"), opening("b1"), closing("b2"))
 	r.consumed(openedTopic, closedTopic)
-	r.await(parkedSQL, "dead/3 waiting/0 waiting/0")
+	r.await(storedSQL, "dead/3 waiting/0 waiting/0")
 	r.await(`SELECT label FROM effects WHERE grp = 'alarm' ORDER BY label`, "a1 a3 b1")
-	r.expect(effectsSQL, "b1 b2")
+	r.await(effectsSQL, "b1 b2")
 
 	broken.Store("")
 	r.replay(dead.ID)
 	r.await(effectsSQL, "a1 a2 a3 b1 b2")
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
 	r.expect(`SELECT count(*)::text FROM effects WHERE grp = 'alarm'`, "3")
 }
 
@@ -98,14 +98,14 @@ func TestADiscardReleasesSuccessorsAndDropsCopies(t *testing.T) {
 	r.run(r.doors(inbox.Config{Retry: oneAttempt}, broken))
 	dead := opening("a1")
 	r.add(dead, closing("a2"))
-	r.await(parkedSQL, "dead/1 waiting/0")
+	r.await(storedSQL, "dead/1 waiting/0")
 	broken.Store("")
 	r.send(r.forge(dead))
 	r.consumed(openedTopic)
 	r.discard(dead.ID)
 	r.send(r.forge(dead), r.forge(opening("a3")))
 	r.await(`SELECT label FROM effects ORDER BY label`, "a2 a3")
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
 }
 
 func TestForeignRecordsQueueBehindAFailure(t *testing.T) {
@@ -115,41 +115,102 @@ func TestForeignRecordsQueueBehindAFailure(t *testing.T) {
 	r.run(r.doors(inbox.Config{Retry: oneAttempt}, broken))
 	dead := opening("a1")
 	r.send(r.legacy(dead))
-	r.await(parkedSQL, "dead/1")
+	r.await(storedSQL, "dead/1")
 	r.send(r.legacy(closing("a2")), r.legacy(closing("a3")), r.legacy(closing("b1")), r.legacy(closing("a4")))
-	r.consumed(closedTopic)
+	r.worked(closedTopic)
 	r.expect(effectsSQL, "b1")
 	broken.Store("")
 	r.replay(dead.ID)
 	r.await(effectsSQL, "a1 a2 a3 a4 b1")
 }
 
-func TestAnAbsentPredecessorIsRecordedAndStillHandledIfItComes(t *testing.T) {
+func TestAPredecessorThatTurnsUpAfterItWasTakenForAbsentIsADeadLetter(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, openedTopic) // the predecessor's topic does not even exist
-	r.run(r.doors(inbox.Config{}, nil))
-	lost := closing("a1")
-	r.send(r.forge(opening("a2"), "Position", "box:2", "After", closedTopic+"="+lost.ID+"&door.painted=unhandled"))
-	r.await(effectsSQL, "a2")
-	r.expect(`SELECT event_id FROM inbox WHERE outcome = 'absent'`, lost.ID)
+	for name, positions := range map[string][2]string{"from an outbox": {"box:1", "box:2"}, "with no Position": {"", ""}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, openedTopic) // the predecessor's topic does not even exist
+			r.run(r.doors(inbox.Config{}, nil))
+			lost := closing("a1")
+			r.send(r.forge(opening("a2"), "Position", positions[1], "After", closedTopic+"="+lost.ID+"&door.painted=unhandled"))
+			r.await(effectsSQL, "a2")
+			r.expect(`SELECT event_id FROM inbox WHERE outcome = 'absent'`, lost.ID)
 
-	r.createTopics(1, closedTopic)
-	r.send(r.forge(lost, "Position", "box:1"), r.forge(lost, "Position", "box:1"))
-	r.consumed(closedTopic)
-	r.expect(effectsSQL, "a2 a1")
-	r.expect(`SELECT DISTINCT outcome FROM inbox`, "handled")
+			r.createTopics(1, closedTopic)
+			r.send(r.forge(lost, "Position", positions[0]), r.forge(lost, "Position", positions[0]))
+			r.worked(closedTopic)
+			r.expect(storedSQL, "dead/0")
+			r.expectError("a", "came late")
+			r.send(r.forge(opening("a3"), "After", closedTopic+"="+lost.ID))
+			r.await(effectsSQL, "a2 a3")
+			r.replay(lost.ID)
+			r.await(effectsSQL, "a2 a3 a1")
+			r.expect(`SELECT DISTINCT outcome FROM inbox`, "handled")
+		})
+	}
 }
 
-func TestTwoAbsentPredecessorsAreFoundEvenIfAPeerAlwaysReleasesOneFirst(t *testing.T) {
+func TestAHandlerThatIsAddedLaterRunsNoEventAfterItsSuccessor(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic, closedTopic)
-	c := r.doors(inbox.Config{}, nil)
-	// The peer is so quick that this replica never sees an event wait on closedTopic.
-	r.exec(`CREATE FUNCTION release() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-			NEW.awaited_topic := NULL; NEW.due_at := now(); RETURN NEW; END $$;
-		CREATE TRIGGER peer BEFORE INSERT OR UPDATE ON parked FOR EACH ROW
-			WHEN (NEW.awaited_topic = '` + closedTopic + `') EXECUTE FUNCTION release()`)
-	r.run(c)
+	r.add(opening("a1"), closing("a2"), opening("b1"), closing("c1"), opening("c2"))
+	c := r.consumer(inbox.Config{})
+	handle[closed](c, inTransaction, nil)
+	stop := r.run(c)
+	r.await(effectsSQL, "a2 c1")
+	stop()
+
+	r.run(r.doors(inbox.Config{}, nil))
+	r.add(opening("a3"))
+	r.await(effectsSQL, "a2 a3 b1 c1 c2")
+	r.expect(storedSQL, "dead/0")
+	r.expectError("a", "came late")
+	if got := r.read(openedTopic+".dlq", 1)[0]; string(got.Key) != "a" {
+		t.Errorf("the copy of the dead letter has the key %q", got.Key)
+	}
+}
+
+func TestARedrivenEventIsNeverLate(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, closedTopic)
+	r.run(r.doors(inbox.Config{}, nil))
+	r.send(r.forge(opening("a2"), "Position", "box:2"))
+	r.await(effectsSQL, "a2")
+	r.send(r.forge(opening("a1"), "Position", "box:1", "Redrive-Group", "lights"))
+	r.await(effectsSQL, "a2 a1")
+}
+
+func TestTwoEventsWithOneIDAreToldFromACopy(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, closedTopic)
+	r.run(r.doors(inbox.Config{}, nil))
+	first := r.forge(opening("a1"), "Event-Id", "7")
+	otherAggregate, otherType := r.forge(opening("b1"), "Event-Id", "7"), r.forge(closing("a2"), "Event-Id", "7")
+	keyless := r.legacy(opening("a1"))
+	keyless.Headers["Event-Id"] = "7"
+	r.send(first, otherAggregate, first, otherAggregate, keyless)
+	r.worked(openedTopic)
+	r.send(otherType, r.forge(opening("b2")))
+	r.worked(openedTopic, closedTopic)
+	r.expect(effectsSQL, "a1 b2")
+	r.expect(storedSQL, "dead/0 dead/0")
+	r.expectError("b", `id clash: "7"`)
+
+	for id := range strings.FieldsSeq(r.query(`SELECT event_id FROM stored_events`)) {
+		r.replay(id)
+	}
+	r.await(effectsSQL, "a1 a2 b2 b1")
+	r.send(otherAggregate, otherType)
+	r.worked(openedTopic, closedTopic)
+	r.expect(effectsSQL, "a1 a2 b2 b1")
+	r.expect(storedSQL, "")
+}
+
+func TestPredecessorsOnTwoTopicsAreBothFoundAbsent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, closedTopic)
+	r.run(r.doors(inbox.Config{}, nil))
+	r.run(r.doors(inbox.Config{}, nil))
 	r.send(r.forge(opening("a3"), "Position", "box:3", "After", openedTopic+"=a1&"+closedTopic+"=a2"))
 	r.await(effectsSQL, "a3")
 	r.expect(`SELECT event_id FROM inbox WHERE outcome = 'absent' ORDER BY 1`, "a1 a2")
@@ -169,29 +230,36 @@ func TestAPredecessorThatIsOnlyLateIsNotTakenForAbsent(t *testing.T) {
 	r.await(effectsSQL, "a1 a2 b2")
 }
 
-func TestAnEventWhosePredecessorHasComeAndIsParkedNeedsNoSecondLook(t *testing.T) {
+func TestAPredecessorOfAnotherAggregateHasOnlyToArrive(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic, closedTopic)
-	broken := breaking("a1")
-	c := r.doors(inbox.Config{Retry: oneAttempt}, broken)
-	r.exec(`CREATE TABLE made_due (event_id text);
-		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-			INSERT INTO made_due VALUES (NEW.event_id); RETURN NEW; END $$;
-		CREATE TRIGGER due BEFORE UPDATE ON parked FOR EACH ROW WHEN (NEW.due_at IS NOT NULL) EXECUTE FUNCTION note()`)
-	dead, stranger := opening("a1"), closing("b1")
-	r.send(r.forge(dead, "Position", "box:1"),
-		r.forge(closing("a2"), "Position", "box:2", "After", openedTopic+"="+dead.ID),
-		r.forge(stranger, "Position", "box:3", "After", openedTopic+"="+dead.ID))
+	dead := opening("a1")
+	r.send(r.forge(dead, "Position", "box:1"), r.forge(closing("b1"), "Position", "box:3", "After", openedTopic+"="+dead.ID))
 	release := r.broker.hold(openedTopic)
-	r.run(c)
-	r.await(parkedSQL, "waiting/0 waiting/0")
+	r.run(r.doors(inbox.Config{Retry: oneAttempt}, breaking("a1")))
+	r.await(storedSQL, "waiting/0")
 	release()
-	r.await(`SELECT count(*)::text FROM parked WHERE aggregate_id = 'a' AND awaited_topic IS NULL`, "2")
-	// The predecessor's end is not sure to wake an event of another aggregate.
-	r.await(`SELECT DISTINCT event_id FROM made_due`, stranger.ID)
-	broken.Store("")
-	r.replay(dead.ID)
-	r.await(effectsSQL, "a1 a2 b1")
+	r.await(effectsSQL, "b1")
+	r.await(storedSQL, "dead/1")
+	r.expect(`SELECT event_id FROM inbox WHERE outcome = 'absent'`, "")
+}
+
+// plain hides that a broker's subscribers can seek, as the stock one cannot.
+type plain struct {
+	inbox.Broker
+	inbox.Progress
+}
+
+func TestAPlainSubscriberGoesByTheGroupsCommits(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, closedTopic)
+	r.add(opening("a1"), closing("a2"), opening("a3"))
+	r.send(r.forge(closing("b2"), "Position", "box:2", "After", openedTopic+"=gone"))
+	c := r.doors(inbox.Config{}, nil)
+	testenv.Go(t, func(ctx context.Context) error { return c.Run(ctx, plain{r.broker, r.broker}) })
+	r.await(effectsSQL, "a1 a2 a3 b2")
+	r.consumed(openedTopic, closedTopic)
+	r.expect(`SELECT topic FROM positions`, "")
 }
 
 // blind hides a broker's ability to report progress.
@@ -207,7 +275,7 @@ func TestABrokerWithoutProgressNeedsATimeLimit(t *testing.T) {
 	r.await(effectsSQL, "a2")
 }
 
-func TestACycleMakesOneDeadLetterThatAReplayRuns(t *testing.T) {
+func TestEventsThatAreAfterEachOtherAllRun(t *testing.T) {
 	t.Parallel()
 	// Each event of a ring is After the next, and they arrive in the order given.
 	for name, ring := range map[string]struct{ labels, positions []string }{
@@ -227,14 +295,8 @@ func TestACycleMakesOneDeadLetterThatAReplayRuns(t *testing.T) {
 				r.send(r.forge(opening(label), "Event-Id", label, "Position", ring.positions[i], "After", openedTopic+"="+next))
 			}
 			r.run(r.doors(inbox.Config{}, nil))
-			r.await(`SELECT DISTINCT cause FROM parked WHERE state = 'dead'`, "header After is cyclic: the event would wait for itself")
-			testenv.Eventually(t, "replays to finish the ring", func() bool {
-				for id := range strings.FieldsSeq(r.query(`SELECT event_id FROM parked WHERE state = 'dead'`)) {
-					r.replay(id)
-				}
-				return r.query(`SELECT count(*)::text FROM effects`) == fmt.Sprint(len(ring.labels))
-			})
-			r.expect(parkedSQL, "")
+			r.await(`SELECT count(*)::text FROM effects`, fmt.Sprint(len(ring.labels)))
+			r.expect(storedSQL, "")
 		})
 	}
 }
@@ -246,13 +308,14 @@ func TestAReplayedUnreadableEventWaitsItsTurn(t *testing.T) {
 	r.run(r.doors(inbox.Config{Retry: oneAttempt}, broken))
 	first, second := opening("a1"), opening("a2")
 	r.send(r.forge(first, "Position", "x:1"), r.forge(second, "Position", "x:2", "Schema-Version", "2"), r.forge(opening("a3"), "Position", "x:3"))
-	r.await(parkedSQL, "dead/1 dead/0 waiting/0")
+	r.await(storedSQL, "dead/1 dead/0 waiting/0")
 
 	upgraded := r.doors(inbox.Config{Retry: oneAttempt}, broken)
 	inbox.Handle(upgraded, recording[openedV2](nil))
 	r.run(upgraded)
 	r.replay(second.ID)
-	r.await(`SELECT waits_for FROM parked WHERE outbox_row > 1 AND waits_for IS NOT NULL ORDER BY outbox_row`, first.ID+" "+second.ID)
+	r.await(`SELECT waits_for FROM stored_events WHERE outbox_row > 1 AND waits_for IS NOT NULL ORDER BY outbox_row`, first.ID+" "+first.ID)
+	r.expect(storedSQL, "dead/1 waiting/0 waiting/0")
 	broken.Store("")
 	r.replay(first.ID)
 	r.await(effectsSQL, "a1 a2-v2 a3")
@@ -264,7 +327,7 @@ func TestAnUnorderedHandlerDoesNotWait(t *testing.T) {
 	r.run(r.doors(inbox.Config{Retry: oneAttempt}, breaking("a1"), inbox.Unordered()))
 	r.add(opening("a1"), closing("a2"), opening("a3"))
 	r.await(`SELECT label FROM effects ORDER BY label`, "a2 a3")
-	r.await(parkedSQL, "dead/1")
+	r.await(storedSQL, "dead/1")
 }
 
 func TestEventsBeforeStartAtCountAsFinished(t *testing.T) {
@@ -288,7 +351,7 @@ func TestARawHandlerWaitsAcrossTopics(t *testing.T) {
 		return effect(ctx, tx, "lights", e.Envelope.Type)
 	})
 	r.run(c)
-	r.await(parkedSQL, "waiting/0")
+	r.await(storedSQL, "waiting/0")
 	release()
 	r.await(effectsSQL, openedTopic+" "+closedTopic)
 }
@@ -309,11 +372,11 @@ func TestALongChainInTheWorstOrderDrainsInOrder(t *testing.T) {
 	release := r.broker.hold(openedTopic)
 	r.run(r.doors(inbox.Config{}, nil))
 	r.consumed(closedTopic)
-	r.expect(`SELECT DISTINCT count(*)::text FROM parked GROUP BY waits_for`, "1")
+	r.expect(`SELECT admission || count(*) FROM events GROUP BY admission`, "blocked160")
 	r.run(r.doors(inbox.Config{}, nil))
 	release()
 	r.await(effectsSQL, strings.Join(want, " "))
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
 }
 
 func TestAJobsEndDoesNotLetItsSuccessorPassAnEarlierDeadLetter(t *testing.T) {
@@ -331,12 +394,15 @@ func TestAJobsEndDoesNotLetItsSuccessorPassAnEarlierDeadLetter(t *testing.T) {
 	r.run(c)
 	first := opening("a1")
 	r.add(first)
-	r.await(parkedSQL, "dead/1")
+	r.await(storedSQL, "dead/1")
 	r.add(opening("a2"))
-	r.await(parkedSQL, "dead/1 retrying/0")
+	r.await(storedSQL, "dead/1 running/0")
 	r.add(closing("a3"))
-	r.await(parkedSQL, "dead/1 retrying/0 waiting/0")
+	r.await(storedSQL, "dead/1 running/0 waiting/0")
 	open()
-	r.await(`SELECT coalesce(waits_for, '') FROM parked WHERE state = 'waiting'`, first.ID)
-	r.expect(effectsSQL, "a2")
+	r.await(effectsSQL, "a2")
+	r.worked()
+	r.expect(`SELECT waits_for FROM stored_events WHERE state = 'waiting'`, first.ID)
+	r.discard(first.ID)
+	r.await(effectsSQL, "a2 a3")
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 )
@@ -52,7 +51,7 @@ func TestADatabaseOutageSpendsNoAttempt(t *testing.T) {
 			proxy.Restore()
 			proxy.Cut()
 			r.await(effectsSQL, "a1 a2 b1")
-			r.expect(parkedSQL, "")
+			r.expect(storedSQL, "")
 		})
 	}
 }
@@ -70,26 +69,42 @@ func TestACommitWhoseReplyIsLostTakesEffectOnce(t *testing.T) {
 	}))
 	r.run(c)
 	r.add(opening("a1"), opening("a2"))
-	r.consumed(openedTopic)
 	<-<-cuts
+	r.await(effectsSQL, "a1 a2")
+	r.worked(openedTopic)
 	r.expect(effectsSQL, "a1 a2")
-	r.expect(parkedSQL, "")
+	r.expect(storedSQL, "")
 }
 
-func TestALockedAggregateStopsNoOtherAndSpendsNoAttempt(t *testing.T) {
+func TestAnEventIsNotFinishedOnceItsLeaseOrItsTurnHasGone(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, openedTopic)
-	frozen, err := r.pool.Begin(t.Context())
-	testenv.Check(t, err)
-	defer func() { _ = frozen.Rollback(t.Context()) }()
-	_, err = frozen.Exec(t.Context(), `SELECT pg_advisory_xact_lock(inbox_lock_key($1))`, park.LockID("lights", "a"))
-	testenv.Check(t, err)
-	c := r.consumer(inbox.Config{Retry: oneAttempt, Concurrency: 1})
-	inbox.Handle(c, recording[opened](nil))
-	r.run(c)
-	r.add(opening("a1"), opening("a2"))
-	r.add(opening("b1"))
-	r.await(effectsSQL, "b1")
-	testenv.Check(t, frozen.Rollback(t.Context()))
-	r.await(effectsSQL, "a1 a2 b1")
+	for name, fault := range map[string]string{
+		"another replica has ended the lease": `SELECT inbox_release(replica_id, ARRAY[lease]) FROM queues`,
+		// As after a failover to a standby that has the lease, and lacks the commit after it.
+		"its predecessor is back": `INSERT INTO events OVERRIDING SYSTEM VALUE SELECT * FROM first_event;
+			UPDATE queues SET first_place = 1; DELETE FROM inbox; DELETE FROM effects WHERE label = 'a1'`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, openedTopic)
+			var p provider
+			wait, open := gate(t)
+			c := r.consumer(patient)
+			handle[opened](c, inTransaction, func(ctx context.Context, label string) error {
+				if label == "a2" {
+					return p.serve(wait)(ctx, label)
+				}
+				return nil
+			}, inbox.Concurrency(1))
+			r.add(opening("a1"), opening("a2"))
+			r.store(c, openedTopic)
+			r.exec(`CREATE TABLE first_event AS SELECT * FROM events WHERE place = 1`)
+			r.run(c)
+			p.awaitRunning(t, 1)
+			r.exec(fault)
+			open()
+			r.await(effectsSQL, "a1 a2")
+			p.expectCalls(t, 2)
+		})
+	}
 }

@@ -15,14 +15,13 @@ import (
 
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
-// jitAboveCost is Postgres's default, scaled from a million parked events to the test's.
+// jitAboveCost is Postgres's default, scaled from a million stored events to the test's.
 const (
-	manyParked   = 20_000
-	jitAboveCost = 100_000 * manyParked / 1_000_000
+	manyStored   = 20_000
+	jitAboveCost = 100_000 * manyStored / 1_000_000
 )
 
 // planLog keeps the highest cost of each statement that Postgres was free to compile.
@@ -55,15 +54,15 @@ func (l *planLog) listen(c *pgxpool.Config) {
 }
 
 // Compiling takes some 20 ms each time that a statement runs, and only its estimated cost decides.
-func TestNoFrequentStatementIsCompiledBesideALongQueueAndBloatedStarts(t *testing.T) {
+func TestNoFrequentStatementIsCompiledBesideManyStoredEvents(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic, closedTopic)
-	r.exec(`INSERT INTO parked (event_id, group_name, lane, aggregate_id, event_type, major, correlation_id, handler, outbox, outbox_row,
-			topic, kafka_partition, kafka_offset, record_headers, record_value, state, awaited_topic, tried, attempts, cause, errors, failed_at)
-		SELECT n::text, 'lights', n, n::text, 'other', 1, '', 'other other 1', '', 0, 'other', 0, n, '{}', repeat('x', 500)::bytea, 'waiting', $2, false, 0, '', '{}', '{}'
-		FROM generate_series(1, $1::int) n`, manyParked, park.Queue("other other 1"))
-	r.exec(`INSERT INTO starts (event_id, group_name, token, replica_id) SELECT event_id, group_name, '', '' FROM parked;
-		DELETE FROM starts WHERE event_id::int > 25; ANALYZE parked, starts`)
+	r.exec(`INSERT INTO events (event_id, group_name, queue_id, place, admission, aggregate_id, event_type, major, correlation_id, handler,
+			outbox, outbox_row, topic, kafka_partition, kafka_offset, record_headers, record_value)
+		SELECT n::text, 'lights', n, 1, 'admitted', n::text, 'other', 1, '', 'other other 1', '', 0, 'other', 0, n, '', repeat('x', 500)::bytea
+		FROM generate_series(1, $1::int) n`, manyStored)
+	r.exec(`INSERT INTO queues (queue_id, group_name, state, handler, due_at, last_place) SELECT queue_id, group_name, 'ready', handler, now(), 1 FROM events;
+		ANALYZE events, queues`)
 
 	plans := &planLog{costs: map[string]float64{}}
 	c := r.consumerOn(testenv.Pool(t, r.url, plans.listen), inbox.Config{})

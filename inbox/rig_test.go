@@ -222,10 +222,10 @@ func (r *rig) expect(sql, want string) {
 const (
 	// effectsSQL lists the effects by aggregate, each aggregate's in the order in which they happened.
 	effectsSQL = `SELECT label FROM effects WHERE grp = 'lights' ORDER BY left(label, 1), n`
-	parkedSQL  = `SELECT state || '/' || attempts FROM parked ORDER BY aggregate_id, outbox_row, kafka_offset`
+	storedSQL  = `SELECT state || '/' || attempts FROM stored_events ORDER BY aggregate_id, outbox_row, kafka_offset`
 )
 
-// consumed waits until the group has committed all that the topics hold.
+// consumed waits until the group has stored all that the topics hold, and committed that.
 func (r *rig) consumed(topicNames ...string) {
 	r.t.Helper()
 	ends, err := r.broker.EndOffsets(r.t.Context(), topicNames)
@@ -234,6 +234,21 @@ func (r *rig) consumed(topicNames ...string) {
 		drained, err := r.broker.Drained(r.t.Context(), "lights", ends)
 		return err == nil && drained
 	})
+}
+
+// worked is consumed, and then waits until no queue is ready or running.
+func (r *rig) worked(topicNames ...string) {
+	r.t.Helper()
+	r.consumed(topicNames...)
+	r.await(`SELECT count(*)::text FROM queues WHERE group_name = 'lights' AND state IN ('ready', 'running')`, "0")
+}
+
+// heartbeats waits for two of each replica. It reads the holds with each, and so knows by then of those that there are now.
+func (r *rig) heartbeats() {
+	r.t.Helper()
+	for range 2 {
+		r.await(`SELECT count(*)::text FROM replicas WHERE seen_at < '`+r.query(`SELECT now()::text`)+`'`, "0")
+	}
 }
 
 // read returns a topic's first n records.

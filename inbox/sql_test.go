@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/stdlib"
+
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/testenv"
@@ -80,4 +82,48 @@ func TestEveryWayToMisbehaveWithDatabaseSQLIsAFailure(t *testing.T) {
 		r.expectError(label, way.cause)
 	}
 	r.expect(effectsSQL, "")
+}
+
+func TestRowsThatDatabaseSQLCannotCloseAreAFailureAndHoldNothingUp(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	c := r.consumerOn(r.poolOf(2), inbox.Config{Retry: oneAttempt})
+	left := make(chan *sql.Rows, 1)
+	inbox.HandleSQL(c, func(ctx context.Context, tx *sql.Tx, e event.Event[opened]) error {
+		if _, err := tx.ExecContext(ctx, sqlEffect, e.Payload.Name); err != nil || e.Payload.Name != "a1" {
+			return err
+		}
+		rows, err := tx.QueryContext(ctx, `SELECT 'x' UNION ALL SELECT 'y'`)
+		if err != nil || !rows.Next() {
+			return err
+		}
+		left <- rows
+		return rows.Scan(new(sql.RawBytes))
+	})
+	stop := r.run(c)
+	r.add(opening("a1"), opening("b1"))
+	r.await(storedSQL, "dead/1")
+	r.expectError("a", "sql.RawBytes")
+	r.await(effectsSQL, "b1")
+	stop()
+	_ = (<-left).Close() // which ends database/sql's goroutines
+}
+
+func TestAStatementThatWasPreparedAtStartUpIsBlamedWithTheWayOut(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	db := stdlib.OpenDBFromPool(r.pool)
+	defer db.Close()
+	prepared, err := db.PrepareContext(t.Context(), sqlEffect)
+	testenv.Check(t, err)
+	defer prepared.Close()
+	c := r.consumer(inbox.Config{Retry: oneAttempt})
+	inbox.HandleSQL(c, func(ctx context.Context, tx *sql.Tx, e event.Event[opened]) error {
+		_, err := tx.StmtContext(ctx, prepared).ExecContext(ctx, e.Payload.Name)
+		return err
+	})
+	r.run(c)
+	r.add(opening("a1"))
+	r.await(storedSQL, "dead/1")
+	r.expectError("a", "prepare it on the transaction, or with sqlc call New(tx)")
 }

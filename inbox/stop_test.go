@@ -57,8 +57,7 @@ func TestWhatAStopCancelsSpendsNoAttemptAndIsFreeAtOnce(t *testing.T) {
 			}
 			p.awaitRunning(t, 2)
 			stop()
-			r.expect(`SELECT event_id FROM parked WHERE attempts > 0 OR due_at > now() OR state = 'dead'
-				UNION ALL SELECT event_id FROM starts UNION ALL SELECT replica_id FROM runs`, "")
+			r.expect(`SELECT event_id FROM failures UNION ALL SELECT state FROM queues WHERE state <> 'ready' UNION ALL SELECT replica_id FROM replicas`, "")
 		}
 		c := r.consumer(config)
 		handle[opened](c, k, nil)

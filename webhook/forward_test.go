@@ -73,7 +73,7 @@ func TestAFailingDeliveryKeepsItsIDAndHoldsBackOnlyItsAggregateUntilAReplay(t *t
 	s, broker := newService(t), eventtest.NewBroker(t)
 	p := newPartner(t, func(w http.ResponseWriter, r *http.Request) {
 		if id := r.Header.Get("webhook-id"); id == "b1" && !mended.Load() || id == "a1" && tries.Add(1) < 3 {
-			w.WriteHeader(http.StatusBadGateway)
+			w.WriteHeader(http.StatusConflict)
 		}
 	})
 	box := broker.Outbox(s.pool, outbox.Config{Service: "archive", Schema: s.schema, Logger: slog.New(slog.DiscardHandler)})
@@ -83,7 +83,7 @@ func TestAFailingDeliveryKeepsItsIDAndHoldsBackOnlyItsAggregateUntilAReplay(t *t
 	}))
 
 	dead := broker.DeadLetters()
-	if len(dead) != 1 || dead[0].EventID != "b1" || !strings.Contains(dead[0].Error, "502 Bad Gateway") || !slices.Contains(p.ids(), "a2") {
+	if len(dead) != 1 || dead[0].EventID != "b1" || !strings.Contains(dead[0].Error, "409 Conflict") || !slices.Contains(p.ids(), "a2") {
 		t.Fatalf("the dead letters are %v, and the partner got %q", dead, p.ids())
 	}
 	mended.Store(true)
@@ -117,7 +117,7 @@ func TestAPartnerThatAsksForABreakGetsOne(t *testing.T) {
 			for i := range events {
 				broker.Send(accepted(fmt.Sprint("e", i), fmt.Sprint("arc", i)))
 			}
-			s.await(`SELECT count(*) FROM parked WHERE attempts = 0`, fmt.Sprint(events))
+			s.await(`SELECT count(*) FROM stored_events WHERE attempts = 0`, fmt.Sprint(events))
 			s.await(`SELECT count(*) FROM running_jobs`, "0")
 			s.expect(`SELECT round(extract(epoch FROM until - since) / 300) FROM holds`, "2")
 			refused := len(p.seen())
@@ -126,7 +126,7 @@ func TestAPartnerThatAsksForABreakGetsOne(t *testing.T) {
 			}
 
 			rested.Store(true)
-			_, err := s.pool.Exec(t.Context(), `UPDATE parked SET due_at = now() WHERE due_at > now(); UPDATE holds SET until = now()`)
+			_, err := s.pool.Exec(t.Context(), `UPDATE holds SET until = now()`)
 			check(t, err)
 			s.await(`SELECT count(*) FROM inbox`, fmt.Sprint(events))
 			if n := len(p.seen()) - refused; n != events {
@@ -134,6 +134,52 @@ func TestAPartnerThatAsksForABreakGetsOne(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAPartnersOutageMakesNoDeadLetter(t *testing.T) {
+	t.Parallel()
+	const events, refusals = 10, 60 // far more than their attempts
+	for name, refuse := range map[string]func(http.ResponseWriter, int64){
+		"hang-ups, then 502": func(w http.ResponseWriter, n int64) {
+			if n <= refusals/2 {
+				panic(http.ErrAbortHandler)
+			}
+			w.WriteHeader(http.StatusBadGateway)
+		},
+		// Some get through in between, which must not make the others' failures their own.
+		"429 to most": func(w http.ResponseWriter, n int64) {
+			if n%10 != 0 {
+				w.WriteHeader(http.StatusTooManyRequests)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var requests atomic.Int64
+			s, broker := newService(t), eventtest.NewBroker(t)
+			p := newPartner(t, func(w http.ResponseWriter, _ *http.Request) {
+				if n := requests.Add(1); n <= refusals {
+					refuse(w, n)
+				}
+			})
+			broker.Run(s.forwarder(webhook.Endpoint{URL: p.URL}, ltans.ArchiveAccepted{}))
+			for i := range events {
+				broker.Send(accepted(fmt.Sprint("e", i), fmt.Sprint("arc", i)))
+			}
+			broker.Wait()
+			s.expect(`SELECT count(*) FROM inbox WHERE outcome = 'handled'`, fmt.Sprint(events))
+		})
+	}
+}
+
+func TestAnEndpointThatIsGoneIsHeldForAnOperator(t *testing.T) {
+	t.Parallel()
+	s, broker := newService(t), eventtest.NewBroker(t)
+	p := newPartner(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusGone) })
+	broker.Run(s.forwarder(webhook.Endpoint{URL: p.URL}, ltans.ArchiveAccepted{}))
+	broker.Send(accepted("e", "arc"))
+	s.await(`SELECT state || attempts FROM stored_events`, "retrying0")
+	s.expect(`SELECT until > now() + interval '10 years' AND reason LIKE '%410 Gone%group resume%' FROM holds`, "true")
 }
 
 func TestOnlyA2xxIsADeliveryAndNoErrorHoldsASecret(t *testing.T) {
@@ -147,10 +193,11 @@ func TestOnlyA2xxIsADeliveryAndNoErrorHoldsASecret(t *testing.T) {
 		}
 	}
 	for name, c := range map[string]struct {
-		answer    http.HandlerFunc
-		timeout   time.Duration
-		want      string
-		permanent bool
+		answer  http.HandlerFunc
+		timeout time.Duration
+		want    string
+		// holds means that it is an outage of the endpoint, and no failure of the event.
+		holds bool
 	}{
 		"accepted": {answer: func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusAccepted) }},
 		"endless body": {answer: func(w http.ResponseWriter, _ *http.Request) {
@@ -162,17 +209,18 @@ func TestOnlyA2xxIsADeliveryAndNoErrorHoldsASecret(t *testing.T) {
 			_ = http.NewResponseController(w).Flush()
 			<-r.Context().Done()
 		}},
-		"gone": {answer: raw("HTTP/1.1 410 URL\r\n\r\n"), want: "410 Gone", permanent: true},
-		"echo": {answer: raw("HTTP/1.1 404 URL\r\n\r\nCannot POST URL"), want: "404 Not Found"},
+		"gone":   {answer: raw("HTTP/1.1 410 URL\r\n\r\n"), want: "410 Gone", holds: true},
+		"broken": {answer: raw("HTTP/1.1 500 URL\r\n\r\n"), want: "500 Internal Server Error", holds: true},
+		"echo":   {answer: raw("HTTP/1.1 404 URL\r\n\r\nCannot POST URL"), want: "404 Not Found"},
 		"redirect": {want: "redirects are not followed", answer: func(w http.ResponseWriter, r *http.Request) {
 			http.Redirect(w, r, elsewhere.URL, http.StatusTemporaryRedirect)
 		}},
-		"not HTTP":     {answer: raw("POST URL HTTP/1.1\r\n\r\n"), want: "no valid HTTP answer"},
-		"huge headers": {answer: raw("HTTP/1.1 200 OK\r\nX: " + strings.Repeat("x", 128<<10) + "\r\n\r\n"), want: "webhook: "},
-		"hang-up":      {answer: raw(""), want: "without an answer"},
+		"not HTTP":     {answer: raw("POST URL HTTP/1.1\r\n\r\n"), want: "no valid HTTP answer", holds: true},
+		"huge headers": {answer: raw("HTTP/1.1 200 OK\r\nX: " + strings.Repeat("x", 128<<10) + "\r\n\r\n"), want: "webhook: ", holds: true},
+		"hang-up":      {answer: raw(""), want: "without an answer", holds: true},
 		"silence": {
 			answer:  func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
-			timeout: 50 * time.Millisecond, want: "did not answer within 50ms",
+			timeout: 50 * time.Millisecond, want: "did not answer within 50ms", holds: true,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -188,8 +236,9 @@ func TestOnlyA2xxIsADeliveryAndNoErrorHoldsASecret(t *testing.T) {
 				return
 			}
 			mentions(t, err, c.want)
-			if text := fmt.Sprint(err); strings.Contains(text, "hush") || retry.IsPermanent(err) != c.permanent {
-				t.Errorf("the error is %q, permanent: %t", text, retry.IsPermanent(err))
+			holds := retry.Classify(retry.Call{Err: err}) == retry.Dependency
+			if text := fmt.Sprint(err); strings.Contains(text, "hush") || retry.IsPermanent(err) || holds != c.holds {
+				t.Errorf("the error is %q, permanent: %t, holds: %t", text, retry.IsPermanent(err), holds)
 			}
 		})
 	}

@@ -107,7 +107,7 @@ func (s *service) await(sql, want string) {
 
 const (
 	effects = `SELECT string_agg(effect, ' ' ORDER BY n) FROM effects`
-	stored  = `(SELECT count(*) FROM inbox) + (SELECT count(*) FROM parked) + (SELECT count(*) FROM effects)`
+	stored  = `(SELECT count(*) FROM inbox) + (SELECT count(*) FROM stored_events) + (SELECT count(*) FROM effects)`
 )
 
 func record(ctx context.Context, tx pgx.Tx, e event.Event[ltans.ArchiveAccepted]) error {

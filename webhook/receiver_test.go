@@ -194,6 +194,28 @@ func TestASenderThatHangsUpDoesNotUndoTheHandler(t *testing.T) {
 	s.expect(effects, "e1")
 }
 
+func TestConcurrentEventsOfOneAggregateAllRunWithoutRun(t *testing.T) {
+	t.Parallel()
+	s := newService(t)
+	c := s.consumer("")
+	var running atomic.Int64
+	inbox.Handle(c, func(ctx context.Context, tx pgx.Tx, e event.Event[ltans.ArchiveAccepted]) error {
+		defer running.Add(-1)
+		if running.Add(1) > 1 {
+			t.Error("two events of one aggregate run at once")
+		}
+		return record(ctx, tx, e)
+	})
+	receiver := receiverOf(t, c)
+	var senders sync.WaitGroup
+	for _, id := range []string{"a", "b", "c", "d"} {
+		senders.Go(func() { answers(t, receiver, signed(t, secret, time.Now(), document(id, "arc")), http.StatusNoContent) })
+	}
+	senders.Wait()
+	s.expect(`SELECT count(*) FROM effects`, "4")
+	s.expect(`SELECT count(*) FROM replicas`, "0")
+}
+
 func TestWithNoBrokerFailuresAreRetriedAndDeadLettersStayInPostgres(t *testing.T) {
 	t.Parallel()
 	s := newService(t)
@@ -205,7 +227,7 @@ func TestWithNoBrokerFailuresAreRetriedAndDeadLettersStayInPostgres(t *testing.T
 		}
 		return record(ctx, tx, e)
 	})
-	const parked = `SELECT string_agg(event_id || ' ' || state || attempts, ', ' ORDER BY seq) FROM parked`
+	const parked = `SELECT string_agg(event_id || ' ' || state || attempts, ', ' ORDER BY seq) FROM stored_events`
 	for _, id := range []string{"flaky", "broken"} {
 		answers(t, receiverOf(t, c), signed(t, secret, time.Now(), document(id, id)), http.StatusNoContent)
 	}
@@ -214,7 +236,7 @@ func TestWithNoBrokerFailuresAreRetriedAndDeadLettersStayInPostgres(t *testing.T
 	testenv.Go(t, func(ctx context.Context) error { return c.Run(ctx, nil) })
 	s.await(parked, "broken dead3")
 	s.expect(effects, "flaky")
-	s.expect(`SELECT convert_from(record_value, 'UTF8') FROM parked`, document("broken", "broken"))
+	s.expect(`SELECT convert_from(record_value, 'UTF8') FROM stored_events`, document("broken", "broken"))
 }
 
 func TestAReceivedDeadLetterGoesToItsSpecsTopic(t *testing.T) {

@@ -3,7 +3,6 @@ package consume
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -106,6 +105,12 @@ func (r *replica) run(ctx context.Context) {
 	workCtx, cancelWork := retry.Outlasting(callCtx, 3*execute.Grace)
 	defer cancelWork()
 
+	shared, leaveShared, err := e.joinShared(r.lines)
+	defer leaveShared()
+	if err != nil {
+		r.fail(err)
+		return
+	}
 	defer r.heartbeat.close()
 	if !r.register(ctx) {
 		r.leasing.leave(workCtx, nil)
@@ -116,7 +121,7 @@ func (r *replica) run(ctx context.Context) {
 	// These two last until the calls are over: the group must know that we live, and gets our queues back.
 	drainCtx, drained := context.WithCancel(workCtx)
 	var loops sync.WaitGroup
-	closeLines := r.openLines(execute.Contexts{Call: callCtx, Work: workCtx})
+	closeLines := r.openLines(execute.Contexts{Call: callCtx, Work: workCtx}, shared)
 	loops.Go(func() { r.heartbeat.run(drainCtx) })
 	loops.Go(func() { r.leasing.run(drainCtx, workCtx) })
 	for _, loop := range []func(context.Context){r.review, r.copyDeadLetters, r.prune, r.exportStatus} {
@@ -155,31 +160,19 @@ func (r *replica) register(ctx context.Context) bool {
 }
 
 // openLines has the dispatcher give the lines' leases to workers. What it returns waits for the last of them.
-func (r *replica) openLines(ctx execute.Contexts) (closeLines func()) {
-	e := r.engine
-	var (
-		opened []*dispatch.Line[*lease]
-		leaves []func()
-	)
+func (r *replica) openLines(ctx execute.Contexts, shared sharedSlots) (closeLines func()) {
 	for _, l := range r.lines {
-		shared, leave, err := joinShared(e.pool, e.config.Schema, l.handler.Limits)
-		if err != nil {
-			r.fail(fmt.Errorf("%s: %w", l.handler, err))
-			break
-		}
 		l.Open(dispatch.Service[*lease]{
-			Shared: shared, GiveBack: r.leasing.giveBack,
-			NewWorker: func() dispatch.Worker[*lease] { return e.newWorker(ctx, l, r.executor) },
+			Shared: shared[l], GiveBack: r.leasing.giveBack,
+			NewWorker: func() dispatch.Worker[*lease] { return r.engine.newWorker(ctx, l, r.executor) },
 		})
-		opened, leaves = append(opened, l.Line), append(leaves, leave)
 	}
 	return func() {
-		for _, l := range opened {
+		for _, l := range r.lines {
 			l.Stop()
 		}
-		for i, l := range opened {
+		for _, l := range r.lines {
 			l.Close()
-			leaves[i]()
 		}
 	}
 }

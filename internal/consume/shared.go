@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/kazmaps/eventkit/internal/consume/dispatch"
 	"github.com/kazmaps/eventkit/internal/consume/handler"
 	"github.com/kazmaps/eventkit/internal/schema"
@@ -32,35 +30,56 @@ type sharedLimit struct {
 	users int
 }
 
-// joinShared returns the slots that a handler shares, or nil. The caller calls leave when it stops.
-func joinShared(pool *pgxpool.Pool, in schema.Name, limits handler.Limits) (_ *dispatch.Slots, leave func(), err error) {
-	if !limits.Rate.Shared {
-		return nil, func() {}, nil
-	}
-	server := pool.Config().ConnConfig
-	name := sharedName{host: server.Host, port: server.Port, database: server.Database, schema: in, name: limits.Rate.Name}
+// sharedSlots has the slots of each line that shares a Concurrency.
+type sharedSlots map[*line]*dispatch.Slots
+
+// joinShared finds the lines' shared limits, or makes them. The caller calls leave when it stops, also after an error.
+func (e *Engine) joinShared(lines []*line) (_ sharedSlots, leave func(), err error) {
+	server := e.pool.Config().ConnConfig
+	var joined []sharedName
+	leave = func() { leaveShared(joined) }
+	slots := sharedSlots{}
 	sharedLimits.mu.Lock()
 	defer sharedLimits.mu.Unlock()
-	shared := sharedLimits.inUse[name]
-	if shared == nil {
-		shared = &sharedLimit{Limits: limits}
-		if limits.SharedConcurrency > 0 {
-			shared.slots = dispatch.Limit(limits.SharedConcurrency)
+	for _, l := range lines {
+		limits := l.handler.Limits
+		if !limits.Rate.Shared {
+			continue
 		}
+		name := sharedName{host: server.Host, port: server.Port, database: server.Database, schema: e.config.Schema, name: limits.Rate.Name}
+		shared := sharedLimits.inUse[name]
+		if shared == nil {
+			shared = newSharedLimit(limits)
+		}
+		if err := sameDefinition(shared.Limits, limits); err != nil {
+			return nil, leave, fmt.Errorf("%s: %w", l.handler, err)
+		}
+		shared.users++
+		sharedLimits.inUse[name] = shared
+		joined = append(joined, name)
+		slots[l] = shared.slots
 	}
-	if err := sameDefinition(shared.Limits, limits); err != nil {
-		return nil, nil, err
+	return slots, leave, nil
+}
+
+func newSharedLimit(limits handler.Limits) *sharedLimit {
+	shared := &sharedLimit{Limits: limits}
+	if limits.SharedConcurrency > 0 {
+		shared.slots = dispatch.Limit(limits.SharedConcurrency)
 	}
-	shared.users++
-	sharedLimits.inUse[name] = shared
-	return shared.slots, func() {
-		sharedLimits.mu.Lock()
-		defer sharedLimits.mu.Unlock()
+	return shared
+}
+
+func leaveShared(names []sharedName) {
+	sharedLimits.mu.Lock()
+	defer sharedLimits.mu.Unlock()
+	for _, name := range names {
+		shared := sharedLimits.inUse[name]
 		shared.users--
 		if shared.users == 0 {
 			delete(sharedLimits.inUse, name)
 		}
-	}, nil
+	}
 }
 
 // sameDefinition returns an error if two handlers share a name, and mean different limits by it.

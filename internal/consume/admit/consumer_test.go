@@ -162,7 +162,8 @@ func (f *flaky) job(ctx context.Context, e event.Event[stepA]) error {
 	loses := f.takenOver[e.ID] <= f.facts[e.ID].Takeovers
 	f.mu.Unlock()
 	if loses {
-		if _, err := f.pool.Exec(ctx, `UPDATE parked SET due_at = now() WHERE event_id = $1`, e.ID); err != nil {
+		if _, err := f.pool.Exec(ctx, `SELECT inbox_lock_leased(replica_id, ARRAY[lease]), inbox_release(replica_id, ARRAY[lease])
+			FROM queues JOIN events USING (queue_id) WHERE event_id = $1`, e.ID); err != nil {
 			return err
 		}
 	}
@@ -190,8 +191,8 @@ func showLeftovers(t *testing.T, pool *pgxpool.Pool) {
 		return
 	}
 	for _, row := range column(t, pool, `
-		SELECT (to_jsonb(p) - '{record_key, record_value, record_headers, errors, failed_at}'::text[])::text FROM parked p
-		UNION ALL SELECT to_jsonb(s)::text FROM starts s UNION ALL SELECT to_jsonb(h)::text FROM holds h`) {
+		SELECT (to_jsonb(p) - '{record_key, record_value, record_headers, errors, failed_at}'::text[])::text FROM stored_events p
+		UNION ALL SELECT to_jsonb(q)::text FROM queues q UNION ALL SELECT to_jsonb(h)::text FROM holds h`) {
 		t.Log(row)
 	}
 }
@@ -224,7 +225,7 @@ func TestTheConsumerPassesTheModelsScenarios(t *testing.T) {
 			testenv.Check(t, err)
 			defer showLeftovers(t, pool)
 			testenv.Eventually(t, "every event to finish", func() bool {
-				for _, id := range column(t, pool, `SELECT event_id FROM parked WHERE state = 'dead'`) {
+				for _, id := range column(t, pool, `SELECT event_id FROM stored_events WHERE state = 'dead'`) {
 					act := queue.Replay
 					if handler.facts[id].Discarded {
 						act = queue.Discard
@@ -234,9 +235,9 @@ func TestTheConsumerPassesTheModelsScenarios(t *testing.T) {
 				if !broker.acknowledged(func(string) bool { return true }) {
 					return false
 				}
-				// All that the pause has held back is parked by now.
+				// All that the pause has held back is stored by now.
 				column(t, pool, `DELETE FROM holds RETURNING handler`)
-				return len(column(t, pool, `SELECT event_id FROM parked`)) == 0
+				return len(column(t, pool, `SELECT event_id FROM stored_events`)) == 0
 			})
 			if effects := column(t, pool, `SELECT id FROM effects ORDER BY n`); s.check(effects) != nil {
 				for _, r := range s.arrivals {

@@ -7,217 +7,161 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/consume/admit"
+	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/order"
 )
 
-type rule func(order.Place, []order.Predecessor, []order.Parked) order.Decision
-
-// row is a parked event of the model.
-type row struct {
-	*fact
-	seq, attempts    int
-	tried, due, dead bool
-	waitsFor         string
-	lease            int // of the call that may record its end; 0 for none
-}
-
-// model is a consumer group reduced to its decisions. As in the real one, a parked
-// event is looked at again only when the one it waits for ends, or a topic drains.
+// model is a consumer group with maps for its tables. As in the real one, a blocked event is looked
+// at again only when a record of its aggregate comes, or the topic that it awaits is drained.
 type model struct {
-	decide   rule
+	set      *route.Set
 	arrivals []record
-	seq      int
-	parked   []*row
-	finished map[string]bool
-	marks    map[string]int
-	effects  []string
+	// weaken spoils what Decide is told of an arrival.
+	weaken func(*admit.Event)
 
-	failed, snoozed, takenOver map[string]int
-
-	calls  []call // the jobs under way, those that have lost their leases too
-	leases int
-	fenced bool // a call without the lease records nothing
-
-	paused     string // a topic
-	pausesLeft int
+	seq      int64
+	known    map[string]admit.Known
+	queues   map[int64]admit.Queue
+	admitted []string
 }
 
-type call struct {
-	*row
-	token int
-}
-
-// play takes steps in the order that pick chooses, until none is possible.
-func play(s scenario, decide rule, fenced bool, pick func(n int) int) error {
+// play takes steps in the order that pick chooses, until none is possible. A queue is first in,
+// first out, so the order of admission is that of the effects.
+func play(s scenario, weaken func(*admit.Event), pick func(n int) int) error {
+	var handlers []route.Handler
+	for _, topic := range topicNames {
+		if topic != unhandled {
+			handlers = append(handlers, route.Handler{Key: route.Key{Topic: topic, Type: topic, Major: 1}})
+		}
+	}
 	m := &model{
-		decide: decide, fenced: fenced, arrivals: s.arrivals, pausesLeft: 3, finished: map[string]bool{}, marks: map[string]int{},
-		failed: map[string]int{}, snoozed: map[string]int{}, takenOver: map[string]int{},
+		set: route.NewSet("group", 1, handlers), arrivals: s.arrivals, weaken: weaken,
+		known: map[string]admit.Known{}, queues: map[int64]admit.Queue{},
 	}
 	for steps := m.possible(); len(steps) > 0; steps = m.possible() {
-		steps[pick(len(steps))]()
+		if err := steps[pick(len(steps))](); err != nil {
+			return err
+		}
 	}
-	if len(m.parked) > 0 {
-		return fmt.Errorf("%s waits for %s for ever", m.parked[0].ID, m.parked[0].waitsFor)
+	for _, queue := range m.queues {
+		if len(queue.Blocked) > 0 {
+			return fmt.Errorf("%s is blocked for ever", queue.Blocked[0].ID)
+		}
 	}
-	return s.check(m.effects)
+	effects := slices.DeleteFunc(m.admitted, func(id string) bool {
+		return slices.ContainsFunc(s.facts, func(f *fact) bool { return f.ID == id && f.endsDiscarded() })
+	})
+	return s.check(effects)
 }
 
-func (m *model) possible() (steps []func()) {
-	if len(m.arrivals) > 0 {
-		steps = append(steps, m.arrive)
-	}
-	for _, r := range m.parked {
-		switch {
-		case r.due && r.Topic == m.paused:
-		case r.due:
-			steps = append(steps, func() { m.look(r) })
-		case r.dead && r.Discarded:
-			steps = append(steps, func() { m.finish(r.ID) })
-		case r.dead:
-			steps = append(steps, func() { r.dead, r.due, r.attempts = false, true, 0 })
+func (m *model) possible() (steps []func() error) {
+	for _, size := range []int{1, 3, 50} {
+		if len(m.arrivals) > 0 {
+			steps = append(steps, func() error { return m.arrive(min(size, len(m.arrivals))) })
 		}
-	}
-	for i, c := range m.calls {
-		if c.token == c.lease && m.takenOver[c.ID] < c.Takeovers {
-			steps = append(steps, func() { m.loseLease(c.row) })
-		} else {
-			steps = append(steps, func() { m.endJob(i) })
-		}
-	}
-	if m.paused != "" {
-		steps = append(steps, func() { m.paused = "" })
 	}
 	for _, topic := range topicNames {
-		if m.pausesLeft > 0 {
-			steps = append(steps, func() { m.paused, m.pausesLeft = topic, m.pausesLeft-1 })
-		}
-		if m.marks[topic] < m.seq && !slices.ContainsFunc(m.arrivals, func(r record) bool { return r.Topic == topic }) {
-			steps = append(steps, func() { m.drain(topic) })
+		unread := slices.ContainsFunc(m.arrivals, func(r record) bool { return r.Topic == topic })
+		if awaiters := m.awaiters(topic); !unread && len(awaiters) > 0 {
+			steps = append(steps, func() error { return m.intake(nil, awaiters, admit.Drained{Topic: topic, Seq: m.seq}) })
 		}
 	}
 	return steps
 }
 
-func (m *model) find(id string) int {
-	return slices.IndexFunc(m.parked, func(r *row) bool { return r.ID == id })
-}
-
-func (m *model) arrive() {
-	f := m.arrivals[0].fact
-	m.arrivals = m.arrivals[1:]
-	if !m.finished[f.ID] && m.find(f.ID) < 0 {
-		m.seq++
-		r := &row{fact: f, seq: m.seq}
-		m.parked = append(m.parked, r)
-		m.look(r)
-	}
-}
-
-func (m *model) drain(topic string) {
-	m.marks[topic] = m.seq
-	for _, r := range m.parked {
-		if m.find(r.waitsFor) < 0 && slices.Contains(r.After, order.Entry{Type: topic, ID: r.waitsFor, Topic: topic}) {
-			r.due = true
+func (m *model) awaiters(topic string) (queues []int64) {
+	for id, queue := range m.queues {
+		if slices.ContainsFunc(queue.Blocked, func(b admit.BlockedEvent) bool { return b.Awaited.Topic == topic }) {
+			queues = append(queues, id)
 		}
 	}
+	return queues
 }
 
-func (m *model) look(r *row) {
-	r.due = false
-	if !r.tried {
-		decision := m.decide(r.Place, m.predecessors(r), m.neighbours(r))
-		if r.waitsFor = decision.WaitsFor; r.waitsFor != "" || decision.Cyclic {
-			return
+func (m *model) arrive(n int) error {
+	var (
+		events []admit.Event
+		queues []int64
+	)
+	for _, r := range m.arrivals[:n] {
+		e := admit.Event{
+			ID: r.ID, QueueID: admit.QueueID("group", r.Aggregate), Fingerprint: admit.FingerprintOf(r.Topic, r.Aggregate),
+			Position: r.Position, After: r.After, Record: envelope.Record{Topic: r.Topic, Partition: r.Partition, Offset: r.offset},
 		}
-		for _, id := range decision.Absent {
-			m.finished[id] = true
+		m.weaken(&e)
+		events, queues = append(events, e), append(queues, e.QueueID)
+	}
+	m.arrivals = m.arrivals[n:]
+	return m.intake(events, queues, admit.Drained{})
+}
+
+// intake tells Decide only what it asks for, and applies its plan.
+func (m *model) intake(events []admit.Event, queues []int64, drained admit.Drained) error {
+	facts := admit.Facts{Queues: map[int64]admit.Queue{}, Known: map[string]admit.Known{}, Drained: drained}
+	for _, id := range queues {
+		facts.Queues[id] = m.queues[id]
+	}
+	plan := admit.Decide(m.set, events, facts)
+	for len(plan.Unknown) > 0 {
+		for _, id := range plan.Unknown {
+			facts.Known[id] = m.known[id]
+		}
+		plan = admit.Decide(m.set, events, facts)
+	}
+
+	for id, next := range plan.Queues {
+		next.Blocked = m.queues[id].Blocked
+		m.queues[id] = next
+	}
+	decisions := slices.Concat(plan.Reviewed, plan.Arrivals)
+	for _, d := range decisions {
+		if err := m.apply(d); err != nil {
+			return err
 		}
 	}
-	switch r.Topic {
-	case m.paused:
-		r.due = true
-	case jobs:
-		m.leases++
-		r.tried, r.lease = true, m.leases
-		m.calls = append(m.calls, call{r, r.lease})
-	default:
-		m.record(r)
+	slices.SortStableFunc(decisions, func(a, b *admit.Decision) int { return int(a.Place - b.Place) })
+	for _, d := range decisions {
+		if d.Answer == admit.Admit {
+			m.admitted = append(m.admitted, d.ID)
+		}
 	}
+	return nil
 }
 
-func (m *model) loseLease(r *row) {
-	m.takenOver[r.ID]++
-	r.lease, r.due = 0, true
-}
-
-func (m *model) endJob(i int) {
-	c := m.calls[i]
-	m.calls = slices.Delete(m.calls, i, i+1)
-	if c.token == c.lease || !m.fenced {
-		m.record(c.row)
-	}
-}
-
-// record ends a call as the event's fact says.
-func (m *model) record(r *row) {
-	r.tried = true
+func (m *model) apply(d *admit.Decision) error {
+	queue := m.queues[d.QueueID]
+	at := slices.IndexFunc(queue.Blocked, func(b admit.BlockedEvent) bool { return b.ID == d.ID })
 	switch {
-	case m.snoozed[r.ID] < r.Snoozes:
-		m.snoozed[r.ID]++
-		r.due = true
-	case m.failed[r.ID] < r.Failures:
-		m.failed[r.ID]++
-		r.attempts++
-		r.dead = r.attempts == attempts
-		r.due = !r.dead
+	case d.Answer == admit.Drop:
+		return nil
+	case d.Answer == admit.Admit:
+		m.known[d.ID] = admit.Known{Status: admit.Admitted, Fingerprint: d.Fingerprint}
+		queue.Blocked = slices.DeleteFunc(slices.Clone(queue.Blocked), func(b admit.BlockedEvent) bool { return b.ID == d.ID })
+	case d.Answer == admit.Block && at >= 0:
+		queue.Blocked[at].Awaited, queue.Blocked[at].Drained = d.Awaited, d.Drained
+	case d.Answer == admit.Block:
+		m.seq++
+		m.known[d.ID] = admit.Known{Status: admit.Blocked, Fingerprint: d.Fingerprint}
+		queue.Blocked = append(queue.Blocked, admit.BlockedEvent{Event: d.Event, Awaited: d.Awaited, Seq: m.seq})
 	default:
-		m.effects = append(m.effects, r.ID)
-		m.finish(r.ID)
+		return fmt.Errorf("%s of an honest producer is a dead letter: %w", d.ID, d.Dead)
 	}
+	m.queues[d.QueueID] = queue
+	for _, entry := range d.Absent {
+		m.known[entry.ID] = admit.Known{Status: admit.Absent}
+	}
+	return nil
 }
 
-func (m *model) predecessors(r *row) (after []order.Predecessor) {
-	for _, e := range r.After {
-		standing := order.Unseen
-		switch {
-		case e.Topic == unhandled || m.finished[e.ID]:
-			continue
-		case m.find(e.ID) >= 0:
-			standing = order.Pending
-		case m.marks[e.Topic] >= r.seq:
-			standing = order.Gone
-		case slices.ContainsFunc(m.parked, func(o *row) bool { return o != r && o.waitsFor == e.ID }):
-			standing = order.Awaited
-		}
-		after = append(after, order.Predecessor{ID: e.ID, Standing: standing})
-	}
-	return after
-}
+func asItIs(*admit.Event) {}
 
-func (m *model) neighbours(r *row) (parked []order.Parked) {
-	for _, o := range m.parked {
-		if o != r && o.Aggregate == r.Aggregate {
-			parked = append(parked, order.Parked{ID: o.ID, Place: o.Place, Failed: o.tried})
-		}
-	}
-	return parked
-}
-
-func (m *model) finish(id string) {
-	m.finished[id] = true
-	m.parked = slices.DeleteFunc(m.parked, func(r *row) bool { return r.ID == id })
-	for _, r := range m.parked {
-		if r.waitsFor == id {
-			r.due, r.waitsFor = true, ""
-		}
-	}
-}
-
-func TestNothingIsReorderedOrRepeatedAndEverythingFinishes(t *testing.T) {
+func TestNothingIsReorderedOrRepeatedAndEverythingIsAdmitted(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		for range 10 {
 			s := scenarios(1, 40, 3).Draw(t, "scenario")
-			if err := play(s, order.Decide, true, func(n int) int { return rapid.IntRange(0, n-1).Draw(t, "step") }); err != nil {
+			if err := play(s, asItIs, func(n int) int { return rapid.IntRange(0, n-1).Draw(t, "step") }); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -225,37 +169,52 @@ func TestNothingIsReorderedOrRepeatedAndEverythingFinishes(t *testing.T) {
 }
 
 func TestTheModelCatchesWeakerRules(t *testing.T) {
-	for name, weaker := range map[string]rule{
-		"ignoring After": func(e order.Place, _ []order.Predecessor, parked []order.Parked) order.Decision {
-			return order.Decide(e, nil, parked)
-		},
-		"ignoring parked events": func(e order.Place, after []order.Predecessor, _ []order.Parked) order.Decision {
-			return order.Decide(e, after, nil)
-		},
-		"ordering by arrival": func(e order.Place, after []order.Predecessor, parked []order.Parked) order.Decision {
-			if len(parked) > 0 {
-				return order.Decision{WaitsFor: parked[len(parked)-1].ID}
-			}
-			return order.Decide(e, after, nil)
-		},
+	for name, weaken := range map[string]func(*admit.Event){
+		"After":    func(e *admit.Event) { e.After = nil },
+		"Position": func(e *admit.Event) { e.Position = order.Position{} },
+		"offsets":  func(e *admit.Event) { e.Record.Offset = -1 },
 	} {
-		if !caught(weaker, true) {
-			t.Errorf("the model accepts a rule that works by %s", name)
+		if !caught(weaken) {
+			t.Errorf("the model accepts a rule that ignores %s", name)
 		}
 	}
-	if !caught(order.Decide, false) {
-		t.Error("the model accepts the outcome of a job that has lost its lease")
-	}
-	if caught(order.Decide, true) {
+	if caught(asItIs) {
 		t.Error("the model refuses the real rules")
 	}
 }
 
-func caught(decide rule, fenced bool) bool {
+func caught(weaken func(*admit.Event)) bool {
 	for seed := range 200 {
-		if play(scenarios(30, 40, 2).Example(seed), decide, fenced, func(int) int { return 0 }) != nil {
+		if play(scenarios(30, 40, 2).Example(seed), weaken, func(int) int { return 0 }) != nil {
 			return true
 		}
 	}
 	return false
+}
+
+func TestForgedHeadersNeverMakeEventsWaitForEachOther(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		set := route.NewSet("group", 1, []route.Handler{{Key: route.Raw("topic")}})
+		facts := admit.Facts{Queues: map[int64]admit.Queue{1: {}}, Known: map[string]admit.Known{}}
+		n := rapid.IntRange(1, 8).Draw(t, "events")
+		events := make([]admit.Event, n)
+		for i := range events {
+			e := admit.Event{ID: fmt.Sprint(i), QueueID: 1}
+			e.Record = envelope.Record{Topic: "topic", Partition: rapid.Int32Range(0, 1).Draw(t, "partition"), Offset: int64(i)}
+			if outbox := rapid.SampledFrom([]string{"", "A", "B"}).Draw(t, "outbox"); outbox != "" {
+				e.Position = order.Position{Outbox: outbox, Row: rapid.Int64Range(1, 5).Draw(t, "row")}
+			}
+			for _, other := range rapid.SliceOfN(rapid.IntRange(0, n-1), 0, 3).Draw(t, "after") {
+				e.After = append(e.After, order.Entry{Type: "type", ID: fmt.Sprint(other), Topic: "topic"})
+			}
+			events[i], facts.Known[e.ID] = e, admit.Known{}
+		}
+		places := map[int64]bool{}
+		for _, d := range admit.Decide(set, events, facts).Arrivals {
+			if d.Answer != admit.Admit || places[d.Place] {
+				t.Fatalf("%s has the answer %d and the place %d", d.ID, d.Answer, d.Place)
+			}
+			places[d.Place] = true
+		}
+	})
 }

@@ -21,7 +21,9 @@ var topicNames = []string{jobs, "step.b", "step.c", unhandled}
 // fact is one event of a scenario. Each topic has one type, of the same name.
 type fact struct {
 	ID, Aggregate string
-	order.Place   // of its first copy
+	Topic         string
+	Partition     int32
+	Position      order.Position
 	After         []order.Entry
 
 	Failures  int  // of its handler, before it succeeds
@@ -30,6 +32,8 @@ type fact struct {
 	Takeovers int  // how often it loses its lease, if it is a job
 	Expired   bool // it is gone from the broker
 }
+
+func (f *fact) endsDiscarded() bool { return f.Discarded && f.Failures >= attempts }
 
 // record is a copy of a fact at some offset.
 type record struct {
@@ -49,11 +53,9 @@ func scenarios(minEvents, maxEvents, aggregates int) *rapid.Generator[scenario] 
 		var s scenario
 		chance := func(label string, oneIn int) bool { return rapid.IntRange(1, oneIn).Draw(t, label) == oneIn }
 		logs := map[string][]record{}
-		write := func(f *fact) int64 {
+		write := func(f *fact) {
 			log := fmt.Sprint(f.Topic, "/", f.Partition)
-			offset := int64(len(logs[log]))
-			logs[log] = append(logs[log], record{f, offset})
-			return offset
+			logs[log] = append(logs[log], record{f, int64(len(logs[log]))})
 		}
 		latest := map[[2]string]map[string]order.Entry{}
 		for i := range rapid.IntRange(minEvents, maxEvents).Draw(t, "events") {
@@ -80,7 +82,8 @@ func scenarios(minEvents, maxEvents, aggregates int) *rapid.Generator[scenario] 
 			if chance("taken over", 8) {
 				f.Takeovers = 1
 			}
-			f.Expired, f.Offset = chance("expired", 8), write(f)
+			f.Expired = chance("expired", 8)
+			write(f)
 			s.facts = append(s.facts, f)
 			if chance("duplicate", 4) {
 				write(rapid.SampledFrom(s.facts).Draw(t, "repeated"))
@@ -113,7 +116,7 @@ func (s scenario) check(effects []string) error {
 	}
 	var applied []*fact
 	for _, f := range s.facts {
-		want := !f.Expired && f.Topic != unhandled && (!f.Discarded || f.Failures < attempts)
+		want := !f.Expired && f.Topic != unhandled && !f.endsDiscarded()
 		if _, got := when[f.ID]; got != want {
 			return fmt.Errorf("%+v: took effect is %t, want %t", *f, got, want)
 		}
@@ -121,7 +124,8 @@ func (s scenario) check(effects []string) error {
 			continue
 		}
 		for _, earlier := range applied {
-			ordered := earlier.Aggregate == f.Aggregate && (earlier.SameOutbox(f.Place) || earlier.Topic == f.Topic)
+			sameOutbox := f.Position.Outbox != "" && earlier.Position.Outbox == f.Position.Outbox
+			ordered := earlier.Aggregate == f.Aggregate && (sameOutbox || earlier.Topic == f.Topic)
 			if ordered && when[earlier.ID] > when[f.ID] {
 				return fmt.Errorf("%+v overtook %+v", *f, *earlier)
 			}
