@@ -127,7 +127,7 @@ func (s *Set) assumeExternal(topic string, env *envelope.Envelope) {
 
 // match sets the route's Major, Handler, Better and Skip, or says why no handler fits.
 func (s *Set) match(read dialect.Reading, rt *Route) error {
-	r, env := read.Record, read.Envelope
+	r, env := read.Record, rt.Envelope
 	major, versionErr := envelope.Major(env.SchemaVersion)
 	rt.Major = major
 	typed := s.byType[env.Type]
