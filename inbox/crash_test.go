@@ -267,7 +267,7 @@ func TestAJobThatIsTakenOverKeepsItsPlaceBeforeTheBacklog(t *testing.T) {
 	r.add(opening("orphan/1"))
 	r.store(c, openedTopic)
 	r.crash("true")
-	r.add(spread(600, "a", opening)...)
+	r.flood(openedTopic, spread(600, "a", opening))
 	r.run(c)
 	r.consumed(openedTopic)
 	r.steady()

@@ -8,14 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/kazmaps/eventkit/dlq"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/testenv"
-	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
 // window is more records than one transaction stores.
@@ -40,7 +37,7 @@ func TestAHangingHandlerStarvesNoOther(t *testing.T) {
 		handle[closed](c, inTransaction, nil)
 		handle[knocked](c, inTransaction, nil)
 		r.run(c)
-		r.add(spread(window, "a", opening)...)
+		r.flood(openedTopic, spread(window, "a", opening))
 		r.add(spread(20, "b", closing)...)
 		r.add(spread(20, "c", knocking)...)
 		r.awaitEffects("b", 20)
@@ -66,7 +63,7 @@ func TestAHotAggregateDoesNotBlockItsPartition(t *testing.T) {
 			return nil
 		})
 		r.run(c)
-		r.add(chain(window, "hot", opening)...)
+		r.flood(openedTopic, chain(window, "hot", opening))
 		r.add(spread(20, "b", opening)...)
 		r.awaitEffects("b", 20)
 		close(hurry)
@@ -163,11 +160,11 @@ func TestALongBacklogStaysInKafkaUnlessItsHandlerIsPaused(t *testing.T) {
 	t.Parallel()
 	const events = 16_000
 	r := newRig(t, openedTopic)
-	messages := make([]*message.Message, events)
-	for i := range messages {
-		messages[i] = transport.Message(r.forge(opening(fmt.Sprintf("a%d/%05d", i%100, i))))
+	backlog := make([]event.Any, events)
+	for i := range backlog {
+		backlog[i] = opening(fmt.Sprintf("a%d/%05d", i%1000, i))
 	}
-	testenv.Check(t, r.broker.Publish(openedTopic, messages...))
+	r.flood(openedTopic, backlog)
 	c := r.consumer(patient)
 	handle[opened](c, asJob, hang)
 	r.run(c)

@@ -63,7 +63,7 @@ func TestABatchJobFillsUpAndFailsOnlyTheEventsThatItNames(t *testing.T) {
 		return fmt.Errorf("indexing: %w", failed)
 	}, inbox.BatchSize(500), inbox.Linger(time.Hour))
 	r.run(c)
-	r.add(spread(1500, "a", opening)...)
+	r.flood(openedTopic, spread(1500, "a", opening))
 	r.await(`SELECT count(*)::text FROM inbox`, "1486")
 	r.await(`SELECT count(*)::text FROM stored_events WHERE state = 'dead' AND attempts = 1`, "14")
 	r.expectError("a700", "no such photo as a700")
@@ -125,7 +125,7 @@ func TestATransactionalBatchReachesItsSize(t *testing.T) {
 		return nil
 	}, inbox.BatchSize(600), inbox.Linger(time.Hour))
 	r.run(c)
-	r.add(spread(1200, "a", opening)...)
+	r.flood(openedTopic, spread(1200, "a", opening))
 	r.await(`SELECT count(*)::text FROM inbox`, "1200")
 	api.expectSizes(t, 600, 600)
 }

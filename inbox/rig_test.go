@@ -184,6 +184,16 @@ func (r *rig) send(records ...envelope.Record) {
 	}
 }
 
+// flood sends many events of one topic at once, past the outbox.
+func (r *rig) flood(topic string, events []event.Any) {
+	r.t.Helper()
+	messages := make([]*message.Message, len(events))
+	for i, e := range events {
+		messages[i] = transport.Message(r.forge(e))
+	}
+	testenv.Check(r.t, r.broker.Publish(topic, messages...))
+}
+
 func (r *rig) exec(sql string, args ...any) {
 	r.t.Helper()
 	_, err := r.pool.Exec(r.t.Context(), sql, args...)

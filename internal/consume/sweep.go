@@ -38,7 +38,8 @@ func (s *sweeps) trouble() { s.at, s.leasesCheckedAt = time.Time{}, time.Time{} 
 
 // sweep searches each handler's queues from the start.
 func (ls *leasing) sweep(ctx context.Context) error {
-	if time.Since(ls.sweeps.leasesCheckedAt) > maxSweepInterval {
+	// A database that was out of reach may have come back with leases that were ended since.
+	if checkedAt := ls.sweeps.leasesCheckedAt; time.Since(checkedAt) > maxSweepInterval || ls.heartbeat.stalledSince(checkedAt) {
 		if err := ls.returnForgotten(ctx); err != nil {
 			ls.excuse()
 			return err
