@@ -12,6 +12,7 @@ import (
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/outbox"
 	"github.com/kazmaps/eventkit/topics"
@@ -105,5 +106,45 @@ func TestOnKafkaRejectedRecordsHoldBackOnlyTheirAggregates(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// cutOff has events pending on a topic of their own, and a client of real Kafka whose way there is closed.
+func cutOff(t *testing.T, events ...event.Any) (f *fixture, topic string, way *faultproxy.Proxy, cut, reaching *kafka.Broker) {
+	t.Helper()
+	brokers := testenv.RealKafka(t)
+	f = setup(t, func(c *outbox.Config) { c.PublishTimeout = 3 * time.Second })
+	f.add(events...)
+	topic = f.ownTopics() + "order.placed"
+	way = faultproxy.New(t, brokers[0])
+	way.Refuse()
+	client := func(address string) *kafka.Broker {
+		broker, err := kafka.New(kafka.Config{Brokers: []string{address}, Logger: testenv.Logger(t)})
+		check(t, err)
+		t.Cleanup(func() { check(t, broker.Close()) })
+		return broker
+	}
+	cut, reaching = client(way.Addr()), client(brokers[0])
+	check(t, reaching.EnsureTopics(t.Context(), topics.Topic{Name: topic, Partitions: 1}))
+	return f, topic, way, cut, reaching
+}
+
+func TestOnKafkaAStandbyTakesOverFromARelayThatIsCutOff(t *testing.T) {
+	t.Parallel()
+	f, topic, _, cut, reaching := cutOff(t, series("a", 5, 4)...)
+	f.activeAndStandby(cut, reaching)
+	wantInOrder(t, consume(t, testenv.Kafka(t), topic, 20), 20)
+}
+
+func TestOnKafkaARowThatIsDiscardedInAnOutageDoesNotArriveAfterIt(t *testing.T) {
+	t.Parallel()
+	discarded, kept := place("a", 0), place("a", 1)
+	f, topic, way, cut, _ := cutOff(t, discarded, kept)
+	relay(t, f.Outbox, cut)
+	f.awaitUnhealthy("publishing from the outbox")
+	f.discard(discarded.ID)
+	way.Restore()
+	if first := consume(t, testenv.Kafka(t), topic, 1)[0]; first.id != kept.ID {
+		t.Errorf("the topic begins with %+v, want %s", first, kept.ID)
 	}
 }

@@ -89,7 +89,7 @@ func TestAfterNamesTheLastNewEventWhateverTheClocksSay(t *testing.T) {
 
 func TestANewEventReplacesAllEntriesOfItsTypeAndNoOthers(t *testing.T) {
 	t.Parallel()
-	got := value[string](setup(t), `SELECT outbox_next_latest('&a.b+c=1&axb+c=2&a.b+c=10@t&z=3', '&a.b+c=4', true)`)
+	got := value[string](setup(t), `SELECT outbox_next_latest('&a.b+c=1&axb+c=2&a.b+c=10@t&z=3', '&a.b+c=4', '&a.b+c=', true)`)
 	if want := "&axb+c=2&z=3&a.b+c=4"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
@@ -60,12 +61,12 @@ const (
 WITH locked AS (
     INSERT INTO {{schema}}.outbox_aggregates AS a (service, aggregate_id, position, latest, recent_ids, latest_times)
     SELECT $1::text, $2::text, {{schema}}.outbox_position(0), $3::text, ARRAY[hashtext($5::text)], jsonb_build_object($6::text, $10::text)
-    WHERE {{schema}}.outbox_commit_durably() AND NOT {{schema}}.outbox_is_scheduled($11, '')
+    WHERE {{schema}}.outbox_commit_durably() AND ($12::text[] = '{}' OR NOT {{schema}}.outbox_is_scheduled($12, ''))
     ON CONFLICT (service, aggregate_id) DO UPDATE
     SET position = greatest(a.position + 1, excluded.position),
         added_at = excluded.added_at,
         previous = a.latest,
-        latest = {{schema}}.outbox_next_latest(a.latest, $3, {{schema}}.outbox_is_new(a.recent_ids, a.latest_times, $5, $6, $10)),
+        latest = {{schema}}.outbox_next_latest(a.latest, $3, $11, {{schema}}.outbox_is_new(a.recent_ids, a.latest_times, $5, $6, $10)),
         recent_ids = excluded.recent_ids || a.recent_ids[:7],
         latest_times = {{schema}}.outbox_next_times(a.latest_times, $6, $10)
     RETURNING service, aggregate_id, position, previous
@@ -75,15 +76,16 @@ SELECT service, aggregate_id, position, previous, $4, $5, $6, $7, $8, $9 FROM lo
 
 	addMany = `
 SELECT {{schema}}.outbox_append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
-WHERE NOT {{schema}}.outbox_is_scheduled($13, '')`
+WHERE $13::text[] = '{}' OR NOT {{schema}}.outbox_is_scheduled($13, '')`
 )
 
 // Add stores events in tx, with one statement. It returns ErrIDInUse if one that has no
 // idempotency key is scheduled too: consumers would take the later of the two for a repeat.
 func (s *Service) Add(ctx context.Context, tx Tx, events []Event) error {
-	unscheduled := make([]string, 0, len(events))
+	// An Event value does not leave its process. So until this one has scheduled any, we can spare the look.
+	unscheduled := []string{}
 	for _, e := range events {
-		if e.KeyLife == 0 {
+		if e.KeyLife == 0 && s.hasScheduled.Load() {
 			unscheduled = append(unscheduled, e.ID())
 		}
 	}
@@ -103,10 +105,11 @@ func (s *Service) AddStatement(events []Event) (sql string, args []any) {
 
 func (s *Service) addStatement(events []Event, unscheduled []string) (sql string, args []any) {
 	if e := events[0]; len(events) == 1 && len(e.Records) == 1 && e.KeyLife == 0 {
-		r := e.Records[0]
+		r, entry := e.Records[0], e.afterEntry()
+		label := entry[:strings.IndexByte(entry, '=')+1]
 		return s.addOne, []any{
-			s.name, e.aggregate(), e.afterEntry(), r.Topic, e.ID(), e.Type(), e.correlationID(),
-			EncodeHeaders(r.Headers), r.Value, e.sortableTime(), unscheduled,
+			s.name, e.aggregate(), entry, r.Topic, e.ID(), e.Type(), e.correlationID(),
+			EncodeHeaders(r.Headers), r.Value, e.sortableTime(), label, unscheduled,
 		}
 	}
 

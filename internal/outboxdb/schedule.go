@@ -52,6 +52,7 @@ func (e Event) scheduledValues() []any {
 // Schedule stores e in tx under key, to fall due when it occurs. It returns ErrIDInUse if
 // consumers would take it for a repeat of another.
 func (s *Service) Schedule(ctx context.Context, tx Tx, key string, e Event) error {
+	s.hasScheduled.Store(true)
 	// As text, the time means the same to every driver and under every DateStyle.
 	due := e.OccurredAt.UTC().Format(time.RFC3339Nano)
 	changed, err := tx(ctx, s.store.schema.SQL(upsertScheduled), append(e.scheduledValues(), s.name, key, due)...)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -39,6 +40,7 @@ type Service struct {
 	name  string
 	// addOne and addMany have their schema filled in once, since every Add runs one of them.
 	addOne, addMany string
+	hasScheduled    atomic.Bool
 }
 
 // Service returns the share of the named service.

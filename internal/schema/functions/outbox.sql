@@ -32,12 +32,16 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT (occurred COLLATE "C" > latest_times ->> event_type AND hashtext(event_id) <> ALL (recent_ids)) IS TRUE
 $$;
 
--- outbox_aggregates.latest after an event, whose entry is '&type=id'. A new event takes the place of
--- its type's entries, and any other joins them. An entry too many costs a consumer one look-up.
-CREATE OR REPLACE FUNCTION {{schema}}.outbox_next_latest(latest text, entry text, is_new boolean) RETURNS text
+-- Removes the nth of the entries that begin with label.
+CREATE OR REPLACE FUNCTION {{schema}}.outbox_without_entry(latest text, label text, n integer) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT rtrim(replace(latest || '&', label || split_part(split_part(latest, label, n + 1), '&', 1) || '&', '&'), '&')
+$$;
+
+-- Enters an event in outbox_aggregates.latest. Its entry is '&type=id', and its label '&type='. A new event takes
+-- the place of its type's entries, and any other joins them. An entry too many costs a consumer one look-up.
+CREATE OR REPLACE FUNCTION {{schema}}.outbox_enter(latest text, entry text, label text, is_new boolean) RETURNS text
 LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-    label text := split_part(entry, '=', 1) || '=';
 BEGIN
     IF is_new THEN
         WHILE strpos(latest, label) > 0 LOOP
@@ -53,10 +57,12 @@ BEGIN
 END
 $$;
 
--- Removes the nth of the entries that begin with label.
-CREATE OR REPLACE FUNCTION {{schema}}.outbox_without_entry(latest text, label text, n integer) RETURNS text
+-- outbox_enter, with the usual case inlined: a call of PL/pgSQL would cost an Add a tenth more.
+CREATE OR REPLACE FUNCTION {{schema}}.outbox_next_latest(latest text, entry text, label text, is_new boolean) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT rtrim(replace(latest || '&', label || split_part(split_part(latest, label, n + 1), '&', 1) || '&', '&'), '&')
+    SELECT CASE WHEN is_new AND split_part(latest, label, 3) = ''
+                THEN replace(latest, label || split_part(split_part(latest, label, 2), '&', 1), '') || entry
+                ELSE {{schema}}.outbox_enter(latest, entry, label, is_new) END
 $$;
 
 -- outbox_aggregates.latest_times after an event.
@@ -135,7 +141,7 @@ BEGIN
             state := locked[r.slot];
             state.position := {{schema}}.outbox_position(state.position);
             state.previous := state.latest;
-            state.latest := {{schema}}.outbox_next_latest(state.latest, r.entry,
+            state.latest := {{schema}}.outbox_next_latest(state.latest, r.entry, split_part(r.entry, '=', 1) || '=',
                 {{schema}}.outbox_is_new(state.recent_ids, state.latest_times, r.event_id, r.event_type, r.occurred));
             state.recent_ids := hashtext(r.event_id) || state.recent_ids[:7];
             state.latest_times := {{schema}}.outbox_next_times(state.latest_times, r.event_type, r.occurred);
