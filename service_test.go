@@ -155,9 +155,10 @@ func TestAFurtherGroupIsNotHeldBackByAnother(t *testing.T) {
 		return dlq.Permanent(errors.New("broken"))
 	})
 	name := testenv.Name(t, "shop-search")
-	calls := count[note[own]](s.Group(name))
+	search := s.Group(name)
+	calls := count[note[own]](search)
 	s.Group(testenv.Name(t, "unused"))
-	if s.Group(name) != s.Group(name) || s.Group(config.Inbox.Group) != s.Consumer {
+	if s.Group(name) != search || s.Group(config.Inbox.Group) != s.Consumer {
 		t.Error("one name gives two consumers")
 	}
 	run(t, s)
