@@ -12,11 +12,15 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit"
 	"github.com/kazmaps/eventkit/event"
+	"github.com/kazmaps/eventkit/event/eventtest"
+	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/testenv/launch"
+	"github.com/kazmaps/eventkit/outbox"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -64,18 +68,34 @@ func (p ParcelDelivered) AggregateID() string { return fmt.Sprint("parcel:", p.P
 
 var catalog = event.MustCatalog(ParcelSent{}, ParcelDelivered{})
 
-// setUpServers points the environment at a new database, which has the table of record. The
-// recipes' topics and groups have fixed names, so each test also gets a broker of its own.
+// newDatabase has only the table that record writes to.
+func newDatabase(t *testing.T) (url string, pool *pgxpool.Pool) {
+	url = testenv.Database(t)
+	pool = testenv.Pool(t, url)
+	_, err := pool.Exec(t.Context(), `CREATE TABLE effects (id bigserial, effect text)`)
+	testenv.Check(t, err)
+	return url, pool
+}
+
+// withOwnClock returns the parts of a shop that runs on eventtest's broker, which can let time pass.
+func withOwnClock(t *testing.T) (*eventkit.Service, *eventtest.Broker) {
+	_, pool := newDatabase(t)
+	broker, logger := eventtest.NewBroker(t), testenv.Logger(t)
+	consumer, err := inbox.New(pool, inbox.Config{Service: "shop", Logger: logger})
+	testenv.Check(t, err)
+	return &eventkit.Service{Pool: pool, Consumer: consumer, Outbox: broker.Outbox(pool, outbox.Config{Service: "shop", Logger: logger})}, broker
+}
+
+// setUpServers points the environment at a new database. The recipes' topics and groups have
+// fixed names, so each test also gets a broker of its own.
 func setUpServers(t *testing.T) {
 	broker, err := launch.StartFake()
 	testenv.Check(t, err)
 	t.Cleanup(broker.Close)
-	url := testenv.Database(t)
+	url, _ := newDatabase(t)
 	t.Setenv("DATABASE_URL", url)
 	t.Setenv("KAFKA_BROKERS", broker.ListenAddrs()[0])
 	t.Setenv("EVENTKIT_SCHEMA", "")
-	_, err = testenv.Pool(t, url).Exec(t.Context(), `CREATE TABLE effects (id bigserial, effect text)`)
-	testenv.Check(t, err)
 
 	usual := slog.Default()
 	slog.SetDefault(testenv.Logger(t))
