@@ -119,7 +119,6 @@ func (s *Service) serve(ctx context.Context, server *http.Server) error {
 		s.logger.WarnContext(ctx, "requests outlast the stop, and are cancelled", "after", s.config.DrainTimeout)
 		_ = server.Close() // its listeners are closed already
 	}
-	_ = <-ended // it is http.ErrServerClosed
 	return nil
 }
 
