@@ -46,6 +46,26 @@ func TestANewHandlerStartsAtATime(t *testing.T) {
 	awaitEffects(t, s, "close parcel:1", "charge parcel:1", "close parcel:1")
 }
 
+func TestWithNeitherAnOldEventRunsUnlessItIsTooLate(t *testing.T) {
+	withHistory(t)
+	s := open(t)
+	occurredIn(t, s, 2025, ParcelSent{2})
+	inbox.Handle(s.Consumer, closeOrder)
+	inbox.Handle(s.Consumer, charge)
+
+	run(t, s)
+	awaitEffects(t, s, "close parcel:1", "charge parcel:2")
+	testenv.Eventually(t, "a dead letter", func() bool { return deadAggregates(t, s) == "parcel:1" })
+	occurredIn(t, s, 2026, ParcelSent{1})
+	awaitEffects(t, s, "close parcel:1", "charge parcel:2", "charge parcel:1")
+}
+
+func deadAggregates(t *testing.T, s *eventkit.Service) (aggregates string) {
+	t.Helper()
+	testenv.Check(t, s.Pool.QueryRow(t.Context(), `SELECT coalesce(string_agg(aggregate_id, ' '), '') FROM eventkit.dead_letters`).Scan(&aggregates))
+	return aggregates
+}
+
 func TestANewGroupRunsTheHistoryInOrder(t *testing.T) {
 	withHistory(t)
 	s := open(t)
