@@ -10,6 +10,7 @@ import (
 	"github.com/kazmaps/eventkit"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
+	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
 type ParcelSent struct {
@@ -20,7 +21,7 @@ func (ParcelSent) Spec() event.Spec      { return event.Spec{Type: "parcel.sent"
 func (p ParcelSent) AggregateID() string { return fmt.Sprint("parcel:", p.ParcelID) }
 
 func Example() {
-	defer setUpServers()() // sets DATABASE_URL and KAFKA_BROKERS
+	defer testenv.SetUpExample()() // sets DATABASE_URL and KAFKA_BROKERS
 
 	// A real service stops on a signal: signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM).
 	ctx, stop := context.WithCancel(context.Background())

@@ -2,13 +2,10 @@ package eventkit_test
 
 import (
 	"context"
-	"errors"
 	"io"
-	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"reflect"
 	"strconv"
 	"strings"
@@ -119,31 +116,5 @@ func wantError(t *testing.T, err error, part string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), part) {
 		t.Errorf("got error %v, want one with %q", err, part)
-	}
-}
-
-// setUpServers is for an example, which has no testing.T. It gets a schema and a broker of its own.
-func setUpServers() (tearDown func()) {
-	must := func(err error) {
-		if err != nil {
-			log.Fatal(err)
-		}
-	}
-	ctx, schema := context.Background(), "eventkit_test_"+provision.Unique()
-	postgres := provision.From(provision.GivenPostgres, provision.LocalPostgres(nil))
-	server, err := postgres.Get(ctx)
-	must(err)
-	kafka, err := launch.StartFake()
-	must(err)
-	must(errors.Join(
-		os.Setenv("DATABASE_URL", server.Address), os.Setenv("EVENTKIT_SCHEMA", schema), os.Setenv("KAFKA_BROKERS", kafka.ListenAddrs()[0]),
-	))
-	return func() {
-		kafka.Close()
-		conn, err := pgx.Connect(ctx, server.Address)
-		must(err)
-		_, err = conn.Exec(ctx, "DROP SCHEMA "+schema+" CASCADE")
-		must(errors.Join(err, conn.Close(ctx)))
-		postgres.Close()
 	}
 }
