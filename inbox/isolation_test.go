@@ -48,6 +48,20 @@ func TestAHangingHandlerStarvesNoOther(t *testing.T) {
 	})
 }
 
+func TestTransactionsThatHangLeaveAConnectionForComplete(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic, closedTopic)
+	var p provider
+	c := r.consumerOn(r.poolOf(4), patient)
+	handle[opened](c, inTransaction, p.serve(hang))
+	handle[closed](c, asJob, nil)
+	r.run(c)
+	r.add(spread(10, "a", opening)...)
+	p.awaitRunning(t, 2)
+	r.add(spread(10, "b", closing)...)
+	r.awaitEffects("b", 10)
+}
+
 func TestAHotAggregateDoesNotBlockItsPartition(t *testing.T) {
 	forEachKind(t, func(t *testing.T, k kind) {
 		r := newRig(t, openedTopic)

@@ -30,9 +30,10 @@ type lease struct {
 	kept bool
 }
 
-// Left and Alone are for package dispatch.
+// Left, Alone and Bytes are for package dispatch.
 func (l *lease) Left() int   { return len(l.Events) }
 func (l *lease) Alone() bool { return l.alone > 0 || l.Suspect }
+func (l *lease) Bytes() int  { return l.Size }
 
 // advance moves on from an event that is finished.
 func (l *lease) advance() {

@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -129,7 +130,7 @@ func (r *replica) run(ctx context.Context) {
 	}
 	if r.reader != nil {
 		loops.Go(func() {
-			if err := r.reader.Run(ctx, callCtx); err != nil {
+			if err := r.reader.Run(ctx); err != nil {
 				r.fail(err)
 			}
 		})
@@ -167,12 +168,21 @@ func (r *replica) openLines(ctx execute.Contexts, shared sharedSlots) (closeLine
 			NewWorker: func() dispatch.Worker[*lease] { return r.engine.newWorker(ctx, l, r.executor) },
 		})
 	}
+	// While it is open it counts as an idle handler, so transactions that hang leave a connection for Complete.
+	completes := r.engine.lines.connections
+	hasJobs := slices.ContainsFunc(r.lines, func(l *line) bool { return l.handler.Job != nil })
+	if hasJobs {
+		completes.Open(dispatch.Service[*lease]{})
+	}
 	return func() {
 		for _, l := range r.lines {
 			l.Stop()
 		}
 		for _, l := range r.lines {
 			l.Close()
+		}
+		if hasJobs {
+			completes.Close()
 		}
 	}
 }

@@ -26,6 +26,8 @@ type Lease struct {
 	More bool
 	// Events are in their order.
 	Events []Event
+	// Size is that of their payloads and headers, in bytes.
+	Size int
 }
 
 // Event is a stored event under a lease.
@@ -158,6 +160,7 @@ func (s *Store) addLease(b *batch, replica string, w Want, leases *[]*Lease, sql
 		}
 		e.Record = record.Record()
 		current.Events = append(current.Events, e)
+		current.Size += len(e.Record.Value) + len(record.headers)
 		current.More = e.Place < lastPlace
 		return nil
 	}))

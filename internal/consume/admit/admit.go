@@ -177,7 +177,7 @@ func (d *decider) supersede(higher *Decision) *Decision {
 
 // late reports whether a successor of e has gone ahead without it.
 func (d *decider) late(e Event, known Known) bool {
-	if e.Redriven || d.set.Named(e.Handler).Unordered {
+	if e.Resent || d.set.Named(e.Handler).Unordered {
 		return false
 	}
 	if known.Status == Absent {

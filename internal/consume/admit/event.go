@@ -10,6 +10,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/names"
 	"github.com/kazmaps/eventkit/internal/wire/order"
+	"github.com/kazmaps/eventkit/topics"
 )
 
 // Event is a record with the facts under which it is filed.
@@ -33,8 +34,10 @@ type Event struct {
 	// Drained lists the topics from which nothing that it lacks can come any more.
 	Drained []string
 
-	// These three are as in its route.
-	Versioned, Redriven, BeforeStart bool
+	// These two are as in its route.
+	Versioned, BeforeStart bool
+	// Resent is a redrive, or a record of a dead-letter topic. It is out of its order by nature, and so never late.
+	Resent bool
 	// Passed means that another client has committed past it.
 	Passed bool
 	// Unreadable is why no handler can take it.
@@ -50,7 +53,7 @@ func File(group string, r envelope.Record, rt route.Route, fromPayload string) E
 		QueueID: QueueID(group, aggregate), Aggregate: aggregate, Type: rt.Envelope.Type, CorrelationID: rt.Envelope.CorrelationID,
 		Major: rt.Major, Handler: rt.Handler.String(), Record: r,
 		Position: rt.Position, After: rt.After, BetterTopic: rt.Better.Topic,
-		Versioned: rt.Versioned, Redriven: rt.Redriven, BeforeStart: rt.BeforeStart,
+		Versioned: rt.Versioned, BeforeStart: rt.BeforeStart, Resent: rt.Redriven || topics.IsDLQ(r.Topic),
 	}
 	if aggregate == string(r.Key) {
 		e.AggregateHash = hash(aggregate)

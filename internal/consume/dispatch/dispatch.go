@@ -17,6 +17,8 @@ type Lease interface {
 	Left() int
 	// Alone reports whether the next of them must have a task to itself.
 	Alone() bool
+	// Bytes is about how much memory it holds.
+	Bytes() int
 }
 
 // Part is the next Events of a lease.

@@ -12,12 +12,15 @@ import (
 )
 
 type lease struct {
-	left  int
-	alone bool
+	left       int
+	alone      bool
+	eventBytes int
 }
 
 func (l *lease) Left() int   { return l.left }
 func (l *lease) Alone() bool { return l.alone }
+
+func (l *lease) Bytes() int { return l.left * l.eventBytes }
 
 func leases(n, events int) []*lease {
 	all := make([]*lease, n)
@@ -146,6 +149,20 @@ func TestABatchFillsUpLingersAndLeavesOutAnEventThatMustBeAlone(t *testing.T) {
 		if want := []int{10, 2, 1}; !slices.Equal(h.sizes, want) {
 			t.Errorf("the tasks had %v events, want %v", h.sizes, want)
 		}
+	})
+}
+
+func TestLargeRecordsFillALineAndABatchEarly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var d dispatch.Dispatcher[*lease]
+		h := open(t, &d, time.Hour, dispatch.Config{Slots: []*dispatch.Slots{dispatch.Limit(2)}, Size: 1000, Batch: true, Linger: time.Minute})
+		h.opensAt = time.Now().Add(time.Second)
+		h.Push(&lease{left: 40, eventBytes: 1 << 20})
+		if room := h.Room(); room.Events != 0 {
+			t.Errorf("there is room for %d more", room.Events)
+		}
+		time.Sleep(time.Second)
+		h.expect(t, 1, 0)
 	})
 }
 

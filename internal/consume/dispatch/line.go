@@ -162,7 +162,7 @@ func (l *Line[L]) ready(now time.Time) bool {
 
 // filling reports whether the next task is a batch that has room for more events.
 func (l *Line[L]) filling() bool {
-	return l.config.Batch && !l.waiting[0].Lease.Alone() && l.waitingEvents() < l.config.Size
+	return l.config.Batch && !l.waiting[0].Lease.Alone() && l.waitingEvents() < l.config.Size && l.waitingBytes() < maxBytes
 }
 
 func (l *Line[L]) waitingEvents() (events int) {

@@ -8,6 +8,8 @@ const (
 	// maxRun bounds the events of one lease, and maxAhead those that wait beyond the free workers' tasks.
 	maxRun   = 250
 	maxAhead = 1000
+	// maxBytes bounds the records that wait in a line.
+	maxBytes = 32 << 20
 )
 
 // Room is how much more a line can begin soon.
@@ -42,10 +44,17 @@ func (l *Line[L]) Room() Room {
 		room.Run = max(room.Run, int(min(horizon/l.perEvent, maxRun)))
 	}
 	// Leases wait although workers are free while the gate is closed, or a batch lingers.
-	if room.Waiting < now+(ahead+1)/2 {
+	if room.Waiting < now+(ahead+1)/2 && l.waitingBytes() < maxBytes {
 		room.Events = now + ahead - room.Waiting
 	}
 	return room
+}
+
+func (l *Line[L]) waitingBytes() (bytes int) {
+	for _, p := range l.waiting {
+		bytes += p.Lease.Bytes()
+	}
+	return bytes
 }
 
 // measure takes in how long an event has taken.

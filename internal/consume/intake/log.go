@@ -44,7 +44,7 @@ func (r *Reader) look(ctx context.Context, mode position.Mode) (worked bool) {
 
 // lookOnceMore notes how far the group has got, since a topic may be gone before it runs again.
 func (r *Reader) lookOnceMore(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	r.look(ctx, position.Running)
 }

@@ -102,9 +102,11 @@ func (in *Intake) NewReader(broker Broker, tracker *position.Tracker, replica Re
 	return r, nil
 }
 
-// Run reads until ctx ends. A batch that is being stored then has until workCtx ends. It returns
-// an error only for what waiting cannot mend.
-func (r *Reader) Run(ctx, workCtx context.Context) error {
+// Run reads until ctx ends. It returns an error only for what waiting cannot mend.
+func (r *Reader) Run(ctx context.Context) error {
+	// A batch that is being stored at a stop gets a moment more, which spares reading it again.
+	workCtx, cancel := retry.Outlasting(ctx, time.Second)
+	defer cancel()
 	if r.progress != nil && !retry.Persist(ctx, r.usingBroker, func() error { return r.recordBeginnings(ctx) }) {
 		return nil
 	}
@@ -131,7 +133,7 @@ func (r *Reader) Run(ctx, workCtx context.Context) error {
 			return err
 		}
 	}
-	r.lookOnceMore(workCtx)
+	r.lookOnceMore(ctx)
 	return nil
 }
 
