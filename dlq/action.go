@@ -30,8 +30,8 @@ func (q *Queue) Replay(ctx context.Context, a Action, ids ...string) error {
 
 // Discard ends parked events, in any state, without running them, and lets their
 // successors go on. The group drops any later copy. Events of one aggregate are ended
-// together, so none of them runs in between. If an event's handler is running, Discard
-// waits for it; a job is cancelled first. A record that may not be in Kafka, such as a
+// together, so none of them runs in between. A handler that is running can no longer
+// commit, and a job is cancelled; Discard waits up to 20 s for them to return. A record that may not be in Kafka, such as a
 // dead letter whose copy is still to be sent, is kept in the table discarded_records.
 //
 // An id that is not parked does not stop the others. The error then joins one for

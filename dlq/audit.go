@@ -26,6 +26,8 @@ type AuditEntry struct {
 	// "discarded" or "skipped"; it is "hurried" if an earlier replay was still being tried.
 	// That of another action says what was done, such as "sent" or "paused".
 	Outcome string
+	// These are set for an event that was discarded or cancelled, until it is erased.
+	AggregateID, ScheduleKey, CorrelationID string
 }
 
 // AuditFilter selects audit entries. The zero value selects the latest 100.

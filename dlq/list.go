@@ -6,10 +6,10 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 )
 
-// State is why an event is parked.
+// State is how a parked event stands. An event is parked from its arrival until it is finished.
 type State string
 
 // The states of a parked event.
@@ -17,7 +17,7 @@ const (
 	Waiting  State = "waiting"  // for an earlier event of its aggregate, or for its handler's turn
 	Retrying State = "retrying" // its handler failed, and will be tried again
 	Dead     State = "dead"     // it waits for an operator
-	Running  State = "running"  // its job is under way
+	Running  State = "running"  // its handler or job is under way
 	Snoozed  State = "snoozed"  // its handler returned [Snooze]
 )
 
@@ -54,7 +54,7 @@ type Filter struct {
 // List returns the events that f selects, in the order they were parked.
 func (q *Queue) List(ctx context.Context, f Filter) ([]Letter, error) {
 	letters, err := q.store.List(ctx, admin.Filter{
-		Group: f.Group, Type: f.Type, AggregateID: f.AggregateID, State: park.State(f.State),
+		Group: f.Group, Type: f.Type, AggregateID: f.AggregateID, State: inboxdb.State(f.State),
 		Since: f.Since, Until: f.Until, AfterSeq: f.AfterSeq, Limit: f.Limit,
 	})
 	if err != nil {

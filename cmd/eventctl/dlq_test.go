@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
-	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/display"
 )
 
 func TestAnIncidentFromStatusToReplay(t *testing.T) {

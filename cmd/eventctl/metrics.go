@@ -6,7 +6,8 @@ import (
 	"strings"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/monitor"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
@@ -18,12 +19,12 @@ func (a *app) printMetrics(status admin.Status, brokerProblems []admin.Problem) 
 		}
 	}
 	a.out.raw(exposition(admin.OutboxGauges, status.Outboxes, "eventkit_service", func(o outboxdb.Status) string { return o.Service }))
-	a.out.raw(exposition(admin.GroupGauges, status.Groups, "messaging_consumer_group_name", func(g admin.GroupStatus) string { return g.Group }))
+	a.out.raw(exposition(monitor.Gauges, status.Groups, "messaging_consumer_group_name", func(g admin.GroupStatus) string { return g.Group }))
 }
 
 var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
-func exposition[S admin.GroupStatus | outboxdb.Status](gauges []admin.Gauge[S], all []S, label string, nameOf func(S) string) string {
+func exposition[S admin.GroupStatus | outboxdb.Status](gauges []monitor.Gauge[S], all []S, label string, nameOf func(S) string) string {
 	var text strings.Builder
 	for _, gauge := range gauges {
 		fmt.Fprintf(&text, "# HELP %s %s\n# TYPE %[1]s gauge\n", gauge.PrometheusName(), gauge.Description)

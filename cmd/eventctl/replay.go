@@ -8,16 +8,17 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/admit"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
 // mending is one run of replay or discard.
 type mending struct {
 	*app
-	verb       admin.Verb
-	name, past string
+	verb admin.Verb
+	past string
 
 	flags   actionFlags
 	filter  letterFilter
@@ -32,7 +33,7 @@ type mending struct {
 }
 
 func (a *app) replayCommand() *cobra.Command {
-	m := &mending{app: a, verb: admin.Replay, name: "replay", past: "replayed"}
+	m := &mending{app: a, verb: admin.Replay, past: "replayed"}
 	cmd := m.command("Run dead letters again, under the same ids, in one group; their successors follow in order")
 	cmd.Flags().BoolVar(&m.wait, "wait", false, "report each outcome; exit 1 unless all are handled")
 	cmd.Flags().DurationVar(&m.timeout, "timeout", 5*time.Minute, "how long --wait waits")
@@ -40,12 +41,12 @@ func (a *app) replayCommand() *cobra.Command {
 }
 
 func (a *app) discardCommand() *cobra.Command {
-	m := &mending{app: a, verb: admin.Discard, name: "discard", past: "discarded"}
+	m := &mending{app: a, verb: admin.Discard, past: "discarded"}
 	return m.command("Give up on parked events for good, and let their successors run")
 }
 
 func (m *mending) command(short string) *cobra.Command {
-	cmd := &cobra.Command{Use: m.name + " ID...|--all|--chosen C --group G --reason R", Short: short, RunE: m.run}
+	cmd := &cobra.Command{Use: string(m.verb) + " ID...|--all|--chosen C --group G --reason R", Short: short, RunE: m.run}
 	m.flags.registerGroup(cmd)
 	m.flags.register(cmd)
 	m.flags.registerDryRun(cmd)
@@ -61,7 +62,7 @@ func (m *mending) checkUsage(cmd *cobra.Command, ids []string) error {
 		return usagef("give either event ids or --all, or a dry run's --chosen")
 	case !m.all && (m.flags.dryRun || slices.ContainsFunc(letterFilterFlags, cmd.Flags().Changed)):
 		return usagef("--dry-run and the filters go with --all")
-	case m.name == "replay" && !admin.Replayable(park.State(m.filter.state)):
+	case m.verb == admin.Replay && !inboxdb.State(m.filter.state).Replayable():
 		return usagef("--state is %q, but only dead, retrying and snoozed events can be replayed", m.filter.state)
 	}
 	return nil
@@ -81,7 +82,7 @@ func (m *mending) run(cmd *cobra.Command, ids []string) error {
 	}
 	store, filter, err := m.openFiltered(cmd, action.Group, &m.filter)
 	if err == nil && m.all {
-		chosen, err = store.Choose(cmd.Context(), filter)
+		chosen, err = m.chooseAll(cmd.Context(), store, filter)
 	}
 	if err != nil {
 		return err
@@ -112,6 +113,15 @@ func (m *mending) run(cmd *cobra.Command, ids []string) error {
 	return err
 }
 
+func (m *mending) chooseAll(ctx context.Context, store *admin.Store, f admin.Filter) (admin.Chosen, error) {
+	chosen, leftOut, err := store.ChooseFor(ctx, m.verb, f)
+	if leftOut > 0 {
+		m.out.warn("left out %s that came late, or whose handler's writes may be committed: replay such an event by its id, or with --cause",
+			display.Count(leftOut, "event"))
+	}
+	return chosen, err
+}
+
 // preview lists the chosen events and their causes, and says how to act on exactly those.
 func (m *mending) preview(cmd *cobra.Command, store *admin.Store, f admin.Filter) error {
 	const (
@@ -131,7 +141,7 @@ func (m *mending) preview(cmd *cobra.Command, store *admin.Store, f admin.Filter
 		m.printCauses(causes)
 		m.out.line("")
 	}
-	m.out.line("Would %s %s.", m.name, display.Count(total, "event"))
+	m.out.line("Would %s %s.", m.verb, display.Count(total, "event"))
 	if code := f.Chosen.String(); total > 0 && len(code) <= longestCode {
 		m.out.line("For exactly these, give this in place of --all and the filters: --chosen %s", code)
 	}
@@ -139,17 +149,19 @@ func (m *mending) preview(cmd *cobra.Command, store *admin.Store, f admin.Filter
 }
 
 type resultJSON struct {
-	Group   string `json:"group"`
-	ID      string `json:"event_id"`
-	Type    string `json:"event_type"`
-	Result  string `json:"result"`
-	AuditID int64  `json:"audit_id,omitempty"`
-	Kept    bool   `json:"kept,omitempty"`
-	Error   string `json:"error,omitempty"`
+	Group        string `json:"group"`
+	ID           string `json:"event_id"`
+	Type         string `json:"event_type"`
+	Result       string `json:"result"`
+	AuditID      int64  `json:"audit_id,omitempty"`
+	Kept         bool   `json:"kept,omitempty"`
+	MayHaveRun   bool   `json:"may_have_run,omitempty"`
+	StillRunning bool   `json:"still_running,omitempty"`
+	Error        string `json:"error,omitempty"`
 }
 
 func (m *mending) report(r admin.Result) {
-	j := resultJSON{Group: m.flags.Group, ID: r.ID, Type: r.Type, Result: m.past, AuditID: r.AuditID, Kept: r.Kept}
+	j := resultJSON{Group: m.flags.Group, ID: r.ID, Type: r.Type, Result: m.past, AuditID: r.AuditID, Kept: r.Kept, MayHaveRun: r.MayHaveRun, StillRunning: r.StillRunning}
 	switch {
 	case r.Refused != nil:
 		j.Result = "refused"
@@ -158,17 +170,28 @@ func (m *mending) report(r admin.Result) {
 		m.refused++
 		// Somebody else's replay is as good to wait for.
 		m.failed = m.failed || !m.all && m.chosen == "" && (!m.wait || r.AuditID == 0)
-	case r.Kept:
-		m.done++
-		m.out.line("%s %s; Kafka may have no copy, so its record is kept in the table discarded_records", r.ID, m.past)
 	default:
 		m.done++
-		m.out.line("%s %s", r.ID, m.past)
+		m.out.line("%s %s%s", r.ID, m.past, remarks(r))
 	}
 	m.out.object(j)
 	if m.wait && r.AuditID != 0 {
 		m.awaited = append(m.awaited, r)
 	}
+}
+
+// remarks are the clauses that follow "ID discarded".
+func remarks(r admin.Result) (text string) {
+	if r.MayHaveRun {
+		text += "; its job had begun, and may have had its effect"
+	}
+	if r.StillRunning {
+		text += "; its handler has not returned, and holds its aggregate until it does"
+	}
+	if r.Kept {
+		text += "; Kafka may have no copy, so its record is kept in the table discarded_records"
+	}
+	return text
 }
 
 const awaitInterval = 200 * time.Millisecond
@@ -189,7 +212,7 @@ func (m *mending) await(ctx context.Context, store *admin.Store) error {
 				return err
 			}
 			for i, r := range page {
-				if outcomes[i] == admin.Pending && patience.Err() == nil {
+				if outcomes[i] == inboxdb.Pending && patience.Err() == nil {
 					open = append(open, r)
 				} else {
 					m.reportOutcome(ctx, store, r, outcomes[i])
@@ -206,16 +229,16 @@ func (m *mending) await(ctx context.Context, store *admin.Store) error {
 func (m *mending) reportOutcome(ctx context.Context, store *admin.Store, r admin.Result, outcome string) {
 	j := resultJSON{Group: m.flags.Group, ID: r.ID, Type: r.Type, Result: outcome, AuditID: r.AuditID}
 	switch outcome {
-	case string(park.Dead):
+	case string(inboxdb.Dead):
 		if d, err := store.Show(ctx, m.flags.Group, r.ID); err == nil {
 			j.Error = d.Error
 		}
 		m.out.line("%s died again: %s", r.ID, display.Brief(j.Error))
-	case admin.Pending:
+	case inboxdb.Pending:
 		m.out.line("%s has no outcome after %s: it is still being tried, its handler is paused, or no replica is running", r.ID, m.timeout)
 	default:
 		m.out.line("%s %s", r.ID, outcome)
 	}
 	m.out.object(j)
-	m.failed = m.failed || outcome == string(park.Dead) || outcome == string(park.Discarded) || outcome == admin.Pending
+	m.failed = m.failed || outcome == string(inboxdb.Dead) || outcome == string(admit.Discarded) || outcome == inboxdb.Pending
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
-	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/display"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 

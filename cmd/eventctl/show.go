@@ -10,8 +10,8 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/topics"
 )
 
@@ -104,7 +104,7 @@ func (a *app) printFacts(d admin.Detail) {
 	fact("Waits for", d.WaitsFor)
 	fact("Parked", display.Time(d.ParkedAt))
 	fact("Died", display.Time(d.DeadAt))
-	if d.State != park.Running {
+	if d.State != inboxdb.Running {
 		fact("Next try", display.Time(d.DueAt))
 	}
 	if d.Standing() != d.Error && d.WaitsFor == "" {

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
 	"github.com/kazmaps/eventkit/internal/admin/trace"
+	"github.com/kazmaps/eventkit/internal/display"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/admin/display"
 	"github.com/kazmaps/eventkit/internal/admin/trace"
+	"github.com/kazmaps/eventkit/internal/display"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
@@ -37,9 +38,9 @@ func TestWhatNeedsAPerson(t *testing.T) {
 		{want: "crash-loop", group: admin.GroupStatus{UncleanEnds: 3}},
 		{want: "copies-failing", group: admin.GroupStatus{Uncopied: 1, CopyError: "no such topic"}},
 		{want: "copies-failing", group: admin.GroupStatus{Uncopied: 1, UncopiedAge: time.Hour}},
-		{want: "", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: admin.Outage, Age: time.Second}, {Kind: admin.Paused, Handler: "a", Age: time.Hour}}}},
-		{want: "outage", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: admin.Outage, Handler: "b", Age: time.Hour}, {Kind: admin.Paused, Handler: "a"}}}},
-		{want: "", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: admin.Outage, Handler: "a (version 2)", Age: time.Hour}, {Kind: admin.Paused, Handler: "a"}}}},
+		{want: "", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: inboxdb.Outage, Age: time.Second}, {Kind: inboxdb.Paused, Handler: "a", Age: time.Hour}}}},
+		{want: "outage", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: inboxdb.Outage, Handler: "b", Age: time.Hour}, {Kind: inboxdb.Paused, Handler: "a"}}}},
+		{want: "", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: inboxdb.Outage, Handler: "a (version 2)", Age: time.Hour}, {Kind: inboxdb.Paused, Handler: "a"}}}},
 		{want: "unserved no-broker", group: admin.GroupStatus{Unserved: make([]admin.Handler, 5), LagErr: errors.New("down")}},
 	} {
 		var codes []string

@@ -2,16 +2,21 @@ package admin
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/consume/admit"
 	"github.com/kazmaps/eventkit/internal/consume/position"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
+	"github.com/kazmaps/eventkit/internal/monitor"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -48,6 +53,30 @@ func (s Spans) Size() (total int64) {
 	return total
 }
 
+// Include widens a partition's span to an offset.
+func (s Spans) Include(p transport.Partition, offset int64) {
+	span, known := s[p]
+	if !known {
+		span.From = offset
+	}
+	s[p] = Span{min(span.From, offset), max(span.To, offset+1)}
+}
+
+// Digest stands for an event id in 12 bytes, for a reader that must remember millions.
+type Digest [12]byte
+
+// DigestOf returns an id's.
+func DigestOf(id string) Digest {
+	sum := sha256.Sum256([]byte(id))
+	return Digest(sum[:])
+}
+
+// Identity returns what tells the record's event from others. It keeps none of the record in memory.
+func (r Routed) Identity() inboxdb.Identity {
+	e := admit.File("", r.Record, r.Route, "")
+	return inboxdb.Identity{ID: strings.Clone(e.ID), FormerID: strings.Clone(e.FormerID), Fingerprint: e.Fingerprint}
+}
+
 // Reader returns a Reader of a group that has handlers.
 func (s *Store) Reader(ctx context.Context, log transport.Log, group string) (*Reader, error) {
 	handlers, err := s.Handlers(ctx, group)
@@ -62,10 +91,10 @@ func (s *Store) Reader(ctx context.Context, log transport.Log, group string) (*R
 		routes[i] = h.Handler
 	}
 	r := &Reader{Handlers: handlers, log: log, set: route.NewSet(group, 0, routes)}
-	if r.Sight, err = s.look(ctx, log, group, r.set.Topics()); err != nil {
+	if r.Sight, err = monitor.Look(ctx, s.Viewer, log, group, r.set.Topics()); err != nil {
 		return nil, fmt.Errorf("reading the group's offsets: %w", err)
 	}
-	r.origins, err = s.Positions(group).Origins(ctx)
+	r.origins, err = s.StoreOf(group).Origins(ctx)
 	return r, err
 }
 

@@ -2,23 +2,21 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/consume/park"
-	statement "github.com/kazmaps/eventkit/internal/schema/query"
+	"github.com/kazmaps/eventkit/internal/consume/admit"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/wire/tokens"
 )
 
 // MaxBehind is how many of the events behind one Show lists.
 const MaxBehind = 50
 
-// Detail is a parked event in full.
+// Detail is a stored event in full.
 type Detail struct {
 	Letter
 	// Record is as it arrived, tokens included.
@@ -41,59 +39,33 @@ type Failure struct {
 	Error string    `json:"error"`
 }
 
-const (
-	oneLetterSQL = `WITH page AS (SELECT $2::text COLLATE "C" AS event_id, $1::text COLLATE "C" AS group_name, 0 AS place)` + lettersSQL
-	recordSQL    = `SELECT ` + park.StoredColumns + `, errors, failed_at, copy_at IS NOT NULL
-		FROM {{schema}}.parked WHERE group_name = $1 AND event_id = $2`
-	// The recursion goes only as far as the LIMIT pulls it, and OFFSET keeps each step an index probe.
-	behindSQL = `WITH RECURSIVE chain (event_id) AS (
-			SELECT $2::text COLLATE "C"
-			UNION
-			SELECT w.event_id FROM chain c, LATERAL (
-				SELECT event_id FROM {{schema}}.parked WHERE waits_for = c.event_id AND (group_name = $1) IS TRUE OFFSET 0) w),
-		page AS (SELECT event_id, $1::text COLLATE "C" AS group_name, row_number() OVER () AS place
-			FROM (SELECT event_id FROM chain OFFSET 1 LIMIT $3) first)` + lettersSQL
-	claimSQL = `SELECT outcome FROM {{schema}}.inbox WHERE group_name = $1 AND event_id = $2`
-)
-
-// Show returns one parked event. Its error matches ErrNotFound if it is not parked.
+// Show returns one stored event. Its error matches ErrNotFound if it is not stored.
 func (s *Store) Show(ctx context.Context, group, id string) (Detail, error) {
-	group, id = statement.Sendable(group), statement.Sendable(id)
-	letters, err := query(ctx, s, scanLetter, oneLetterSQL, group, id)
+	if group == "" {
+		return Detail{}, errors.New("a group is required")
+	}
+	it := inboxdb.Selection{Group: group, IDs: []string{id}}
+	letters, err := s.Letters(ctx, it, 1)
 	if err != nil {
 		return Detail{}, err
 	}
-	details, err := query(ctx, s, scanDetail, recordSQL, group, id)
+	wholes, err := s.Wholes(ctx, it, 1)
 	if err != nil {
 		return Detail{}, err
 	}
-	if len(letters) == 0 || len(details) == 0 {
-		return Detail{}, s.notParked(ctx, group, id)
+	if len(letters) == 0 || len(wholes) == 0 {
+		return Detail{}, s.notStored(ctx, group, id)
 	}
-	d := details[0]
-	d.Letter = letters[0]
-	if d.Behind, err = query(ctx, s, scanLetter, behindSQL, group, id, MaxBehind); err != nil {
+
+	whole := wholes[0]
+	d := Detail{Letter: letters[0], Record: whole.Record, Uncopied: whole.Uncopied, secrets: tokens.In(whole.Record.Value)}
+	for i := range min(len(whole.Errors), len(whole.FailedAt)) {
+		d.Failures = append(d.Failures, Failure{whole.FailedAt[i].UTC(), d.secrets.Hide(string(whole.Errors[i]))})
+	}
+	if d.Behind, err = s.Behind(ctx, group, id, MaxBehind); err != nil {
 		return Detail{}, err
 	}
 	d.History, err = s.Audit(ctx, AuditFilter{Group: group, EventID: id})
-	return d, err
-}
-
-func scanDetail(row pgx.CollectableRow) (Detail, error) {
-	var (
-		d     Detail
-		errs  [][]byte
-		times []time.Time
-	)
-	stored, err := park.ScanStored(row, &errs, &times, &d.Uncopied)
-	if err != nil {
-		return d, err
-	}
-	d.Record = stored.Record
-	d.secrets = tokens.In(d.Record.Value)
-	for i := range min(len(errs), len(times)) {
-		d.Failures = append(d.Failures, Failure{times[i].UTC(), d.secrets.Hide(string(errs[i]))})
-	}
 	return d, err
 }
 
@@ -102,53 +74,25 @@ func (d Detail) Masked() (envelope.Record, bool) {
 	return d.secrets.Record(d.Record), !d.secrets.Empty()
 }
 
-// notParked returns the error that says what became of an event.
-func (s *Store) notParked(ctx context.Context, group, id string) error {
-	outcomes, err := query(ctx, s, pgx.RowTo[string], claimSQL, group, id)
-	switch {
-	case err != nil:
-		return err
-	case slices.Contains(outcomes, string(park.Absent)):
-		return errorOf(ErrNotFound, "event %s never reached group %s, which recorded it as absent", id, group)
-	case len(outcomes) > 0:
-		return errorOf(ErrNotFound, "event %s is no longer parked: group %s has %s it", id, group, outcomes[0])
-	}
-	if err := s.checkGroup(ctx, group); err != nil {
+// notStored returns the error that says what became of an event.
+func (s *Store) notStored(ctx context.Context, group, id string) error {
+	claims, err := s.Claims(ctx, []string{id})
+	if err != nil {
 		return err
 	}
-	return errorOf(ErrNotFound, "group %s has no event %s", group, id)
-}
-
-// Standing says in a few words why the event is parked.
-func (l Letter) Standing() string {
-	switch {
-	case l.State == park.Dead:
-		return l.Error
-	case l.State == park.Running:
-		return "its job is running"
-	case l.State == park.Waiting && l.WaitsFor != "":
-		return "waits for " + l.WaitsFor
-	case l.Paused:
-		return "its handler is paused"
-	case l.State == park.Snoozed && !l.DueAt.IsZero():
-		return "snoozed until " + display.Time(l.DueAt)
-	case l.State == park.Retrying:
-		return l.Error
-	case l.Queued:
-		return "queued for its handler"
-	case l.DueAt.IsZero():
-		return "waits for a copy in a newer version"
-	default:
-		return "waits for a replica to run it"
+	for _, c := range claims {
+		switch {
+		case c.Group != group:
+		case c.Outcome == string(admit.Absent):
+			return inboxdb.NotFoundf("event %s never reached group %s, which recorded it as absent", id, group)
+		default:
+			return inboxdb.NotFoundf("event %s is no longer parked: group %s has %s it", id, group, c.Outcome)
+		}
 	}
-}
-
-// Source says where the record came from.
-func (l Letter) Source() string {
-	if l.Offset < 0 {
-		return l.Topic + ", not from a partition"
+	if err := s.CheckGroup(ctx, group); err != nil {
+		return err
 	}
-	return fmt.Sprintf("%s, partition %d, offset %d", l.Topic, l.Partition, l.Offset)
+	return inboxdb.NotFoundf("group %s has no event %s", group, id)
 }
 
 // BehindSummary is a heading for Behind.

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
-	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
-	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
@@ -70,7 +70,7 @@ func TestUnregisteringARawTopicOrAWholeGroupStrandsNothing(t *testing.T) {
 	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"), route.Raw("feed"))
 	g.Deliver(admintest.Record("made", "done", "d"))
 	g.KillMany("feed", "f", 2, "bug")
-	g.KillMany("made", "m", park.MaxLocks+1, "bug")
+	g.KillMany("made", "m", admin.PageAggregates+1, "bug")
 	g.Deliver(admintest.Record("made", "waits", "w", "After", "made=never"))
 	g.Exec(`UPDATE parked SET handler = '', event_type = '' WHERE event_id = 'm0'`) // as an unreadable record has
 
@@ -80,7 +80,7 @@ func TestUnregisteringARawTopicOrAWholeGroupStrandsNothing(t *testing.T) {
 	}
 	g.Want(registered, "made1")
 	g.Exec(`DELETE FROM handlers`) // as an interrupted call leaves it
-	if u, err = g.Store.Unregister(t.Context(), g.Action(), admin.Selection{}, false); err != nil || u.Discarded != park.MaxLocks+2 {
+	if u, err = g.Store.Unregister(t.Context(), g.Action(), admin.Selection{}, false); err != nil || u.Discarded != admin.PageAggregates+2 {
 		t.Fatalf("the group: got %+v, %v", u, err)
 	}
 	g.Want(`SELECT event_id FROM parked`)
@@ -125,7 +125,7 @@ func TestUnregisterWaitsForATransactionThatSawTheOldHandlers(t *testing.T) {
 	testenv.Eventually(t, "the handler to go", func() bool { return len(g.Texts(registered)) == 1 })
 	_, err = g.Store.Status(ctx, nil) // gives an Unregister that did not wait the time to finish
 	g.Must(err)
-	tx.Hold(&late.Event, park.Hold{State: park.Waiting, WaitsFor: "never", AwaitedTopic: "sold"})
+	tx.Hold(&late.Event, park.Hold{State: inboxdb.Waiting, WaitsFor: "never", AwaitedTopic: "sold"})
 	_, err = tx.Commit(ctx, 0)
 	g.Must(errors.Join(err, <-done))
 	g.Want(`SELECT event_id FROM parked WHERE due_at IS NOT NULL AND awaited_topic IS NULL`, "late")

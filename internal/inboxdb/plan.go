@@ -15,7 +15,8 @@ import (
 // This file has the statements that write what package admit has decided.
 
 const (
-	insertEventsSQL = `INSERT INTO {{schema}}.events (group_name, event_id, queue_id, admission, place, own_queue,
+	insertEventsSQL = `INSERT INTO {{schema}}.events ` + newEvents
+	newEvents       = `(group_name, event_id, queue_id, admission, place, own_queue,
 			aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row,
 			awaits, awaits_version, awaited_id, awaited_topic, ` + RecordColumns + `)
 		SELECT $1, id, queue, admission, nullif(place, 0), nullif(own_queue, 0),
@@ -90,7 +91,7 @@ func (s *Store) addPlan(b *batch, plan admit.Plan, facts admit.Facts) {
 		}
 	}
 
-	s.addEvents(b, stored)
+	s.addEvents(b, insertEventsSQL, stored)
 	s.addReviewed(b, plan.Reviewed)
 	s.addQueues(b, plan)
 	s.addAbsences(b, slices.Concat(stored, plan.Reviewed))
@@ -132,11 +133,11 @@ func awaits(d decision) string {
 }
 
 // addEvents stores new events. The caller holds their queues' locks, and settles those afterwards.
-func (s *Store) addEvents(b *batch, events []decision) {
+func (s *Store) addEvents(b *batch, insertSQL string, events []decision) {
 	if len(events) == 0 {
 		return
 	}
-	b.add(insertEventsSQL, s.group,
+	b.add(insertSQL, s.group,
 		column(events, func(d decision) string { return d.ID }),
 		column(events, func(d decision) int64 { return d.QueueID }),
 		column(events, admission),

@@ -8,7 +8,7 @@ import (
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/catalog"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/admit"
 	"github.com/kazmaps/eventkit/internal/consume/position"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
@@ -82,7 +82,7 @@ func TestOnlyAFinalClaimOrAParkedRowAccountsForAnEvent(t *testing.T) {
 	t.Parallel()
 	for status, want := range map[park.Status][2]class{
 		park.Unknown: {missing, forgotten}, park.Absent: {missing, forgotten}, park.Parked: {parked, parked},
-		park.Handled: {handled, handled}, park.Skipped: {claimedSkipped, claimedSkipped}, park.Discarded: {discarded, discarded},
+		park.Handled: {handled, handled}, park.Skipped: {claimedSkipped, claimedSkipped}, admit.Discarded: {discarded, discarded},
 	} {
 		if got := [2]class{withStatus(missing, status, false), withStatus(missing, status, true)}; got != want {
 			t.Errorf("%q: got %v, want %v", status, got, want)

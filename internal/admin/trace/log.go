@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/wire/deadletter"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/topics"
@@ -113,7 +113,7 @@ func (s *search) addRecord(r envelope.Record, e envelope.Envelope) {
 		}
 	case group != "":
 		died, _ := time.Parse(time.RFC3339Nano, r.Header(deadletter.HeaderTime))
-		event.setOutcome(Outcome{Group: group, State: string(park.Dead), At: died, Detail: "by its copy in " + r.Topic + "; it may have been replayed since"})
+		event.setOutcome(Outcome{Group: group, State: string(inboxdb.Dead), At: died, Detail: "by its copy in " + r.Topic + "; it may have been replayed since"})
 	}
 }
 

@@ -1,12 +1,11 @@
-package admin
+package inboxdb
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
-	statement "github.com/kazmaps/eventkit/internal/schema/query"
+	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 // Batch is the audit entries of one request: those from First to Last with the action,
@@ -39,35 +38,35 @@ const (
 )
 
 // BatchTotals counts a batch's entries by outcome.
-func (s *Store) BatchTotals(ctx context.Context, b Batch) ([]Total, error) {
-	return query(ctx, s, pgx.RowToStructByPos[Total], batchTotalsSQL, b.First, b.Last)
+func (v *Viewer) BatchTotals(ctx context.Context, b Batch) ([]Total, error) {
+	return read(ctx, v, pgx.RowToStructByPos[Total], batchTotalsSQL, b.First, b.Last)
 }
 
 // BatchEntries returns a page of a batch's entries, newest first: those with an outcome, or all for "".
-func (s *Store) BatchEntries(ctx context.Context, b Batch, outcome string, beforeID int64, limit int) ([]AuditEntry, error) {
-	where := statement.NewWhere(inBatch, b.First, b.Last)
+func (v *Viewer) BatchEntries(ctx context.Context, b Batch, outcome string, beforeID int64, limit int) ([]AuditEntry, error) {
+	where := query.NewWhere(inBatch, b.First, b.Last)
 	where.AddText("outcome = ?", outcome)
 	if beforeID > 0 {
 		where.Add("id < ?", beforeID)
 	}
-	return query(ctx, s, pgx.RowToStructByPos[AuditEntry], fmt.Sprintf(auditSQL, where, limit), where.Args...)
+	return v.auditEntries(ctx, where, limit)
 }
 
 // LastAuditID is the id of the newest entry, or 0.
-func (s *Store) LastAuditID(ctx context.Context) (int64, error) {
-	return one(query(ctx, s, pgx.RowTo[int64], `SELECT coalesce(max(id), 0) FROM {{schema}}.audit`))
+func (v *Viewer) LastAuditID(ctx context.Context) (int64, error) {
+	return only(read(ctx, v, pgx.RowTo[int64], `SELECT coalesce(max(id), 0) FROM {{schema}}.audit`))
 }
 
 // BatchAfter returns what a request has done since an entry, however often it was sent,
 // and to how many events.
-func (s *Store) BatchAfter(ctx context.Context, action string, a Action, auditID int64) (b Batch, events int64, err error) {
-	_, err = query(ctx, s, func(row pgx.CollectableRow) (struct{}, error) {
-		return struct{}{}, row.Scan(&b.First, &b.Last, &events)
+func (v *Viewer) BatchAfter(ctx context.Context, action string, a Action, auditID int64) (b Batch, events int64, err error) {
+	err = readEach(ctx, v, func(row pgx.CollectableRow) error {
+		return row.Scan(&b.First, &b.Last, &events)
 	}, batchAfterSQL, action, a.Group, a.Actor, a.Reason, auditID)
 	return b, events, err
 }
 
 // Repeat returns the entry of the same request for one event, if it was just carried out, and otherwise 0.
-func (s *Store) Repeat(ctx context.Context, action string, a Action, eventID string) (auditID int64, err error) {
-	return one(query(ctx, s, pgx.RowTo[int64], repeatSQL, action, a.Group, a.Actor, a.Reason, statement.Sendable(eventID)))
+func (v *Viewer) Repeat(ctx context.Context, action string, a Action, eventID string) (auditID int64, err error) {
+	return only(read(ctx, v, pgx.RowTo[int64], repeatSQL, action, a.Group, a.Actor, a.Reason, query.Sendable(eventID)))
 }

@@ -1,4 +1,4 @@
-package admin
+package monitor
 
 import (
 	"cmp"
@@ -6,12 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kazmaps/eventkit/internal/consume/park"
 	"github.com/kazmaps/eventkit/internal/consume/position"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -20,7 +19,7 @@ type Backlog struct {
 	// Topics is in the order of their names.
 	Topics []TopicLag
 	// Losses are those that no operator has accepted.
-	Losses []Loss
+	Losses []inboxdb.Loss
 }
 
 // TopicLag is how far a group is behind in one topic.
@@ -31,39 +30,36 @@ type TopicLag struct {
 	Age time.Duration
 }
 
-// Loss is records that left Kafka before a group could read them.
-type Loss = position.Loss
+// Broker tells how far a group has read. Ages, patterns and lost records need one of
+// ours, for which transport.LogOf is not nil.
+type Broker interface {
+	EndOffsets(ctx context.Context, topics []string) (transport.Offsets, error)
+	CommittedOffsets(ctx context.Context, group string, topics []string) (transport.Offsets, error)
+}
 
-const (
-	partitionsAtOnce = 8
+const partitionsAtOnce = 8
 
-	lookerSQL = `SELECT has_table_privilege('{{schema}}.positions', 'UPDATE') AND current_setting('transaction_read_only') = 'off',
-		EXISTS (SELECT FROM {{schema}}.replicas WHERE group_name = $1 AND seen_at > now() - $2::bigint * interval '1 microsecond')`
-)
-
-// Positions returns what a group remembers of Kafka's logs.
-func (s *Store) Positions(group string) *position.Store { return position.New(s.pool, s.schema, group) }
-
-// Backlog reads a group's backlog in topics, which may be patterns. Without a broker, or with
+// ReadBacklog reads a group's backlog in topics, which may be patterns. Without a broker, or with
 // its error, it has only the losses that are remembered.
-func (s *Store) Backlog(ctx context.Context, broker Broker, group string, topics []string) (Backlog, error) {
-	sight, err := s.look(ctx, broker, group, topics)
+func ReadBacklog(ctx context.Context, db *inboxdb.Viewer, broker Broker, group string, topics []string) (Backlog, error) {
+	sight, err := Look(ctx, db, broker, group, topics)
 	lags, ageErr := lagsOf(ctx, transport.LogOf(broker), sight.Partitions)
 	return Backlog{lags, sight.Losses}, cmp.Or(err, ageErr)
 }
 
-// look finds where a group stands, as far as the broker can tell. With an error, it has
+// Look finds where a group stands, as far as the broker can tell. With an error, it has
 // only the losses that are remembered.
-func (s *Store) look(ctx context.Context, broker Broker, group string, topics []string) (sight position.Sight, err error) {
+func Look(ctx context.Context, db *inboxdb.Viewer, broker Broker, group string, topics []string) (sight position.Sight, err error) {
 	// Kafka's silence may use up the caller's time, so these are read first.
-	losses, err := s.Positions(group).Losses(ctx)
-	switch history, ok := transport.LogOf(broker).(transport.History); {
-	case err != nil:
-	case ok:
-		if sight, err = s.compare(ctx, history, group, topics); err == nil {
+	losses, err := db.StoreOf(group).Losses(ctx)
+	if err != nil {
+		return sight, err
+	}
+	if history, ok := transport.LogOf(broker).(transport.History); ok {
+		if sight, err = compare(ctx, db, history, group, topics); err == nil {
 			return sight, nil
 		}
-	case broker != nil:
+	} else if broker != nil {
 		sight.Partitions, err = standings(ctx, broker, group, topics)
 	}
 	sight.Losses = losses
@@ -72,20 +68,23 @@ func (s *Store) look(ctx context.Context, broker Broker, group string, topics []
 
 // compare remembers what it finds if the role may, since the evidence can go. A viewer
 // finds the same, and writes nothing.
-func (s *Store) compare(ctx context.Context, log transport.History, group string, topics []string) (position.Sight, error) {
-	type looker struct{ MayWrite, Live bool }
-	l, err := one(query(ctx, s, pgx.RowToStructByPos[looker], lookerSQL, group, park.LiveWindow.Microseconds()))
+func compare(ctx context.Context, db *inboxdb.Viewer, log transport.History, group string, topics []string) (position.Sight, error) {
+	mayRecord, err := db.MayRecordLosses(ctx)
+	if err != nil {
+		return position.Sight{}, err
+	}
+	replicas, err := db.Replicas(ctx, group)
 	if err != nil {
 		return position.Sight{}, err
 	}
 	mode := position.Stopped
 	switch {
-	case !l.MayWrite:
+	case !mayRecord:
 		mode = position.ReadOnly
-	case l.Live:
+	case slices.ContainsFunc(replicas, func(r inboxdb.ReplicaStatus) bool { return r.Live }):
 		mode = position.Running
 	}
-	return s.Positions(group).Look(ctx, log, topics, mode)
+	return position.New(db.StoreOf(group)).Look(ctx, log, topics, mode)
 }
 
 // standings is for a broker that tells offsets and no history.
