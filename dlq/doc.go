@@ -14,8 +14,9 @@
 //
 // [Queue.Replay] has the event run again under the same id, in only the group that
 // failed, with its successors following in order. [Queue.Discard] lets them go on
-// without it. Both are recorded for [Queue.Audit]. They need only the database, whose
-// grants decide who may do them; eventctl and package console offer the same to people.
+// without it. [Queue.Correct] replays it with another payload, and [Queue.Erase] removes
+// what is kept of a person's events. All are recorded for [Queue.Audit]. They need only the
+// database, whose grants decide who may do them; eventctl and package console offer the same to people.
 //
 // [Middleware] is for a service that keeps its own Watermill Router. Its dead letters
 // exist only in Kafka, from where "eventctl dlq redrive" sends them back.

@@ -32,6 +32,9 @@ type Letter struct {
 	Error    string
 	// Blocked counts the waiting events of its aggregate; 0 if it is one of them.
 	Blocked int64
+	// Late says that a later event of its aggregate has gone ahead, so that a replay runs it out of
+	// order. MayStand says that its handler's writes may be committed, so that a replay may repeat them.
+	Late, MayStand bool
 	// DeadAt is zero unless it is Dead.
 	ParkedAt, DeadAt time.Time
 	// Seq grows in the order in which events were parked.
@@ -72,6 +75,8 @@ type Detail struct {
 	Failures []Failure
 	// Behind are the first 50 events that wait for it, nearest first.
 	Behind []Letter
+	// Revision changes with each correction of its payload. It is 0 before the first.
+	Revision int64
 }
 
 // Failure is one failed attempt.
@@ -87,7 +92,7 @@ func (q *Queue) Show(ctx context.Context, group, id string) (Detail, error) {
 		return Detail{}, wrapped(err)
 	}
 	return Detail{
-		Letter: letterOf(d.Letter), Record: d.Record, Behind: each(d.Behind, letterOf),
+		Letter: letterOf(d.Letter), Record: d.Record, Revision: d.Revision, Behind: each(d.Behind, letterOf),
 		Failures: each(d.Failures, func(f admin.Failure) Failure { return Failure(f) }),
 	}, nil
 }
@@ -95,7 +100,7 @@ func (q *Queue) Show(ctx context.Context, group, id string) (Detail, error) {
 func letterOf(l admin.Letter) Letter {
 	return Letter{
 		Group: l.Group, ID: l.ID, Type: l.Type, AggregateID: l.AggregateID, CorrelationID: l.CorrelationID,
-		State: State(l.State), Attempts: l.Attempts, Error: l.Error, Blocked: l.Blocked,
+		State: State(l.State), Attempts: l.Attempts, Error: l.Error, Blocked: l.Blocked, Late: l.Late, MayStand: l.MayStand,
 		ParkedAt: l.ParkedAt, DeadAt: l.DeadAt, Seq: l.Seq,
 	}
 }

@@ -44,7 +44,8 @@ type MiddlewareConfig struct {
 // and a failure of inbox.Middleware's own connection spend none. A message is acknowledged only once
 // it is handled or its copy is published, and its partition waits until then. The
 // count of attempts is in memory, so it starts again when the message is redelivered.
-// A record that was redriven for another group is skipped.
+// A record that was redriven for another group is skipped. With inbox.Middleware inside it,
+// "eventctl status" reports each dead letter until it is handled or discarded.
 func Middleware(publisher message.Publisher, config MiddlewareConfig) (message.HandlerMiddleware, error) {
 	policy, err := retry.Policy(config.Retry).Resolve()
 	switch {
@@ -85,7 +86,7 @@ type retrier struct {
 }
 
 func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*message.Message, error) {
-	ctx := msg.Context()
+	ctx, witness := transport.WithWitness(msg.Context())
 	record := transport.Record(message.SubscribeTopicFromCtx(ctx), msg)
 	if record.Topic == "" {
 		return nil, errors.New("dlq: the message names no topic: Middleware works only in a Watermill Router")
@@ -99,7 +100,7 @@ func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*messag
 	r.dead.Add(ctx, 0, labels)
 
 	for attempts, setbacks := 0, 0; ; {
-		produced, err := attemptMessage(h, msg)
+		produced, err := attemptMessage(ctx, h, msg)
 		var pause time.Duration
 		switch blame := retry.Classify(retry.Call{Err: err, Stopped: ctx.Err() != nil}); blame {
 		case retry.Nobody:
@@ -130,7 +131,7 @@ func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*messag
 				break
 			}
 			letter := deadletter.Letter{Record: record, EventID: e.ID, Group: r.group, Attempts: attempts, Time: time.Now(), Reason: err.Error()}
-			if !r.bury(ctx, letter) {
+			if !r.bury(ctx, letter, witness) {
 				return nil, ctx.Err()
 			}
 			r.dead.Add(ctx, 1, labels)
@@ -143,13 +144,13 @@ func (r *retrier) handle(h message.HandlerFunc, msg *message.Message) ([]*messag
 	}
 }
 
-func attemptMessage(h message.HandlerFunc, msg *message.Message) (produced []*message.Message, err error) {
+func attemptMessage(ctx context.Context, h message.HandlerFunc, msg *message.Message) (produced []*message.Message, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			produced, err = nil, fmt.Errorf("the handler panicked: %v\n\n%s", cause, debug.Stack())
 		}
 	}()
-	if produced, err = transport.Attempt(msg.Context(), h, msg); err != nil {
+	if produced, err = transport.Attempt(ctx, h, msg); err != nil {
 		// Take its text now, where an Error method that panics is contained.
 		err = fmt.Errorf("%w", err)
 	}
@@ -157,10 +158,13 @@ func attemptMessage(h message.HandlerFunc, msg *message.Message) (produced []*me
 }
 
 // bury publishes the letter, trying until it is there. It reports false if ctx ends first.
-func (r *retrier) bury(ctx context.Context, letter deadletter.Letter) bool {
+func (r *retrier) bury(ctx context.Context, letter deadletter.Letter, witness *transport.Witness) bool {
 	for tries := 1; ; tries++ {
 		tryCtx, cancel := context.WithTimeout(ctx, routerCopyTimeout)
-		err := deadletter.Copy(tryCtx, r.publisher, letter)
+		err := witness.Tell(tryCtx)
+		if err == nil {
+			err = deadletter.Copy(tryCtx, r.publisher, letter)
+		}
 		cancel()
 		r.copying.Observe(ctx, err)
 		if err == nil {

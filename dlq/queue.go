@@ -17,6 +17,10 @@ var (
 	// ErrNotDead is matched by the refusal to replay an event that waits for another,
 	// whose job is running, or that somebody has just replayed.
 	ErrNotDead = admin.ErrNotDead
+	// ErrConflict is matched by the refusal to correct an event that was corrected after it was read.
+	ErrConflict = admin.ErrConflict
+	// ErrPayload is matched by the refusal of a corrected payload. The error's text says why.
+	ErrPayload = admin.ErrPayload
 )
 
 // Config configures a Queue. The zero value works.

@@ -53,7 +53,7 @@ func (a *app) publish(ctx context.Context, eventType string, f *publishFlags) er
 	if err := f.checkReason(); err != nil {
 		return err
 	}
-	data, err := f.payload()
+	data, err := readData(f.data)
 	if err != nil {
 		return err
 	}
@@ -101,13 +101,14 @@ func (a *app) publish(ctx context.Context, eventType string, f *publishFlags) er
 	return err
 }
 
-func (f *publishFlags) payload() ([]byte, error) {
-	path, isFile := strings.CutPrefix(f.data, "@")
+// readData returns the payload that --data gives.
+func readData(flag string) ([]byte, error) {
+	path, isFile := strings.CutPrefix(flag, "@")
 	switch {
-	case f.data == "":
+	case flag == "":
 		return nil, usagef("--data is required")
 	case !isFile:
-		return []byte(f.data), nil
+		return []byte(flag), nil
 	}
 	data, err := os.ReadFile(path) //nolint:gosec // the operator names the file
 	if err != nil {

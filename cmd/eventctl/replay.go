@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -27,6 +29,10 @@ type mending struct {
 	wait    bool
 	timeout time.Duration
 
+	data     string
+	revision int64
+	catalog  catalogFlag
+
 	done, refused int
 	failed        bool
 	awaited       []admin.Result
@@ -37,6 +43,9 @@ func (a *app) replayCommand() *cobra.Command {
 	cmd := m.command("Run dead letters again, under the same ids, in one group; their successors follow in order")
 	cmd.Flags().BoolVar(&m.wait, "wait", false, "report each outcome; exit 1 unless all are handled")
 	cmd.Flags().DurationVar(&m.timeout, "timeout", 5*time.Minute, "how long --wait waits")
+	cmd.Flags().StringVar(&m.data, "data", "", "first replace one dead letter's payload, in this group, with this `JSON` or @FILE")
+	cmd.Flags().Int64Var(&m.revision, "revision", 0, "with --data, the `number` from dlq show of somebody else's correction that this replaces")
+	m.catalog.register(cmd)
 	return cmd
 }
 
@@ -62,6 +71,10 @@ func (m *mending) checkUsage(cmd *cobra.Command, ids []string) error {
 		return usagef("give either event ids or --all, or a dry run's --chosen")
 	case !m.all && (m.flags.dryRun || slices.ContainsFunc(letterFilterFlags, cmd.Flags().Changed)):
 		return usagef("--dry-run and the filters go with --all")
+	case cmd.Flags().Changed("data") && len(ids) != 1:
+		return usagef("--data goes with one event id")
+	case cmd.Flags().Changed("revision") && !cmd.Flags().Changed("data"):
+		return usagef("--revision goes with --data")
 	case m.verb == admin.Replay && !inboxdb.State(m.filter.state).Replayable():
 		return usagef("--state is %q, but only dead, retrying and snoozed events can be replayed", m.filter.state)
 	}
@@ -90,6 +103,8 @@ func (m *mending) run(cmd *cobra.Command, ids []string) error {
 	switch {
 	case m.flags.dryRun:
 		return m.preview(cmd, store, admin.Filter{Group: filter.Group, State: filter.State, Chosen: &chosen})
+	case cmd.Flags().Changed("data"):
+		err = m.correct(cmd, store, action, ids[0])
 	case len(ids) == 0:
 		if err = store.ApplyChosen(cmd.Context(), m.verb, action, chosen, m.report); err == nil || m.done > 0 {
 			m.out.line("%s %s.", display.Count(m.done, "event"), m.past)
@@ -109,6 +124,30 @@ func (m *mending) run(cmd *cobra.Command, ids []string) error {
 	}
 	if err == nil && m.failed {
 		return errFound
+	}
+	return err
+}
+
+func (m *mending) correct(cmd *cobra.Command, store *admin.Store, action admin.Action, id string) error {
+	data, err := readData(m.data)
+	if err != nil {
+		return err
+	}
+	known, err := m.catalog.load()
+	if err != nil {
+		return err
+	}
+	correction := admin.Correction{ID: id, Data: data, Catalog: known}
+	if cmd.Flags().Changed("revision") {
+		correction.Revision = &m.revision
+	}
+	result, err := store.Correct(cmd.Context(), action, correction)
+	if errors.Is(err, admin.ErrConflict) {
+		return fmt.Errorf("%w; give that as --revision to replace it", err)
+	}
+	if err == nil {
+		m.past = "corrected"
+		m.report(result)
 	}
 	return err
 }

@@ -53,6 +53,7 @@ func (a *app) commands() []*cobra.Command {
 		a.groupCommand(),
 		a.reconcileCommand(),
 		a.findCommand(),
+		a.eraseCommand(),
 		a.traceCommand(),
 		a.tailCommand(),
 		a.publishCommand(),

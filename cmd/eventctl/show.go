@@ -3,6 +3,7 @@ package main
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 	"unicode/utf8"
 
@@ -41,7 +42,7 @@ func (a *app) dlqShowCommand() *cobra.Command {
 				record, masked = d.Record, false
 			}
 			a.out.object(detailJSON{
-				d.Letter, newRecordJSON(record, masked), d.Uncopied,
+				d.Letter, newRecordJSON(record, masked), d.Revision, d.Uncopied,
 				append([]admin.Failure{}, d.Failures...), append([]admin.Letter{}, d.Behind...), append([]admin.AuditEntry{}, d.History...),
 			})
 			a.printFacts(d)
@@ -58,6 +59,7 @@ func (a *app) dlqShowCommand() *cobra.Command {
 type detailJSON struct {
 	admin.Letter
 	Record   recordJSON         `json:"record"`
+	Revision int64              `json:"revision,omitempty"`
 	Uncopied bool               `json:"uncopied"`
 	Failures []admin.Failure    `json:"failures"`
 	Behind   []admin.Letter     `json:"behind"`
@@ -111,6 +113,9 @@ func (a *app) printFacts(d admin.Detail) {
 		fact("Why", d.Standing())
 	}
 	fact("Source", d.Source())
+	if d.Revision != 0 {
+		fact("Revision", strconv.FormatInt(d.Revision, 10)+", the audit entry of its latest correction")
+	}
 	if d.Uncopied {
 		fact("Copy", "not yet in "+topics.DLQ(d.Topic))
 	}

@@ -120,13 +120,13 @@ func (a *app) printGroups(groups []admin.GroupStatus) {
 		}
 		rows = append(rows, []string{
 			g.Group, display.Number(g.Replicas), lag, ageIf(g.Age() > 0, g.Age()), display.Number(g.Running), display.Number(g.Waiting),
-			display.Number(g.Snoozed), display.Number(g.Retrying), display.Number(g.Dead), ageIf(g.Parked() > 0, g.Oldest),
+			display.Number(g.Snoozed), display.Number(g.Retrying), display.Number(g.Dead + g.DeadInKafka()), ageIf(g.Parked() > 0, g.Oldest),
 		})
 		anyRunning = anyRunning || g.Running > 0
 		anySnoozed = anySnoozed || g.Snoozed > 0
 		a.out.object(groupJSON{
 			Kind: "group", Group: g.Group, Service: g.Service, Replicas: g.Replicas, UncleanEnds: g.UncleanEnds, Lag: g.Lag, Age: g.Age().Seconds(),
-			Waiting: g.Waiting, Retrying: g.Retrying, Dead: g.Dead, Running: g.Running, Snoozed: g.Snoozed, Queued: g.Queued,
+			Waiting: g.Waiting, Retrying: g.Retrying, Dead: g.Dead, DeadInKafka: g.DeadInKafka(), Running: g.Running, Snoozed: g.Snoozed, Queued: g.Queued,
 			Backlog: g.Backlog(), Uncopied: g.Uncopied, Oldest: g.Oldest.Seconds(), Unserved: unserved,
 		})
 	}
@@ -147,6 +147,7 @@ type groupJSON struct {
 	Waiting     int64         `json:"waiting"`
 	Retrying    int64         `json:"retrying"`
 	Dead        int64         `json:"dead"`
+	DeadInKafka int64         `json:"dead_in_kafka"`
 	Running     int64         `json:"running"`
 	Snoozed     int64         `json:"snoozed"`
 	Queued      int64         `json:"queued"`

@@ -27,7 +27,7 @@ func recovery(verb admin.Verb, a action) action {
 	a.back = "letters"
 	a.fields = append([]string{"id", "chosen", "audit"}, filterFields...)
 	a.check = checkRecovery
-	a.preview = previewRecovery
+	a.preview = func(ctx context.Context, p *page, d *database) error { return previewRecovery(ctx, verb, p, d) }
 	a.do = func(ctx context.Context, p *page, d *database, request admin.Action) (query, error) {
 		r := &recovering{page: p, database: d, verb: verb, name: strings.ToLower(a.verb), request: request}
 		err := r.run(ctx)
@@ -59,11 +59,15 @@ func checkRecovery(form query) error {
 	return err
 }
 
-func previewRecovery(ctx context.Context, p *page, d *database) error {
+func previewRecovery(ctx context.Context, verb admin.Verb, p *page, d *database) error {
 	// The form carries the very events that are counted here, so none joins them while the operator types.
-	chosen, err := choose(ctx, p.Query, d)
+	chosen, leftOut, err := choose(ctx, verb, p.Query, d)
 	if err != nil {
 		return err
+	}
+	if leftOut > 0 {
+		p.Confirm.Cautions = append(p.Confirm.Cautions, "Left out: "+display.Count(leftOut, "event")+
+			" that came late, or whose handler's writes may be committed. Replay such an event by itself, or by its cause.")
 	}
 	last, err := d.store.LastAuditID(ctx)
 	if err != nil {
@@ -86,19 +90,19 @@ func previewRecovery(ctx context.Context, p *page, d *database) error {
 	return err
 }
 
-func choose(ctx context.Context, form query, d *database) (none admin.Chosen, _ error) {
+func choose(ctx context.Context, verb admin.Verb, form query, d *database) (none admin.Chosen, leftOut int64, _ error) {
 	if !takesAll(form) {
-		return d.store.Choose(ctx, admin.Filter{Group: form.Get("group"), State: admin.AnyState, IDs: form["id"]})
+		return d.store.ChooseFor(ctx, verb, admin.Filter{Group: form.Get("group"), State: admin.AnyState, IDs: form["id"]})
 	}
 	asked, err := form.filter()
 	if err != nil {
-		return none, err
+		return none, 0, err
 	}
 	f, err := asked.in(ctx, d)
 	if err != nil {
-		return none, err
+		return none, 0, err
 	}
-	return d.store.Choose(ctx, f)
+	return d.store.ChooseFor(ctx, verb, f)
 }
 
 // recovering is a replay or a discard under way. A form that is sent twice ends on the same
@@ -123,10 +127,11 @@ func (r *recovering) run(ctx context.Context) error {
 		return r.named(ctx)
 	}
 	// A form with only a filter, as a program sends it.
-	chosen, err := choose(ctx, r.Query, r.database)
+	chosen, leftOut, err := choose(ctx, r.verb, r.Query, r.database)
 	if err != nil {
 		return err
 	}
+	r.left = leftOut
 	return r.store.ApplyChosen(ctx, r.verb, r.request, chosen, r.note)
 }
 

@@ -63,7 +63,7 @@ func whyNotDead(t inboxdb.Target) error {
 }
 
 // Apply does verb to the events with these ids, and returns one Result for each
-// distinct id. With an error, the results are what was done before it.
+// distinct id. A Router's dead letters can be discarded too. With an error, the results are what was done before it.
 func (s *Store) Apply(ctx context.Context, verb Verb, a Action, ids []string) ([]Result, error) {
 	if err := s.allow(ctx, a); err != nil {
 		return nil, err
@@ -73,6 +73,13 @@ func (s *Store) Apply(ctx context.Context, verb Verb, a Action, ids []string) ([
 	targets, err := s.Targets(ctx, inboxdb.Selection{Group: a.Group, IDs: ids})
 	if err == nil {
 		err = s.apply(ctx, verb, a, targets, time.Time{}, func(r Result) { done[r.ID] = r })
+	}
+	if err == nil && verb == Discard && len(done) < len(ids) {
+		var changes []inboxdb.Change
+		changes, err = s.operator.DiscardRouterLetters(ctx, a, ids)
+		for _, c := range changes {
+			done[c.ID] = resultOf(c)
+		}
 	}
 	var results []Result
 	for _, id := range ids {

@@ -86,16 +86,20 @@ func (s *Store) Reader(ctx context.Context, log transport.Log, group string) (*R
 	if len(handlers) == 0 {
 		return nil, fmt.Errorf("group %s has no handlers", group)
 	}
-	routes := make([]route.Handler, len(handlers))
-	for i, h := range handlers {
-		routes[i] = h.Handler
-	}
-	r := &Reader{Handlers: handlers, log: log, set: route.NewSet(group, 0, routes)}
+	r := &Reader{Handlers: handlers, log: log, set: setOf(group, handlers)}
 	if r.Sight, err = monitor.Look(ctx, s.Viewer, log, group, r.set.Topics()); err != nil {
 		return nil, fmt.Errorf("reading the group's offsets: %w", err)
 	}
 	r.origins, err = s.StoreOf(group).Origins(ctx)
 	return r, err
+}
+
+func setOf(group string, handlers []Handler) *route.Set {
+	routes := make([]route.Handler, len(handlers))
+	for i, h := range handlers {
+		routes[i] = h.Handler
+	}
+	return route.NewSet(group, 0, routes)
 }
 
 // Since returns each partition from its first record stamped at or after t, or all of it

@@ -29,6 +29,8 @@ type Detail struct {
 	Uncopied bool
 	// History is the latest of what operators did with it, newest first.
 	History []AuditEntry
+	// Revision is the audit entry of its latest correction, or 0.
+	Revision int64
 
 	secrets tokens.Set
 }
@@ -43,6 +45,11 @@ type Failure struct {
 func (s *Store) Show(ctx context.Context, group, id string) (Detail, error) {
 	if group == "" {
 		return Detail{}, errors.New("a group is required")
+	}
+	// These are read before the record, so that the Revision is never newer than the payload.
+	revisions, err := s.Revisions(ctx, group, id)
+	if err != nil {
+		return Detail{}, err
 	}
 	it := inboxdb.Selection{Group: group, IDs: []string{id}}
 	letters, err := s.Letters(ctx, it, 1)
@@ -59,6 +66,9 @@ func (s *Store) Show(ctx context.Context, group, id string) (Detail, error) {
 
 	whole := wholes[0]
 	d := Detail{Letter: letters[0], Record: whole.Record, Uncopied: whole.Uncopied, secrets: tokens.In(whole.Record.Value)}
+	if len(revisions) > 0 {
+		d.Revision = revisions[len(revisions)-1].AuditID
+	}
 	for i := range min(len(whole.Errors), len(whole.FailedAt)) {
 		d.Failures = append(d.Failures, Failure{whole.FailedAt[i].UTC(), d.secrets.Hide(string(whole.Errors[i]))})
 	}

@@ -64,9 +64,9 @@ func (v *Viewer) Now(ctx context.Context) (time.Time, error) {
 	return only(read(ctx, v, pgx.RowTo[time.Time], `SELECT now()`))
 }
 
-// GroupNames lists the groups that have ever registered a handler.
+// GroupNames lists the groups that have ever registered a handler, or have a Router's dead letter.
 func (v *Viewer) GroupNames(ctx context.Context) ([]string, error) {
-	return read(ctx, v, pgx.RowTo[string], `SELECT group_name FROM {{schema}}.groups ORDER BY 1`)
+	return read(ctx, v, pgx.RowTo[string], `SELECT group_name COLLATE "C" FROM {{schema}}.groups UNION SELECT group_name FROM {{schema}}.router_letters ORDER BY 1`)
 }
 
 // CheckGroup returns an error that matches ErrNotFound for a group that is named and unknown.

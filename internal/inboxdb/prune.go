@@ -8,13 +8,15 @@ import (
 const (
 	// The note allows for a producer's clock being ahead: by a day at the default retention.
 	pruneClaimsSQL = `WITH old AS (
-			SELECT ctid AS place, finished_at FROM {{schema}}.inbox
+			SELECT ctid AS place, event_id, finished_at FROM {{schema}}.inbox
 			WHERE group_name = $1 AND finished_at < now() - $2::interval
 			ORDER BY finished_at LIMIT $3::integer FOR UPDATE SKIP LOCKED
 		), noted AS (
 			INSERT INTO {{schema}}.inbox_pruned AS p
 			SELECT $1::text, max(finished_at) + $2::interval / 120 FROM old HAVING count(*) > 0
-			ON CONFLICT (group_name) DO UPDATE SET through = greatest(p.through, excluded.through))
+			ON CONFLICT (group_name) DO UPDATE SET through = greatest(p.through, excluded.through)
+		), letters AS (
+			DELETE FROM {{schema}}.router_letters WHERE event_id = ANY (ARRAY(SELECT event_id FROM old)) AND group_name = $1)
 		DELETE FROM {{schema}}.inbox WHERE ctid = ANY (ARRAY(SELECT place FROM old))`
 	// An aggregate's last Position is kept for as long as its claims.
 	pruneQueuesSQL = `DELETE FROM {{schema}}.queues WHERE ctid = ANY (ARRAY(

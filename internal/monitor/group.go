@@ -39,6 +39,8 @@ type Group struct {
 
 	// Each stored event is in one of these.
 	Waiting, Retrying, Dead, Running, Snoozed int64
+	// InKafka are the dead letters of its Router, which are not stored.
+	InKafka []inboxdb.RouterLetters
 	// Queued counts those that only wait for their handler's turn.
 	Queued int64
 	// OnTheirWay counts those that need nothing but workers: they are not paused, and neither
@@ -79,6 +81,14 @@ func (g Group) Age() time.Duration {
 // Parked counts the stored events in all states.
 func (g Group) Parked() int64 { return g.Waiting + g.Retrying + g.Dead + g.Running + g.Snoozed }
 
+// DeadInKafka counts the dead letters of its Router.
+func (g Group) DeadInKafka() (events int64) {
+	for _, l := range g.InKafka {
+		events += l.Events
+	}
+	return events
+}
+
 // Backlog is the work that more replicas could take on, as far as it is known.
 func (g Group) Backlog() int64 {
 	if g.Lag == nil {
@@ -118,7 +128,7 @@ func ReadGroup(ctx context.Context, db *inboxdb.Viewer, name string, broker Brok
 	return groups[0], err
 }
 
-// ReadGroups reads the group with this name, or for "" each that has a handler or a stored event.
+// ReadGroups reads the group with this name, or for "" each that has a handler, a stored event or a dead letter.
 func ReadGroups(ctx context.Context, db *inboxdb.Viewer, name string, broker Broker) ([]Group, error) {
 	f, err := readFacts(ctx, db, name)
 	if err != nil {
@@ -148,6 +158,7 @@ type facts struct {
 	replicas []inboxdb.ReplicaStatus
 	holds    []inboxdb.HoldStatus
 	jobs     []inboxdb.Job
+	letters  []inboxdb.RouterLetters
 }
 
 func readFacts(ctx context.Context, db *inboxdb.Viewer, name string) (f facts, err error) {
@@ -166,6 +177,9 @@ func readFacts(ctx context.Context, db *inboxdb.Viewer, name string) (f facts, e
 	if f.holds, err = db.Holds(ctx, name); err != nil {
 		return f, err
 	}
+	if f.letters, err = db.RouterLetters(ctx, name); err != nil {
+		return f, err
+	}
 	f.jobs, err = db.Jobs(ctx, name)
 	return f, err
 }
@@ -176,11 +190,12 @@ func (f facts) groups() (groups []Group) {
 	replicas := byGroup(f.replicas, func(r inboxdb.ReplicaStatus) string { return r.Group })
 	holds := byGroup(f.holds, func(h inboxdb.HoldStatus) string { return h.Group })
 	jobs := byGroup(f.jobs, func(j inboxdb.Job) string { return j.Group })
+	letters := byGroup(f.letters, func(l inboxdb.RouterLetters) string { return l.Group })
 
-	names := slices.AppendSeq(slices.Collect(maps.Keys(handlers)), maps.Keys(tallies))
+	names := slices.Concat(slices.Collect(maps.Keys(handlers)), slices.Collect(maps.Keys(tallies)), slices.Collect(maps.Keys(letters)))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		g := Group{Group: name, Service: f.services[name], Holds: holds[name], Jobs: jobs[name]}
+		g := Group{Group: name, Service: f.services[name], Holds: holds[name], Jobs: jobs[name], InKafka: letters[name]}
 		for _, h := range handlers[name] {
 			g.addHandler(h)
 		}

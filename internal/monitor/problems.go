@@ -8,6 +8,7 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/display"
 	"github.com/kazmaps/eventkit/internal/inboxdb"
+	"github.com/kazmaps/eventkit/topics"
 )
 
 const (
@@ -59,6 +60,10 @@ func (g Group) Problems(maxAge time.Duration) []Problem {
 func (g Group) reportMissed(r *report) {
 	if g.Dead > 0 {
 		r.add("dead-letters", r.command("dlq list"), "group %s has %s", g.Group, display.Count(g.Dead, "dead letter"))
+	}
+	for _, l := range g.InKafka {
+		r.add("dead-letters", r.command("dlq redrive")+" --topic "+display.Word(l.Topic)+" --dry-run",
+			"group %s has %s in %s, the oldest being %s", g.Group, display.Count(l.Events, "dead letter"), topics.DLQ(l.Topic), l.OldestID)
 	}
 	accept := r.command("group accept-loss") + " --reason R"
 	for _, loss := range g.Losses {

@@ -152,6 +152,15 @@ func (c Catalog) Read(r envelope.Record) (envelope.Envelope, error) {
 	return e, err
 }
 
+// Check says what is wrong with the payload, written by a person, of a handler's record. It returns
+// nil if the catalog lacks that event.
+func (c Catalog) Check(handler route.Key, r envelope.Record) error {
+	if i := slices.IndexFunc(c.events, func(e Event) bool { return e.key() == handler }); i >= 0 {
+		return c.events[i].check(r)
+	}
+	return nil
+}
+
 // Aggregate returns the aggregate that the payload of a handler's record names, or "" if the
 // catalog cannot tell.
 func (c Catalog) Aggregate(handler route.Key, r envelope.Record) string {

@@ -41,6 +41,42 @@ func (e Event) aggregate(r envelope.Record) string {
 	return e.AggregateOf(value)
 }
 
+func (e Event) check(r envelope.Record) error {
+	value, err := dialect.Payload(r, e.fieldNames())
+	if err != nil {
+		return err
+	}
+	if e.Document {
+		if value, err = withoutHead(r, value); err != nil {
+			return err
+		}
+	}
+	_, _, err = e.Payload(value)
+	return err
+}
+
+// withoutHead returns a document's payload. That may repeat the aggregateId, which therefore stays.
+func withoutHead(r envelope.Record, document []byte) ([]byte, error) {
+	head, err := envelope.Read(r)
+	if err != nil {
+		return nil, err
+	}
+	empty, err := head.Document([]byte("{}"))
+	if err != nil {
+		return nil, err
+	}
+	var headMembers, members map[string]json.RawMessage
+	if err := errors.Join(json.Unmarshal(empty, &headMembers), json.Unmarshal(document, &members)); err != nil {
+		return nil, err
+	}
+	for name := range headMembers {
+		if name != "aggregateId" {
+			delete(members, name)
+		}
+	}
+	return json.Marshal(members)
+}
+
 // Payload checks JSON that a person wrote for the event, and returns it as the publisher would
 // write it, with the aggregate that it names or "". For a Document it is without the envelope.
 func (e Event) Payload(data []byte) (value []byte, aggregate string, err error) {

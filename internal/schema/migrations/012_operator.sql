@@ -1,4 +1,4 @@
--- What operators need in order to correct and erase events.
+-- What operators need in order to correct and erase events, and to see the dead letters of a Router.
 
 -- An operator's role writes records only through this view, which has an event only once that
 -- role has made an audit entry for it since the transaction began.
@@ -24,3 +24,25 @@ CREATE TABLE {{schema}}.corrections (
 
 -- '' in the rows of earlier formats, whose aggregate is what their headers or their key say.
 ALTER TABLE {{schema}}.discarded_records ADD COLUMN aggregate_id text NOT NULL DEFAULT '';
+
+-- An erasure clears what the audit says of a removed event's subject. Nothing else there ever changes.
+CREATE FUNCTION {{schema}}.audit_refuse() RETURNS trigger
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RAISE 'an audit entry''s aggregate, key and correlation id can only be cleared' USING ERRCODE = 'insufficient_privilege';
+END $$;
+
+CREATE TRIGGER audit_refuse BEFORE UPDATE OF aggregate_id, schedule_key, correlation_id ON {{schema}}.audit
+FOR EACH ROW WHEN (NEW.aggregate_id || NEW.schedule_key || NEW.correlation_id <> '') EXECUTE FUNCTION {{schema}}.audit_refuse();
+
+-- The dead letters of a Router that has both middlewares, which are only in <topic>.dlq. One
+-- counts until its event has a claim, and its row is pruned with that.
+CREATE TABLE {{schema}}.router_letters (
+    event_id   text COLLATE "C" NOT NULL,
+    group_name text COLLATE "C" NOT NULL,
+    topic      text NOT NULL,
+    event_type text NOT NULL,
+    died_at    timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (event_id, group_name)
+);

@@ -46,3 +46,32 @@ func Attempt(ctx context.Context, h message.HandlerFunc, msg *message.Message) (
 	}
 	return produced, err
 }
+
+// Witness carries a request, from inside a Router's handler, to be told if its message becomes a dead letter.
+type Witness struct {
+	tell atomic.Pointer[func(context.Context) error]
+}
+
+type witnessKey struct{}
+
+// WithWitness returns the context for the attempts at one message.
+func WithWitness(ctx context.Context) (context.Context, *Witness) {
+	w := &Witness{}
+	return context.WithValue(ctx, witnessKey{}, w), w
+}
+
+// OnDeadLetter has tell called, until it succeeds, before the message in hand becomes a dead letter.
+// It replaces any earlier request.
+func OnDeadLetter(ctx context.Context, tell func(context.Context) error) {
+	if w, ok := ctx.Value(witnessKey{}).(*Witness); ok {
+		w.tell.Store(&tell)
+	}
+}
+
+// Tell carries out the request, if there is one.
+func (w *Witness) Tell(ctx context.Context) error {
+	if tell := w.tell.Load(); tell != nil {
+		return (*tell)(ctx)
+	}
+	return nil
+}
