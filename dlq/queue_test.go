@@ -55,7 +55,7 @@ func TestReplayRunsTheEventThenItsSuccessorsInOneGroupOnly(t *testing.T) {
 	other.RunDue()
 	g.WantEffects("a1", "a2", "a3")
 	other.WantEffects()
-	g.Want(`SELECT group_name FROM parked`, "other")
+	g.Want(`SELECT group_name FROM stored_events`, "other")
 
 	entries, err = queue.Audit(t.Context(), dlq.AuditFilter{Group: "g", EventID: "a1"})
 	g.Must(err)
@@ -144,7 +144,7 @@ func TestDiscardReleasesTheSuccessorsAndDropsLaterCopies(t *testing.T) {
 	g.RunDue()
 	g.Deliver(admintest.Record("made", "a1", "a"))
 	g.WantEffects("a2", "a3")
-	g.Want(`SELECT event_id FROM parked`)
+	g.Want(`SELECT event_id FROM stored_events`)
 	g.Want(`SELECT action || ' ' || event_id || ' ' || outcome FROM audit_trail`, "discard a1 discarded")
 }
 
@@ -165,13 +165,13 @@ func TestDiscardKeepsWhatKafkaMayLack(t *testing.T) {
 	hook.Offset = -1
 	g.Deliver(hook)
 	g.Kill(admintest.Record("made", "copied", "c"), "bug")
-	g.Exec(`UPDATE parked SET copy_at = NULL WHERE event_id = 'copied'`)
-	g.Exec(`INSERT INTO discarded_records VALUES (now() - interval '91 days', 'g', 'expired', 'made', '', '', '{}')`)
+	g.Exec(`UPDATE failures SET copy_at = NULL WHERE event_id = 'copied'`)
+	g.Exec(`INSERT INTO discarded_records VALUES (now() - interval '91 days', 'g', 'expired', 'made', '', '', '')`)
 	g.Must(queue.Discard(t.Context(), action, "a1", "a2", "hook", "copied"))
 	g.Want(`SELECT event_id || readable(record_key) || readable(record_value) FROM discarded_records ORDER BY 1`, `a1a{"n":1}`, `hooka{"n":1}`)
 }
 
-func TestDiscardWaitsForARunningHandlerAndThenLooksAgain(t *testing.T) {
+func TestARunningHandlerCannotCommitAnEventThatWasDiscarded(t *testing.T) {
 	g, queue, action := incident(t)
 	running, proceed := make(chan struct{}), make(chan struct{})
 	g.On("a1", func() error {
@@ -184,16 +184,12 @@ func TestDiscardWaitsForARunningHandlerAndThenLooksAgain(t *testing.T) {
 	<-running
 	result := make(chan error, 1)
 	go func() { result <- queue.Discard(context.WithoutCancel(t.Context()), action, "a1") }()
-	testenv.Eventually(t, "the discard to wait for the lock", func() bool {
-		return len(g.Texts(`SELECT mode FROM pg_locks, parked WHERE event_id = 'a1' AND locktype = 'advisory' AND NOT granted
-			AND objid::bigint = inbox_lock_key(lane) & 4294967295`)) > 0
-	})
+	testenv.Eventually(t, "the discard", func() bool { return len(g.Texts(`SELECT event_id FROM inbox`)) > 0 })
 	close(proceed)
-	if err := <-result; !errors.Is(err, dlq.ErrNotFound) {
-		t.Errorf("got %v, want ErrNotFound", err)
-	}
-	g.AwaitEffects(3)
-	g.Want(`SELECT action FROM audit_trail`, "replay")
+	g.Must(<-result)
+	g.AwaitEffects(2)
+	g.WantEffects("a2", "a3")
+	g.Want(`SELECT action || ' ' || outcome FROM audit_trail ORDER BY id`, "replay discarded", "discard discarded")
 }
 
 func TestListFiltersAndPages(t *testing.T) {
@@ -206,7 +202,7 @@ func TestListFiltersAndPages(t *testing.T) {
 	g.Must(err)
 	want := dlq.Letter{
 		Group: "g", ID: "a1", Type: "made", AggregateID: "a", CorrelationID: "request-a", State: dlq.Dead, Attempts: 1,
-		Error: "out of stock", Blocked: 2, ParkedAt: all[0].DeadAt, DeadAt: all[0].DeadAt, Seq: all[0].Seq,
+		Error: "out of stock", Blocked: 2, ParkedAt: all[0].ParkedAt, DeadAt: all[0].DeadAt, Seq: all[0].Seq,
 	}
 	if all[0] != want || want.DeadAt.Location() != time.UTC {
 		t.Errorf("got %+v, want %+v", all[0], want)

@@ -100,6 +100,15 @@ groups:
           summary: "{{ $labels.messaging_consumer_group_name }} has a handler that no live replica runs"
           action: Start one, or run "eventctl group unregister".
 
+      - alert: EventkitHandlersUnreachable
+        expr: max by (messaging_consumer_group_name) (eventkit_inbox_unreachable) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.messaging_consumer_group_name }} has a handler that its events cannot reach"
+          action: Run "eventctl status". The topic does not exist, or the type has moved to another.
+
       # A group that is gone on purpose stops firing after a day.
       - alert: EventkitGroupSilent
         expr: |

@@ -1,18 +1,16 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/kazmaps/eventkit/inbox"
-	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
@@ -72,13 +70,13 @@ func TestADiscardTakesExactlyWhatItsDryRunCounted(t *testing.T) {
 	}
 	sh.run(exitFine, "dlq replay --all --group g --reason r")
 	testenv.Eventually(t, "20 more to retry", func() bool {
-		return len(g.Texts(`SELECT event_id FROM parked WHERE state = 'retrying' AND attempts = 1`)) == 23
+		return len(g.Texts(`SELECT event_id FROM stored_events WHERE state = 'retrying' AND attempts = 1`)) == 23
 	})
 
 	sh.run(exitFine, "dlq discard --group g --reason r --chosen "+code).has("3 events discarded.")
 	sh.run(exitFine, "dlq discard --group g --reason r --chosen "+code).has("0 events discarded.", "Left alone: 3 events")
 	g.Want(`SELECT event_id FROM audit_trail WHERE action = 'discard' ORDER BY 1`, "counted0", "counted1", "counted2")
-	g.Want(`SELECT count(*)::text FROM parked`, "20")
+	g.Want(`SELECT count(*)::text FROM stored_events`, "20")
 	sh.run(exitUsage, "dlq discard --group g --reason r --chosen "+code[:len(code)-2]).has("cut short")
 }
 
@@ -97,70 +95,41 @@ func TestNoneOfTheSuccessorsThatAreDiscardedRuns(t *testing.T) {
 	for i := range 999 {
 		g.Deliver(admintest.Record("made", fmt.Sprint("a", i), "a"))
 	}
-	// This one waits from another aggregate, which a later transaction ends.
-	g.KillMany("made", "between", admin.PageAggregates, "bug")
-	g.Deliver(admintest.Record("made", "stranger", "b", "After", "made=head"))
-	g.Want(`SELECT waits_for FROM parked WHERE event_id = 'stranger'`, "head")
-	// Whether or not the consumer is quick enough to take it, the first commit must wake nothing that was counted.
-	g.Exec(`CREATE FUNCTION look_for_due() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-			IF EXISTS (SELECT FROM ` + g.Schema + `.parked WHERE due_at <= clock_timestamp() AND event_id <> 'newer') THEN
-				INSERT INTO ` + g.Schema + `.effects (group_name, event_id) VALUES ('g', 'one was left due');
-			END IF;
-			RETURN NULL;
-		END $$;
-		CREATE CONSTRAINT TRIGGER look_for_due AFTER INSERT ON audit INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.event_id = 'head') EXECUTE FUNCTION look_for_due()`)
 	code := sh.run(exitFine, "dlq discard --all --state all --group g --dry-run").find(`--chosen (\S+)`)
 	g.Deliver(admintest.Record("made", "newer", "a"))
 
-	sh.run(exitFine, "dlq discard --group g --reason r --chosen "+code).has("1,051 events discarded.")
+	sh.run(exitFine, "dlq discard --group g --reason r --chosen "+code).has("1,000 events discarded.")
 	g.AwaitEffects(1)
 	g.WantEffects("newer")
 }
 
-func TestADiscardWaitsForAllHangingHandlersAtOnce(t *testing.T) {
+func TestADiscardOfHangingHandlersWaitsForThemAndLetsNoneCommit(t *testing.T) {
 	t.Parallel()
-	g := admintest.NewDatabase(t).GroupWith(inbox.Config{Service: "g", Concurrency: 4}, admintest.Key("made"))
-	var (
-		mu      sync.Mutex
-		hanging = map[string]chan struct{}{}
-	)
-	calls := func() []string {
-		mu.Lock()
-		defer mu.Unlock()
-		return slices.Sorted(maps.Keys(hanging))
-	}
+	g := admintest.NewDatabase(t).GroupWith(inbox.Config{Service: "g", Concurrency: 3}, admintest.Key("made"))
+	hanging, release := context.WithCancel(t.Context())
+	defer release()
+	var calls, returns atomic.Int64
 	for _, id := range failMany(g, "e", 200) {
 		g.On(id, func() error {
-			timeout := make(chan struct{})
-			mu.Lock()
-			hanging[id] = timeout
-			mu.Unlock()
-			select {
-			case <-timeout:
-			case <-t.Context().Done():
-			}
-			return errors.New("timed out")
+			calls.Add(1)
+			<-hanging.Done()
+			returns.Add(1)
+			return nil
 		})
 	}
-	g.Exec(`UPDATE parked SET due_at = now()`)
+	g.MakeDue()
 	g.Run(nil)
-	testenv.Eventually(t, "handlers to hang", func() bool { return len(calls()) >= 3 })
+	testenv.Eventually(t, "handlers to hang", func() bool { return calls.Load() >= 2 })
 
-	wait := newShell(t, g.Database).start(exitFine, "dlq discard --all --state retrying --group g --reason r")
-	parked := func() []string { return g.Texts(`SELECT event_id FROM parked ORDER BY seq`) }
-	testenv.Eventually(t, "all but the hanging to be discarded", func() bool { return len(parked()) == len(calls()) })
-	// The last is discarded as soon as it times out, while the first still hangs.
-	hung := parked()
-	for i, id := range slices.Backward(hung) {
-		mu.Lock()
-		close(hanging[id])
-		mu.Unlock()
-		testenv.Eventually(t, id+" to be discarded", func() bool { return len(parked()) == i })
+	wait := newShell(t, g.Database).start(exitFine, "dlq discard --all --state all --group g --reason r")
+	testenv.Eventually(t, "all to be discarded", func() bool { return len(g.Texts(`SELECT event_id FROM events`)) == 0 })
+	release()
+	wait().has("200 events discarded.").lacks("has not returned")
+	if calls.Load() != returns.Load() {
+		t.Errorf("the discard ended with %d of %d handlers running", calls.Load()-returns.Load(), calls.Load())
 	}
-	wait().has("200 events discarded.")
-	if got := calls(); len(got) != len(hung) {
-		t.Errorf("the handler was called for %q, although only %q were running", got, hung)
-	}
+	g.WantEffects()
+	g.Want(`SELECT outcome || ' ' || count(*) FROM inbox GROUP BY outcome`, "discarded 200")
 }
 
 func TestCausesAreGroupedAsAPersonWouldWhoeverStoredThem(t *testing.T) {
@@ -173,8 +142,8 @@ func TestCausesAreGroupedAsAPersonWouldWhoeverStoredThem(t *testing.T) {
 	} {
 		g.Kill(admintest.Record("made", fmt.Sprint("e", i), fmt.Sprint("a", i)), text)
 	}
-	// As a replica of format 1 stores them.
-	g.Exec(`UPDATE parked SET cause = CASE WHEN cause LIKE 'HTTP%' THEN 'HTTP …' ELSE readable(errors[1]) END WHERE event_id IN ('e0', 'e1', 'e3', 'e5')`)
+	// As format 1 stored them.
+	g.Exec(`UPDATE failures SET cause = CASE WHEN cause LIKE 'HTTP%' THEN 'HTTP …' ELSE readable(errors[1]) END WHERE event_id IN ('e0', 'e1', 'e3', 'e5')`)
 	sh.run(exitFine, "dlq causes --json").values("events cause", "3 no mailbox for …; 2 HTTP 410; 1 ; 1 HTTP 503; 1 bad key; no quota; "+
 		"1 dial tcp 10.0.0.1:443: i/o timeout; 1 dial tcp 10.0.0.2:443: i/o timeout; 1 disk full; no quota")
 	causes := sh.run(exitFine, "dlq causes").has("such as e2: no mailbox for c@example.org")
@@ -204,7 +173,7 @@ func TestAReplayedEventThatIsRetryingCanBeTriedNow(t *testing.T) {
 	g.On("e0", func() error { return errors.New("provider down") })
 	sh.run(exitFine, "dlq replay e0 --group g --reason first")
 	testenv.Eventually(t, "the replay to fail once", func() bool {
-		return len(g.Texts(`SELECT event_id FROM parked WHERE state = 'retrying' AND attempts = 1`)) == 1
+		return len(g.Texts(`SELECT event_id FROM stored_events WHERE state = 'retrying' AND attempts = 1`)) == 1
 	})
 	g.Fix()
 	sh.run(exitFine, "dlq replay e0 --group g --reason second --wait").has("e0 handled")

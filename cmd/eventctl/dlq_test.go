@@ -39,7 +39,7 @@ func TestAnIncidentFromStatusToReplay(t *testing.T) {
 func TestAllTakesTheFiltersOfListAndHasADryRun(t *testing.T) {
 	g, sh := incident(t)
 	g.KillMany("sold", "s", 3, "bug")
-	g.Exec(`UPDATE parked SET dead_at = now() - interval '2 days' WHERE event_id = 's0'`)
+	g.Exec(`UPDATE failures SET dead_at = now() - interval '2 days' WHERE event_id = 's0'`)
 	g.Fix()
 	for filters, want := range map[string]string{
 		"--type sold": "s0; s1; s2", "--aggregate of-s1": "s1", "--until 1d": "s0", "--since 24h --type sold": "s1; s2",
@@ -78,7 +78,7 @@ func TestUnregisterSaysWhatItDoes(t *testing.T) {
 	sh.run(exitFine, "group unregister --group g --all --reason retired --json").values("dry_run discarded kept", "false 2 1")
 	sh.run(exitFine, "status")
 	sh.run(exitFine, "dlq audit --group g").has("unregister made v1 unregistered", "discard a2 discarded")
-	g.Want(`SELECT event_id FROM parked`)
+	g.Want(`SELECT event_id FROM stored_events`)
 }
 
 func TestControlCharactersAndTokensNeverReachTheTerminal(t *testing.T) {

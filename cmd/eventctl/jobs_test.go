@@ -31,7 +31,7 @@ func TestARunningJobIsShownRefusesAReplayAndEndsBeforeItsDiscard(t *testing.T) {
 	sh.run(exitFailed, "dlq replay job --group g --reason r").has("its job is running")
 	g.Want(`SELECT action FROM audit`)
 
-	sh.run(exitFine, "dlq discard job --group g --reason r")
+	sh.run(exitFine, "dlq discard job --group g --reason r").has("may have had its effect").lacks("has not returned")
 	select {
 	case <-cancelled:
 	default:
@@ -39,7 +39,7 @@ func TestARunningJobIsShownRefusesAReplayAndEndsBeforeItsDiscard(t *testing.T) {
 	}
 	g.AwaitEffects(1)
 	g.WantEffects("next")
-	g.Want(`SELECT event_id FROM starts`)
+	g.Want(`SELECT event_id FROM running_jobs`)
 	g.Want(`SELECT action || ' ' || outcome FROM audit_trail`, "discard discarded")
 }
 

@@ -59,12 +59,13 @@ func (s *stage) publish(records ...envelope.Record) {
 	}
 }
 
-// consume runs the group until it has committed all that there is.
+// consume runs the group until it has read and run all that there is.
 func (s *stage) consume(g *admintest.Group) {
 	s.t.Helper()
 	defer g.Run(s.broker)()
 	s.awaitDrained(g.Name, s.Texts(`SELECT topic FROM handlers WHERE group_name = $1`, g.Name)...)
-	testenv.Eventually(s.t, "the group's positions", func() bool { return len(s.Texts(`SELECT topic FROM positions WHERE group_name = $1`, g.Name)) > 0 })
+	testenv.Eventually(s.t, "the group's partitions", func() bool { return len(s.Texts(`SELECT topic FROM partitions WHERE group_name = $1`, g.Name)) > 0 })
+	g.AwaitIdle()
 }
 
 func (s *stage) awaitDrained(group string, names ...string) {
@@ -111,12 +112,12 @@ func TestReconcileAccountsForEveryEventOnceAndRepairsOnlyTheMissing(t *testing.T
 
 	s.Exec(`DELETE FROM effects WHERE event_id IN ('lost', 'absent');
 		DELETE FROM inbox WHERE event_id IN ('lost', 'old-and-again');
-		DELETE FROM parked WHERE event_id = 'unreadable';
+		DELETE FROM events WHERE event_id = 'unreadable'; DELETE FROM failures WHERE event_id = 'unreadable';
 		UPDATE inbox SET outcome = 'absent' WHERE event_id = 'absent'`)
 	s.sh.run(exitFailed, reconcile+" --json").values(classes, "11 1 1 1 2 2 0 1 3").values("event_id offset", "lost 6; absent 8; unreadable 12")
 	s.sh.run(exitFailed, reconcile+" --since 1h").has("missing lost", "11 events in 14 records", "--repair")
 	s.sh.run(exitFine, reconcile+" --since 2999-01-01 --json").values("events", "0")
-	s.Want(`SELECT event_id FROM parked`, "dead")
+	s.Want(`SELECT event_id FROM stored_events`, "dead")
 
 	s.sh.run(exitFine, reconcile+" --repair --reason restored").has("repaired lost", "Parked 3 events")
 	s.sh.run(exitFine, reconcile+" --repair --reason again").has("Nothing is missing.")
@@ -136,7 +137,7 @@ func TestARestoredDatabaseIsRepairedInOrderAcrossTopics(t *testing.T) {
 		admintest.Record(s.made, "second", "a", "Position", "box:2", "After", s.sold+"=first"))
 	s.consume(g)
 	g.AwaitEffects(1)
-	s.Exec(`TRUNCATE inbox, parked, effects`)
+	s.Exec(`TRUNCATE inbox, effects`)
 	g.Run(s.broker)
 	s.sh.run(exitFine, "reconcile --repair --reason restored --group", s.group)
 	g.AwaitEffects(2)
@@ -157,9 +158,8 @@ func TestReconcileRepairsTheHighestVersionAndNothingAsOldAsPrunedClaims(t *testi
 	testenv.Eventually(t, "the consumer to prune", func() bool { return len(g.Texts(`SELECT group_name FROM inbox_pruned`)) == 1 })
 	stop()
 	s.Exec(`DELETE FROM inbox WHERE finished_at > '2021-01-01'`) // lost, not pruned
-	s.Exec(`TRUNCATE parked`)
 	s.sh.run(exitFine, "reconcile --repair --reason r --json --group", s.group).values("events forgotten missing", "2 1 1")
-	s.Want(`SELECT event_id || major FROM parked`, "both2")
+	s.Want(`SELECT event_id || major FROM stored_events`, "both2")
 }
 
 func TestRedriveSendsEachDeathOfTheGroupOnce(t *testing.T) {

@@ -20,7 +20,7 @@ func TestAPauseIsCheckedAuditedAndShown(t *testing.T) {
 	g.Want(`SELECT action FROM audit`)
 
 	sh.run(exitFine, "group pause --group g --type made --actor ann --reason", "the bill doubled").
-		has("eventctl group resume --group g --type made").lacks("older version")
+		has("eventctl group resume --group g --type made")
 	sh.run(exitFine, "group pause --group g --for 2h --reason upgrade")
 	sh.run(exitFailed, "status").has("made in group g is paused, by ann", "ago: the bill doubled", "group g is paused until")
 	sh.run(exitFailed, "status --json").values("hold handler actor reason", "pause  on-call upgrade; pause made ann the bill doubled")
@@ -29,19 +29,9 @@ func TestAPauseIsCheckedAuditedAndShown(t *testing.T) {
 	sh.run(exitFine, "group resume --group g --reason done").has("Resumed.", "Still, made in group g is paused")
 	sh.run(exitFailed, "group resume --group g --reason done").has("use eventctl group resume --group g --type made")
 	sh.run(exitFine, "group resume --group g --type made --reason paid --json").values("resumed still_paused", "true []")
-	sh.run(exitFine, "group resume --group g --type made --reason again").has("It was not paused.")
+	sh.run(exitFine, "group resume --group g --type made --reason again").has("It was not paused or held.")
 	sh.run(exitFine, "dlq audit --json").values("action event_type outcome reason",
 		"resume made resumed paid; resume  resumed done; pause  paused for 2h0m upgrade; pause made paused the bill doubled")
-}
-
-func TestAPauseWarnsOfALiveReplicaThatKnowsNone(t *testing.T) {
-	g, sh := incident(t)
-	g.Exec(`INSERT INTO replicas VALUES ('old', 'g', 'old-host', '{}', now() + interval '1 hour'), ('gone', 'g', 'gone-host', '{}', now() - interval '1 minute'),
-			('new', 'g', 'new-host', '{}', now() + interval '1 hour');
-		INSERT INTO runs (replica_id, group_name, host, seen_at) VALUES ('new', 'g', 'new-host', now() + interval '1 hour')`)
-	const warning = "an older version of eventkit runs on old-host: it knows no pause"
-	sh.run(exitFine, "group pause --group g --reason r").has(warning)
-	sh.run(exitFailed, "status").has(warning)
 }
 
 func TestAPausedTypeWaitsInOrderThroughARestartAndIsNoProblem(t *testing.T) {
@@ -49,12 +39,12 @@ func TestAPausedTypeWaitsInOrderThroughARestartAndIsNoProblem(t *testing.T) {
 	g := s.consumer()
 	stop := g.Run(s.broker)
 	pause := "group pause --reason r --type " + s.made + " --group " + s.group
-	s.sh.run(exitFine, pause).lacks("older version")
+	s.sh.run(exitFine, pause)
 	// A replica reads the pauses before each heartbeat, so the second from now has seen this one.
 	for range 2 {
 		now := s.Texts(`SELECT now()::text`)[0]
 		testenv.Eventually(t, "a heartbeat", func() bool {
-			return len(s.Texts(`SELECT host FROM runs WHERE seen_at > $1::text::timestamptz`, now)) > 0
+			return len(s.Texts(`SELECT host FROM replicas WHERE seen_at > $1::text::timestamptz`, now)) > 0
 		})
 	}
 	s.publish(admintest.Record(s.made, "first", "a"), admintest.Record(s.sold, "second", "a", "After", s.made+"=first"), admintest.Record(s.sold, "other", "b"))
@@ -63,6 +53,8 @@ func TestAPausedTypeWaitsInOrderThroughARestartAndIsNoProblem(t *testing.T) {
 	g.Run(s.broker)
 	s.publish(admintest.Record(s.made, "third", "a", "After", s.sold+"=second"))
 	s.awaitDrained(s.group, s.made, s.sold)
+	g.AwaitEffects(1)
+	g.AwaitIdle()
 	g.WantEffects("other")
 	s.sh.run(exitFine, "dlq list --state all").has("its handler is paused", "waits for first")
 	s.sh.run(exitFine, "status --max-age 1ms").has("is paused, by on-call", "Nothing is stuck.")

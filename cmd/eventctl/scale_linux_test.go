@@ -24,7 +24,7 @@ import (
 	"github.com/kazmaps/eventkit/topics"
 )
 
-// These benchmarks give the figures of docs/operations.md. Ids are as long as ULIDs, and ascend like them.
+// These benchmarks give the figures of docs/performance.md. Ids are as long as ULIDs, and ascend like them.
 const (
 	million = 1_000_000
 
@@ -34,14 +34,18 @@ const (
 		SELECT n, 'review', 'review:' || n, 'review.created', lpad(n::text, 26, 'O'), 'review.created', lpad(n::text, 26, 'C'), '',
 			repeat('h', 380)::bytea, repeat('v', 120)::bytea FROM generate_series(1, 1000000) n`
 	// With $1, all wait in one chain behind the first; without, each is a dead letter of its own aggregate.
-	parkedRows = `INSERT INTO parked (event_id, group_name, lane, aggregate_id, event_type, major, correlation_id, handler, outbox, outbox_row,
-			topic, kafka_partition, kafka_offset, record_value, record_headers, state, waits_for, tried, attempts, cause, errors, failed_at, dead_at)
-		SELECT lpad(n::text, 26, 'P'), 'notification', lane, 'push_tokens:' || lane, 'made', 1, lpad(n::text, 26, 'C'), 'made made 1', 'box', n,
-			'made', 0, n, ('{"user_id":1,"token":"' || md5(n::text) || '"}')::bytea, array_fill(repeat('h', 18)::bytea, '{22}'),
-			CASE WHEN dead THEN 'dead' ELSE 'waiting' END, CASE WHEN NOT dead THEN lpad((n - 1)::text, 26, 'P') END, dead, dead::integer,
-			CASE WHEN dead THEN 'cause ' || chr(97 + n % 20) ELSE '' END, array_fill(('failed ' || n)::bytea, ARRAY[dead::integer]),
-			array_fill(now(), ARRAY[dead::integer]), CASE WHEN dead THEN now() END
-		FROM generate_series(1, 100000) n, LATERAL (SELECT n = 1 OR NOT $1 AS dead, CASE WHEN $1 THEN 1 ELSE n END AS lane) x`
+	parkedRows = `WITH numbered AS (
+			SELECT n, lpad(n::text, 26, 'P') AS id, n = 1 OR NOT $1 AS dead, CASE WHEN $1 THEN 1 ELSE n END AS queue FROM generate_series(1, 100000) n
+		), queued AS (
+			INSERT INTO queues (queue_id, group_name, state, handler, last_place) SELECT queue, 'notification', 'dead', 'made made 1', count(*) FROM numbered GROUP BY 1
+		), failed AS (
+			INSERT INTO failures (event_id, group_name, state, dead_at, attempts, cause, errors, failed_at)
+			SELECT id, 'notification', 'dead', now(), 1, 'cause ' || chr(97 + n % 20), ARRAY[('failed ' || n)::bytea], ARRAY[now()] FROM numbered WHERE dead)
+		INSERT INTO events (event_id, group_name, queue_id, place, admission, aggregate_id, event_type, major, correlation_id, handler, outbox, outbox_row,
+			topic, kafka_partition, kafka_offset, record_value, record_headers)
+		SELECT id, 'notification', queue, n - queue + 1, 'admitted', 'push_tokens:' || queue, 'made', 1, lpad(n::text, 26, 'C'), 'made made 1', 'box', n,
+			'made', 0, n, ('{"user_id":1,"token":"' || md5(n::text) || '"}')::bytea, repeat('h', 400)::bytea
+		FROM numbered`
 )
 
 func logMedian(b *testing.B, name string, do func()) {
@@ -65,11 +69,11 @@ func BenchmarkStatusAndConsole(b *testing.B) {
 	db.Must(err)
 	first := strings.Repeat("P", 25) + "1"
 	for _, chained := range []bool{false, true} {
-		db.Exec(`TRUNCATE parked`)
+		db.Exec(`TRUNCATE events, failures, queues`)
 		db.Exec(parkedRows, chained)
-		db.Exec(`VACUUM ANALYZE parked`)
+		db.Exec(`VACUUM ANALYZE events, failures, queues`)
 		fmt.Fprintln(b.Output(), "behind one dead letter:", chained, db.Texts(`SELECT format('bytes a claim %s, an outbox row %s, a parked event %s',
-			pg_total_relation_size('inbox') / 1000000, pg_total_relation_size('outbox') / 1000000, pg_total_relation_size('parked') / 100000)`))
+			pg_total_relation_size('inbox') / 1000000, pg_total_relation_size('outbox') / 1000000, pg_total_relation_size('events') / 100000)`))
 		logMedian(b, "eventctl status", func() {
 			var stderr strings.Builder
 			run(b.Context(), []string{"status", "--database-url", db.URL, "--schema", db.Schema}, shell{}.getenv, io.Discard, &stderr)

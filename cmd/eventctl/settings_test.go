@@ -30,7 +30,7 @@ func TestNoSettingOfTheSessionChangesWhatACommandDoes(t *testing.T) {
 			g.Kill(binary, "bad \\ byte \xff")
 			addReviews(t, g.Database)
 			// The day and the month could be taken for each other.
-			g.Exec(`UPDATE parked SET parked_at = '2024-02-03 04:05:06.789Z', dead_at = CASE WHEN state = 'dead' THEN '2024-02-03 04:05:07Z'::timestamptz END`)
+			g.Exec(`UPDATE events SET stored_at = '2024-02-03 04:05:06.789Z'; UPDATE failures SET dead_at = '2024-02-03 04:05:07Z'`)
 			address, err := url.Parse(g.URL)
 			g.Must(err)
 			query := address.Query()
@@ -83,5 +83,5 @@ func TestDiscardAndUnregisterWorkUnderAPublicationOfAllTables(t *testing.T) {
 		sh.run(exitFine, line+" --group g --reason r")
 	}
 	g.Want(`SELECT event_id FROM discarded_records ORDER BY 1`, "e1", "e2")
-	g.Want(`SELECT event_id FROM parked UNION ALL SELECT topic FROM handlers`)
+	g.Want(`SELECT event_id FROM stored_events UNION ALL SELECT topic FROM handlers`)
 }

@@ -118,10 +118,11 @@ func TestASnoozeIsNoProblemAndALongOutageIsOne(t *testing.T) {
 	g.Run(s.broker)
 	s.publish(admintest.Record(s.made, "later", "a"))
 	s.awaitDrained(s.group, s.made)
+	g.AwaitIdle()
 	s.sh.run(exitFine, "status --max-age 1ms --json").values("snoozed retrying", "1 0")
 
 	s.publish(admintest.Record(s.sold, "sms", "b"))
-	s.awaitDrained(s.group, s.sold)
+	testenv.Eventually(t, "the call to fail", func() bool { return len(g.Texts(`SELECT event_id FROM failures WHERE unavailable`)) == 1 })
 	s.sh.run(exitFine, "status").has("by an outage: ", "the provider is down", "Nothing is stuck.")
 	s.sh.run(exitFailed, "status --max-age 1ms --json").has(`"code":"outage"`)
 	s.sh.run(exitFine, "dlq causes --state all").has("the provider is down")
@@ -164,7 +165,7 @@ func TestStatusSeesACrashLoop(t *testing.T) {
 	g := admintest.NewDatabase(t).Group("g", route.Raw("made"))
 	sh := newShell(t, g.Database)
 	failMany(g, "e", 1)
-	g.Exec(`UPDATE parked SET due_at = now()`)
+	g.MakeDue()
 	for range 3 {
 		replica := testenv.Start(t, replicaEnv(g.Database, "g", "made", ""), os.Args[0], "-test.run=^"+t.Name()+"$")
 		if exit, ok := errors.AsType[*exec.ExitError](replica.Wait()); !ok || exit.ExitCode() != 3 {
@@ -178,6 +179,6 @@ func TestStatusSeesACrashLoop(t *testing.T) {
 	sh.run(exitFine, "dlq discard e0 --group g --reason r")
 	g.Run(nil)
 	sh.run(exitFailed, "status --json").values("replicas unclean_ends code", "1 3; crash-loop")
-	g.Exec(`UPDATE runs SET seen_at = seen_at - interval '15 minutes' WHERE seen_at < now() - interval '10 seconds'`)
+	g.Exec(`UPDATE replicas SET seen_at = seen_at - interval '15 minutes' WHERE seen_at < now() - interval '10 seconds'`)
 	sh.run(exitFine, "group show --group g").has("live", "ended uncleanly", "Nothing is stuck.")
 }

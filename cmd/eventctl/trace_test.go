@@ -18,6 +18,7 @@ import (
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
 	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/consume/handler"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/testenv/launch"
@@ -173,9 +174,9 @@ func TestTraceKnowsARecordByTheIDHeaderThatItsGroupRegistered(t *testing.T) {
 	s := newStage(t)
 	consumer, err := inbox.New(s.Pool, inbox.Config{Service: s.group, Schema: s.Schema, Logger: testenv.Logger(t)})
 	s.Must(err)
-	s.Must((*consume.Engine)(consumer).Add(&consume.Handler{
+	s.Must((*consume.Engine)(consumer).Add(&handler.Handler{
 		Handler: route.Handler{Key: admintest.Key(s.made), External: true, IDHeader: "Message-Id"},
-		Run:     func(context.Context, pgx.Tx, []consume.Delivery) error { return nil },
+		Run:     func(context.Context, pgx.Tx, []handler.Delivery) error { return nil },
 	}))
 	s.publish(envelope.Record{Topic: s.made, Value: []byte(`{}`), Headers: map[string]string{"Message-Id": "7", "Correlation-Id": s.group}})
 	testenv.Go(t, func(ctx context.Context) error { return consumer.Run(ctx, s.broker) })

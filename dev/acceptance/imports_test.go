@@ -71,7 +71,6 @@ func TestImportsPointOneWay(t *testing.T) {
 			case ours && !internal && !slices.Contains(allowed, dep),
 				ours && len(allowed) == 0 && !slices.Contains(leaves, dep),
 				within(dep, "./internal/relay") && pkg != "./outbox" && pkg != module,
-				within(dep, "./internal/admin") && pkg == "./outbox",
 				within(dep, "./internal/wire/describe", "./internal/admin/catalog"),
 				dep == "./internal/kafkaclient" && pkg != "./kafka" && pkg != module:
 				t.Errorf("%s depends on %s", pkg, dep)
@@ -81,6 +80,29 @@ func TestImportsPointOneWay(t *testing.T) {
 	for pkg := range mayUse {
 		if packages[pkg] == nil {
 			t.Errorf("%s was not checked", pkg)
+		}
+	}
+}
+
+// Package dlq has the operator's Queue beside the errors that handlers return, so a service links
+// package admin through it. Nothing else that a relay or a consumer runs may lead there.
+func TestNothingThatAServiceRunsImportsAdmin(t *testing.T) {
+	t.Parallel()
+	const format = `{{.ImportPath}} {{join .Imports " "}}`
+	listed := mustRun(t, "go", "-C", testenv.Root(t), "list", "-deps", "-f", format, ".", "./outbox", "./inbox", "./webhook", "./kafka")
+	var importers []string
+	for line := range strings.Lines(strings.ReplaceAll(listed, module+"/", "./")) {
+		names := strings.Fields(line)
+		if slices.ContainsFunc(names[1:], func(dep string) bool { return within(dep, "./internal/admin") }) {
+			importers = append(importers, names[0])
+		}
+	}
+	if !slices.Equal(importers, []string{"./dlq"}) {
+		t.Errorf("admin is imported by %q, want only dlq", importers)
+	}
+	for pkg, deps := range linked(t, testenv.Root(t), "./internal/consume/...", "./internal/relay", "./outbox") {
+		if slices.ContainsFunc(deps, func(dep string) bool { return within(dep, "./internal/admin") }) {
+			t.Errorf("%s links admin", pkg)
 		}
 	}
 }

@@ -32,11 +32,11 @@ func TestDiscardAllTakesOnlyWhatWasConfirmed(t *testing.T) {
 	body := s.get(http.StatusOK, "?view=confirm&do=discard-all&group=g&state=retrying&error=410", "Discard 1 event", "cannot be undone", "mail to a@example.com")
 	s.lacks(body, "HTTP 503")
 	s.send("do=discard&group=g&id=a1&reason=first")
-	testenv.Eventually(t, "a2 to fail", func() bool { return len(s.Texts(`SELECT event_id FROM parked WHERE state = 'retrying'`)) == 3 })
+	testenv.Eventually(t, "a2 to fail", func() bool { return len(s.Texts(`SELECT event_id FROM stored_events WHERE state = 'retrying'`)) == 3 })
 
 	for range 2 {
 		s.get(http.StatusOK, s.submit(body, "reason", "r"), "1 event discarded")
-		s.Want(`SELECT event_id FROM parked ORDER BY 1`, "a2", "other")
+		s.Want(`SELECT event_id FROM stored_events ORDER BY 1`, "a2", "other")
 	}
 	s.do(http.StatusBadRequest, post(formOf(body, "reason", "r", "chosen", "")), "damaged")
 	s.get(http.StatusOK, "?view=confirm&do=discard-all&group=g", "Nothing is left")

@@ -37,7 +37,7 @@ func TestDiscardAllLetsNoSuccessorRunAndWaitsOnlyForWhatHangs(t *testing.T) {
 		defer close(answered)
 		s.page.ServeHTTP(answer, post(form))
 	}()
-	testenv.Eventually(t, "all but the hanging event to go", func() bool { return len(s.Texts(`SELECT event_id FROM parked`)) == 1 })
+	testenv.Eventually(t, "all the events to go", func() bool { return len(s.Texts(`SELECT event_id FROM events`)) == 0 })
 	timeOut()
 	<-answered
 	s.get(http.StatusOK, answer.Header().Get("Location"), "203 events discarded")

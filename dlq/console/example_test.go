@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/dlq/console"
-	"github.com/kazmaps/eventkit/internal/admin"
 )
 
 func Example() {

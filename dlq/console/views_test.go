@@ -130,9 +130,9 @@ func TestAGroupsPageHasItsJobsReplicasAndHour(t *testing.T) {
 	s := newSite(t, console.Config{MaxAge: time.Minute})
 	s.Deliver(admintest.Record("made", "b1", "b"), admintest.Record("made", "c1", "c"))
 	s.failing("job", "to be a job")
-	s.Exec(`INSERT INTO runs (replica_id, group_name, host, seen_at, copy_error) VALUES ('live', 'g', 'host-live', now() + interval '1 hour', 'no such topic');
-		INSERT INTO runs (replica_id, group_name, host, seen_at) SELECT n, 'g', 'host-gone', now() - interval '2 minutes' FROM generate_series(1, 3) n;
-		INSERT INTO starts SELECT event_id, group_name, 't', 'live', now(), due_at, due_at FROM parked WHERE event_id = 'job';
+	s.Exec(`INSERT INTO replicas (replica_id, group_name, host, handlers, seen_at, copy_error) VALUES ('live', 'g', 'host-live', '{}', now() + interval '1 hour', 'no such topic');
+		INSERT INTO replicas (replica_id, group_name, host, handlers, seen_at) SELECT n, 'g', 'host-gone', '{}', now() - interval '2 minutes' FROM generate_series(1, 3) n;
+		UPDATE queues SET state = 'running', replica_id = 'live', lease = 1, leased_through = 1, job_timeout = '1 hour' WHERE state = 'retrying';
 		INSERT INTO holds (group_name, kind, handler, since, until, reason) VALUES ('g', 'outage', 'made', now() - interval '2 minutes', now() + interval '1 hour', 'SMTP is down')`)
 	problems := []string{"ended uncleanly 3 times", "no such topic", "SMTP is down", "mend what it calls"}
 	body := s.follow(s.get(http.StatusOK, "", problems...), "g<", append(problems, "2 events, up to", "Running jobs", "host-live", "host-gone")...)

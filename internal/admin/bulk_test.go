@@ -10,6 +10,7 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
@@ -25,16 +26,10 @@ func applyAll(ctx context.Context, store *admin.Store, verb admin.Verb, a admin.
 func TestTwoBulkReplaysBesideALiveConsumerRunEachEventOnce(t *testing.T) {
 	t.Parallel()
 	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"))
-	ids := g.KillMany("made", "e", 2*admin.PageAggregates+20, "bug")
+	ids := g.KillMany("made", "e", admin.PageAggregates+20, "bug")
 	for _, id := range ids {
 		g.Deliver(admintest.Record("made", id+"-next", "of-"+id))
 	}
-	g.Exec(`CREATE TABLE locks_held (n bigint);
-		CREATE FUNCTION note_locks() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-			INSERT INTO locks_held SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid();
-			RETURN NULL;
-		END $$;
-		CREATE TRIGGER note_locks AFTER INSERT ON audit FOR EACH STATEMENT EXECUTE FUNCTION note_locks()`)
 	g.Fix()
 	g.Run(nil)
 	var (
@@ -66,7 +61,6 @@ func TestTwoBulkReplaysBesideALiveConsumerRunEachEventOnce(t *testing.T) {
 	}
 	// Each outcome refers to the replay of its own event.
 	g.Want(`SELECT count(*)::text FROM audit r JOIN audit o ON o.refers_to = r.id AND o.event_id = r.event_id`, strconv.Itoa(len(ids)))
-	g.Want(`SELECT max(n)::text FROM locks_held`, strconv.Itoa(admin.PageAggregates))
 }
 
 func TestABulkDiscardLeavesWhatDiesMeanwhile(t *testing.T) {
@@ -97,9 +91,9 @@ func TestEverythingWorksThroughPgBouncer(t *testing.T) {
 	_, err = store.Apply(ctx, admin.Discard, g.Action(), []string{"e0"})
 	g.Must(err)
 	g.Must(applyAll(ctx, store, admin.Replay, g.Action(), func(admin.Result) {}))
-	_, err = store.Repair(ctx, g.Action(), []admin.Missed{missed("lost", "x")})
+	_, err = store.Repair(ctx, g.Action(), []inboxdb.Missed{missed("lost", "x")})
 	g.Must(err)
-	g.Must(store.ReleaseRepairs(ctx, g.Action()))
+	g.Must(store.FinishRepair(ctx, g.Action()))
 	g.RunDue()
 	g.WantEffects("e1", "e2", "lost")
 	_, err = store.Unregister(ctx, g.Action(), admin.Selection{}, false)

@@ -21,6 +21,7 @@ import (
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"
@@ -81,7 +82,7 @@ func TestAServiceWithOnlyItsGrantsAddsRelaysAndConsumes(t *testing.T) {
 	stop := g.Run(broker)
 	stopRelay := testenv.Go(t, func(ctx context.Context) error { return box.Relay(ctx, broker) })
 	testenv.Eventually(t, "a copied dead letter, an empty outbox and a pruned claim", func() bool {
-		return len(db.Texts(`SELECT event_id FROM parked, inbox_pruned WHERE state = 'dead' AND copy_at IS NULL AND NOT EXISTS (SELECT FROM outbox)`)) == 1
+		return len(db.Texts(`SELECT event_id FROM stored_events, inbox_pruned WHERE state = 'dead' AND copy_at IS NULL AND NOT EXISTS (SELECT FROM outbox)`)) == 1
 	})
 	g.Fix()
 	_, err := db.Store.Apply(t.Context(), admin.Replay, g.Action(), []string{id})
@@ -107,7 +108,7 @@ func TestAViewerSeesAllAndChangesNothing(t *testing.T) {
 	second := func(_ any, err error) error { return err }
 	g.Must(errors.Join(
 		second(store.Status(ctx, nil)), second(store.Show(ctx, "g", "e0")), second(store.Find(ctx, "e0")),
-		second(store.Causes(ctx, admin.Filter{}, 5)), second(store.Know(ctx, "g", []string{"e0"})),
+		second(store.Causes(ctx, admin.Filter{}, 5)), second(store.Know(ctx, "g", []inboxdb.Identity{{ID: "e0"}})),
 		second(pool.Exec(ctx, `TABLE dead_letters; TABLE parked_events; TABLE outbox_pending; TABLE audit_trail`))))
 
 	for what, err := range map[string]error{
@@ -116,13 +117,13 @@ func TestAViewerSeesAllAndChangesNothing(t *testing.T) {
 		"pause":          second(store.Pause(ctx, g.Action(), "made", 0)),
 		"resume":         second(store.Resume(ctx, g.Action(), "")),
 		"discard all":    applyAll(ctx, store, admin.Discard, g.Action(), func(admin.Result) {}),
-		"repair":         second(store.Repair(ctx, g.Action(), []admin.Missed{missed("lost", "a")})),
+		"repair":         second(store.Repair(ctx, g.Action(), []inboxdb.Missed{missed("lost", "a")})),
 		"unregister":     second(store.Unregister(ctx, g.Action(), admin.Selection{}, false)),
 		"outbox discard": second(store.Outbox().Discard(ctx, []int64{1}, "", "r")),
 		"outbox cancel":  second(store.Outbox().Cancel(ctx, []int64{1}, "", "r")),
 		"outbox retry":   second(store.Outbox().Retry(ctx, outboxdb.Filter{})),
-		"inbox_finish":   second(pool.Exec(ctx, `SELECT inbox_finish('g', 'e0', 'discarded')`)),
-		"redrive": second(store.Redrive(ctx, g.Action(), admin.Stray{ID: "x", Ends: []int64{1}}, func(context.Context) error {
+		"inbox_tidy":     second(pool.Exec(ctx, `SELECT inbox_tidy('g', '{e0}', 'discarded')`)),
+		"redrive": second(store.Redrive(ctx, g.Action(), inboxdb.Stray{ID: "x", Ends: []int64{1}}, func(context.Context) error {
 			return errors.New("it was sent")
 		})),
 	} {
@@ -142,8 +143,8 @@ func TestAnOperatorActsButCannotEditTheAuditOrForgeTheRole(t *testing.T) {
 	g.Must(errors.Join(
 		second(store.Apply(ctx, admin.Replay, g.Action(), []string{"e0"})),
 		second(store.Apply(ctx, admin.Discard, g.Action(), []string{"e1"})),
-		second(store.Repair(ctx, g.Action(), []admin.Missed{missed("lost", "a")})), store.ReleaseRepairs(ctx, g.Action()),
-		second(store.Redrive(ctx, g.Action(), admin.Stray{ID: "x", Ends: []int64{1}}, func(context.Context) error { return nil })),
+		second(store.Repair(ctx, g.Action(), []inboxdb.Missed{missed("lost", "a")})), store.FinishRepair(ctx, g.Action()),
+		second(store.Redrive(ctx, g.Action(), inboxdb.Stray{ID: "x", Ends: []int64{1}}, func(context.Context) error { return nil })),
 		second(store.Pause(ctx, g.Action(), "", 0)), second(store.Pause(ctx, g.Action(), "", time.Hour)), second(store.Resume(ctx, g.Action(), "")),
 		second(store.Unregister(ctx, g.Action(), admin.Selection{}, false)),
 		second(store.Outbox().Retry(ctx, outboxdb.Filter{})),

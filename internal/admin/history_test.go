@@ -9,6 +9,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
 	"github.com/kazmaps/eventkit/internal/kafkaclient"
+	"github.com/kazmaps/eventkit/internal/monitor"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/topics"
@@ -31,7 +32,7 @@ func TestOnlyAnOperatorResetsPublishesOrAcceptsALoss(t *testing.T) {
 			pool, _ := login(t, g.Database, role)
 			store := admin.New(pool, g.Store.Schema())
 
-			backlog, err := store.Backlog(ctx, client, g.Name, []string{topic})
+			backlog, err := monitor.ReadBacklog(ctx, store.Viewer, client, g.Name, []string{topic})
 			if g.Must(err); len(backlog.Losses) != 1 {
 				t.Fatalf("got %+v", backlog)
 			}

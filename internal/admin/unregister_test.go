@@ -5,10 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
+	"github.com/kazmaps/eventkit/internal/consume/admit"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
@@ -42,7 +41,7 @@ func TestUnregisteringATypeReleasesWhatWaitedForIt(t *testing.T) {
 	db.Want(`SELECT (generation > `+generation+`)::text FROM groups WHERE group_name = 'g'`, "true")
 	g.RunDue()
 	g.WantEffects("a3", "b2")
-	db.Want(`SELECT group_name || event_id FROM parked ORDER BY 1`, "gc1", "othera1")
+	db.Want(`SELECT group_name || event_id FROM stored_events ORDER BY 1`, "gc1", "othera1")
 	db.Want(`SELECT action || ' ' || event_type || ' ' || event_id FROM audit_trail ORDER BY id`, "unregister made v1 ", "discard made a1", "discard made a2")
 	if _, err := db.Store.Unregister(t.Context(), g.Action(), admin.Selection{Type: "made"}, false); !errors.Is(err, admin.ErrNotFound) {
 		t.Errorf("again: got %v, want ErrNotFound", err)
@@ -72,7 +71,7 @@ func TestUnregisteringARawTopicOrAWholeGroupStrandsNothing(t *testing.T) {
 	g.KillMany("feed", "f", 2, "bug")
 	g.KillMany("made", "m", admin.PageAggregates+1, "bug")
 	g.Deliver(admintest.Record("made", "waits", "w", "After", "made=never"))
-	g.Exec(`UPDATE parked SET handler = '', event_type = '' WHERE event_id = 'm0'`) // as an unreadable record has
+	g.Exec(`UPDATE events SET handler = '', event_type = '' WHERE event_id = 'm0'`) // as an unreadable record has
 
 	u, err := g.Store.Unregister(t.Context(), g.Action(), admin.Selection{RawTopic: "feed"}, false)
 	if err != nil || u.Discarded != 2 || u.Kept != 2 {
@@ -83,7 +82,7 @@ func TestUnregisteringARawTopicOrAWholeGroupStrandsNothing(t *testing.T) {
 	if u, err = g.Store.Unregister(t.Context(), g.Action(), admin.Selection{}, false); err != nil || u.Discarded != admin.PageAggregates+2 {
 		t.Fatalf("the group: got %+v, %v", u, err)
 	}
-	g.Want(`SELECT event_id FROM parked`)
+	g.Want(`SELECT event_id FROM stored_events`)
 	g.Want(`SELECT event_id FROM inbox WHERE outcome = 'handled'`, "done")
 	if status, err := g.Store.Status(t.Context(), nil); err != nil || len(status.Groups) != 0 {
 		t.Errorf("status: got %+v, %v", status, err)
@@ -99,34 +98,46 @@ func TestUnregisterRefusesWhileALiveReplicaHasTheHandler(t *testing.T) {
 	}
 	g.Want(registered, "made1")
 	stop()
-	g.Exec(`INSERT INTO replicas VALUES ('killed', 'g', 'host', '{made made 1}', now() - interval '31 seconds')`)
+	g.Exec(`INSERT INTO replicas (replica_id, group_name, host, handlers, seen_at) VALUES ('killed', 'g', 'host', '{made made 1}', now() - interval '11 seconds')`)
 	_, err := g.Store.Unregister(t.Context(), g.Action(), admin.Selection{}, false)
 	g.Must(err)
 	g.Want(registered)
 }
 
-func TestUnregisterWaitsForATransactionThatSawTheOldHandlers(t *testing.T) {
+func TestUnregisteringAVersionRunsItsEventsInTheLowerOne(t *testing.T) {
 	t.Parallel()
-	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"), admintest.Key("sold"))
+	db := admintest.NewDatabase(t)
+	db.Group("g", admintest.Key("made"), route.Key{Topic: "made", Type: "made", Major: 2}).RunDue()
+	g := db.Group("g", admintest.Key("made")) // the deploy was rolled back
+	g.Deliver(admintest.Record("made", "a1", "a", "Schema-Version", "2", "Schema-Versions", "1,2"), admintest.Record("made", "a1", "a", "Schema-Versions", "1,2"))
+	pool, _ := login(t, db, "eventkit_operator")
+	_, err := admin.New(pool, db.Store.Schema()).Unregister(t.Context(), g.Action(), admin.Selection{Type: "made", Major: new(2)}, false)
+	g.Must(err)
 	g.RunDue()
-	ctx, late := t.Context(), missed("late", "a")
-	conn, err := pgx.Connect(ctx, g.URL)
+	g.WantEffects("a1")
+}
+
+func TestUnregisterWaitsForAnIntakeThatSawTheOldHandlers(t *testing.T) {
+	t.Parallel()
+	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"))
+	g.RunDue()
+	ctx, late, store := t.Context(), missed("late", "a").Event, g.Store.StoreOf("g")
+	_, generation, err := store.Registered(ctx)
 	g.Must(err)
-	defer conn.Close(ctx)
-	tx := park.New(g.Pool, g.Store.Schema(), "g").Open(conn)
-	_, err = tx.Look(ctx, park.Question{LockIDs: []int64{late.LockID}, Probed: []int64{late.LockID}, IDs: []string{"late"}})
+	intake, err := store.BeginIntake(ctx, inboxdb.Arrivals{Generation: generation, Queues: []int64{late.QueueID}, IDs: []string{late.ID}})
 	g.Must(err)
+	defer intake.Close(ctx)
 
 	done := make(chan error, 1)
 	go func() {
-		_, err := g.Store.Unregister(ctx, g.Action(), admin.Selection{Type: "sold"}, false)
+		_, err := g.Store.Unregister(ctx, g.Action(), admin.Selection{}, false)
 		done <- err
 	}()
-	testenv.Eventually(t, "the handler to go", func() bool { return len(g.Texts(registered)) == 1 })
-	_, err = g.Store.Status(ctx, nil) // gives an Unregister that did not wait the time to finish
-	g.Must(err)
-	tx.Hold(&late.Event, park.Hold{State: inboxdb.Waiting, WaitsFor: "never", AwaitedTopic: "sold"})
-	_, err = tx.Commit(ctx, 0)
+	testenv.Eventually(t, "it to wait", func() bool {
+		return len(g.Texts(`SELECT query FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND strpos(query, $1) > 0`, g.Schema)) > 0
+	})
+	set := route.NewSet("g", generation, []route.Handler{{Key: admintest.Key("made")}})
+	_, err = intake.Commit(ctx, admit.Decide(set, []admit.Event{late}, intake.Facts), inboxdb.Commitment{})
 	g.Must(errors.Join(err, <-done))
-	g.Want(`SELECT event_id FROM parked WHERE due_at IS NOT NULL AND awaited_topic IS NULL`, "late")
+	g.Want(`SELECT event_id || ' ' || outcome FROM inbox`, "late discarded")
 }

@@ -87,6 +87,7 @@ func (m *Middleware) Once(topic string, msg *message.Message, run func(context.C
 		source.header, _ = header.(string)
 		read, err = dialect.Read(r, source.header)
 	}
+	m.witness(msg, read.ID, r.Topic, read.Type)
 	if err != nil {
 		return retry.Permanent(err)
 	}
@@ -102,6 +103,13 @@ func (m *Middleware) Once(topic string, msg *message.Message, run func(context.C
 		return m.Once(topic, msg, run)
 	}
 	return err
+}
+
+// witness has the message recorded, for the group's status, should dlq.Middleware give up on it.
+func (m *Middleware) witness(msg *message.Message, id, topic, eventType string) {
+	transport.OnDeadLetter(msg.Context(), func(ctx context.Context) error {
+		return m.engine.store.NoteRouterLetter(ctx, id, topic, eventType)
+	})
 }
 
 // identify returns the record of a message, with the id under which the group claims it. If that
@@ -148,7 +156,9 @@ func (m *Middleware) claim(ctx context.Context, msg *message.Message, r envelope
 	known, outcome, err := m.executor.Claim(ctx, execute.Contexts{Call: callCtx, Work: callCtx}, call, event)
 	if err == nil && known.Differs(event.Fingerprint) {
 		// Its dead letter has the id of its own, and so runs if it is redriven.
-		transport.SetEventID(msg, admit.ClashID(event.ID, event.Fingerprint))
+		id := admit.ClashID(event.ID, event.Fingerprint)
+		transport.SetEventID(msg, id)
+		m.witness(msg, id, r.Topic, read.Type)
 		return retry.Permanent(admit.ClashError{ID: event.ID})
 	}
 

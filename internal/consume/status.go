@@ -8,8 +8,9 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/consume/telemetry"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
+	"github.com/kazmaps/eventkit/internal/monitor"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
@@ -23,9 +24,9 @@ const (
 // That asks Kafka, which may take longer than a scrape, so a collection gets the latest reading.
 func (r *replica) exportStatus(ctx context.Context) {
 	e := r.engine
-	var latest atomic.Pointer[admin.GroupStatus]
+	var latest atomic.Pointer[monitor.Group]
 	collected := retry.NewSignal()
-	registration, err := registerStatus(e.telemetry, func() *admin.GroupStatus {
+	registration, err := registerStatus(e.telemetry, func() *monitor.Group {
 		collected.Wake()
 		return latest.Load()
 	})
@@ -41,11 +42,11 @@ func (r *replica) exportStatus(ctx context.Context) {
 		return
 	case <-collected:
 	}
-	store := admin.New(e.pool, e.config.Schema)
-	broker, _ := r.broker.(admin.Broker)
+	db := inboxdb.NewViewer(e.pool, e.config.Schema)
+	broker, _ := r.broker.(monitor.Broker)
 	for {
 		began := time.Now()
-		if status, err := store.Group(ctx, e.config.Group, broker); err == nil {
+		if status, err := monitor.ReadGroup(ctx, db, e.config.Group, broker); err == nil {
 			latest.Store(&status)
 		} else {
 			latest.Store(nil) // the heartbeat logs an outage of Postgres
@@ -57,11 +58,11 @@ func (r *replica) exportStatus(ctx context.Context) {
 }
 
 // registerStatus has each collection report the status that latest returns, unless that is nil.
-func registerStatus(t *telemetry.Telemetry, latest func() *admin.GroupStatus) (metric.Registration, error) {
-	gauges := make([]metric.Float64ObservableGauge, len(admin.GroupGauges))
+func registerStatus(t *telemetry.Telemetry, latest func() *monitor.Group) (metric.Registration, error) {
+	gauges := make([]metric.Float64ObservableGauge, len(monitor.Gauges))
 	observed := make([]metric.Observable, len(gauges))
 	errs := make([]error, len(gauges))
-	for i, g := range admin.GroupGauges {
+	for i, g := range monitor.Gauges {
 		gauges[i], errs[i] = t.Meter.Float64ObservableGauge(g.Name, metric.WithUnit(g.Unit), metric.WithDescription(g.Description))
 		observed[i] = gauges[i]
 	}
@@ -70,7 +71,7 @@ func registerStatus(t *telemetry.Telemetry, latest func() *admin.GroupStatus) (m
 	}
 	return t.Meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		if status := latest(); status != nil {
-			for i, g := range admin.GroupGauges {
+			for i, g := range monitor.Gauges {
 				o.ObserveFloat64(gauges[i], g.Of(*status), metric.WithAttributes(t.Group))
 			}
 		}

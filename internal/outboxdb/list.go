@@ -175,10 +175,10 @@ UNION ALL
 // Headers returns the pending and the scheduled events, up to limit of each, whose event id or correlation id is id.
 func (s Store) Headers(ctx context.Context, id string, limit int) ([]Headed, error) {
 	return collect(ctx, s, "reading the outbox's headers", func(row pgx.CollectableRow) (Headed, error) {
-		var encoded string
+		var encoded []byte
 		h := Headed{Record: envelope.Record{Offset: -1, Headers: map[string]string{}}}
 		err := row.Scan(&h.EventID, &h.EventType, &h.CorrelationID, &h.Record.Topic, &h.Record.Time, &encoded)
-		_ = DecodeHeaders(encoded, h.Record.Headers) // as many as can be read
+		_ = DecodeHeaders(string(encoded), h.Record.Headers) // as many as can be read
 		return h, err
 	}, selectHeaders, query.Sendable(id), limit)
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/consume"
+	"github.com/kazmaps/eventkit/internal/consume/handler"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/testenv"
@@ -118,7 +119,7 @@ func (d *Database) GroupWith(config inbox.Config, handlers ...route.Key) *Group 
 	d.Must(err)
 	g := &Group{Database: d, Name: config.Service, Consumer: consumer, fate: map[string]func() error{}}
 	for _, key := range handlers {
-		d.Must(g.engine().Add(&consume.Handler{Handler: route.Handler{Key: key}, Run: g.handle}))
+		d.Must(g.engine().Add(&handler.Handler{Handler: route.Handler{Key: key}, Run: g.handle}))
 	}
 	return g
 }
@@ -126,15 +127,21 @@ func (d *Database) GroupWith(config inbox.Config, handlers ...route.Key) *Group 
 // AddJob registers a job, which gets the id of its event.
 func (g *Group) AddJob(key route.Key, job func(ctx context.Context, id string) error) {
 	g.t.Helper()
-	g.Must(g.engine().Add(&consume.Handler{
-		Handler: route.Handler{Key: key},
-		Job:     func(ctx context.Context, d consume.Delivery) error { return job(ctx, d.Envelope.ID) },
+	g.AddJobWith(key, handler.Limits{}, job)
+}
+
+// AddJobWith is AddJob with limits.
+func (g *Group) AddJobWith(key route.Key, limits handler.Limits, job func(ctx context.Context, id string) error) {
+	g.t.Helper()
+	g.Must(g.engine().Add(&handler.Handler{
+		Handler: route.Handler{Key: key}, Limits: limits,
+		Job: func(ctx context.Context, ds []handler.Delivery) error { return job(ctx, ds[0].Envelope.ID) },
 	}))
 }
 
 func (g *Group) engine() *consume.Engine { return (*consume.Engine)(g.Consumer) }
 
-func (g *Group) handle(ctx context.Context, tx pgx.Tx, ds []consume.Delivery) error {
+func (g *Group) handle(ctx context.Context, tx pgx.Tx, ds []handler.Delivery) error {
 	id := ds[0].Envelope.ID
 	g.mu.Lock()
 	fate := g.fate[id]
@@ -217,13 +224,29 @@ func (g *Group) RunDue() {
 	g.Must(err)
 }
 
+// MakeDue ends the wait of every retrying event.
+func (g *Group) MakeDue() {
+	g.t.Helper()
+	g.Must(g.engine().Store().Hurry(g.t.Context(), false))
+}
+
+// AwaitIdle waits until no stored event of the group is on its way.
+func (g *Group) AwaitIdle() {
+	g.t.Helper()
+	testenv.Eventually(g.t, "the stored events to run", func() bool {
+		status, err := g.Store.Group(g.t.Context(), g.Name, nil)
+		g.Must(err)
+		return status.OnTheirWay == 0
+	})
+}
+
 // Run starts the consumer, and returns once it has announced itself. The broker may be nil.
 func (g *Group) Run(broker inbox.Broker) (stop func()) {
 	g.t.Helper()
-	others := g.Texts(`SELECT replica_id FROM runs`)
+	others := g.Texts(`SELECT replica_id FROM replicas`)
 	stop = testenv.Go(g.t, func(ctx context.Context) error { return g.Consumer.Run(ctx, broker) })
 	testenv.Eventually(g.t, "a new replica", func() bool {
-		return slices.ContainsFunc(g.Texts(`SELECT replica_id FROM runs WHERE group_name = $1`, g.Name), func(id string) bool { return !slices.Contains(others, id) })
+		return slices.ContainsFunc(g.Texts(`SELECT replica_id FROM replicas WHERE group_name = $1 AND state = 'running'`, g.Name), func(id string) bool { return !slices.Contains(others, id) })
 	})
 	return stop
 }

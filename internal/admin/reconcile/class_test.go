@@ -11,6 +11,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/consume/admit"
 	"github.com/kazmaps/eventkit/internal/consume/position"
 	"github.com/kazmaps/eventkit/internal/consume/route"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -19,7 +20,7 @@ var adopted = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func handler(topic, eventType string, began map[int32]int64) admin.Handler {
 	key := route.Key{Topic: topic, Type: eventType, Major: 1}
-	return admin.Handler{Registration: park.Registration{Handler: route.Handler{Key: key}, Began: began}, RegisteredAt: adopted}
+	return admin.Handler{Registration: inboxdb.Registration{Handler: route.Handler{Key: key}, Began: began}, RegisteredAt: adopted}
 }
 
 func routed(r envelope.Record, handlers ...admin.Handler) admin.Routed {
@@ -80,9 +81,9 @@ func TestARecordWithoutAClaimIsClassedByWhereItLies(t *testing.T) {
 
 func TestOnlyAFinalClaimOrAParkedRowAccountsForAnEvent(t *testing.T) {
 	t.Parallel()
-	for status, want := range map[park.Status][2]class{
-		park.Unknown: {missing, forgotten}, park.Absent: {missing, forgotten}, park.Parked: {parked, parked},
-		park.Handled: {handled, handled}, park.Skipped: {claimedSkipped, claimedSkipped}, admit.Discarded: {discarded, discarded},
+	for status, want := range map[admit.Status][2]class{
+		admit.Unknown: {missing, forgotten}, admit.Absent: {missing, forgotten}, admit.Admitted: {parked, parked},
+		admit.Handled: {handled, handled}, admit.Skipped: {claimedSkipped, claimedSkipped}, admit.Discarded: {discarded, discarded},
 	} {
 		if got := [2]class{withStatus(missing, status, false), withStatus(missing, status, true)}; got != want {
 			t.Errorf("%q: got %v, want %v", status, got, want)
