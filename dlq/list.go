@@ -6,10 +6,10 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 )
 
-// State is why an event is parked.
+// State is how a parked event stands. An event is parked from its arrival until it is finished.
 type State string
 
 // The states of a parked event.
@@ -17,7 +17,7 @@ const (
 	Waiting  State = "waiting"  // for an earlier event of its aggregate, or for its handler's turn
 	Retrying State = "retrying" // its handler failed, and will be tried again
 	Dead     State = "dead"     // it waits for an operator
-	Running  State = "running"  // its job is under way
+	Running  State = "running"  // its handler or job is under way
 	Snoozed  State = "snoozed"  // its handler returned [Snooze]
 )
 
@@ -32,6 +32,9 @@ type Letter struct {
 	Error    string
 	// Blocked counts the waiting events of its aggregate; 0 if it is one of them.
 	Blocked int64
+	// Late says that a later event of its aggregate has gone ahead, so that a replay runs it out of
+	// order. MayStand says that its handler's writes may be committed, so that a replay may repeat them.
+	Late, MayStand bool
 	// DeadAt is zero unless it is Dead.
 	ParkedAt, DeadAt time.Time
 	// Seq grows in the order in which events were parked.
@@ -54,7 +57,7 @@ type Filter struct {
 // List returns the events that f selects, in the order they were parked.
 func (q *Queue) List(ctx context.Context, f Filter) ([]Letter, error) {
 	letters, err := q.store.List(ctx, admin.Filter{
-		Group: f.Group, Type: f.Type, AggregateID: f.AggregateID, State: park.State(f.State),
+		Group: f.Group, Type: f.Type, AggregateID: f.AggregateID, State: inboxdb.State(f.State),
 		Since: f.Since, Until: f.Until, AfterSeq: f.AfterSeq, Limit: f.Limit,
 	})
 	if err != nil {
@@ -72,6 +75,8 @@ type Detail struct {
 	Failures []Failure
 	// Behind are the first 50 events that wait for it, nearest first.
 	Behind []Letter
+	// Revision changes with each correction of its payload. It is 0 before the first.
+	Revision int64
 }
 
 // Failure is one failed attempt.
@@ -87,7 +92,7 @@ func (q *Queue) Show(ctx context.Context, group, id string) (Detail, error) {
 		return Detail{}, wrapped(err)
 	}
 	return Detail{
-		Letter: letterOf(d.Letter), Record: d.Record, Behind: each(d.Behind, letterOf),
+		Letter: letterOf(d.Letter), Record: d.Record, Revision: d.Revision, Behind: each(d.Behind, letterOf),
 		Failures: each(d.Failures, func(f admin.Failure) Failure { return Failure(f) }),
 	}, nil
 }
@@ -95,7 +100,7 @@ func (q *Queue) Show(ctx context.Context, group, id string) (Detail, error) {
 func letterOf(l admin.Letter) Letter {
 	return Letter{
 		Group: l.Group, ID: l.ID, Type: l.Type, AggregateID: l.AggregateID, CorrelationID: l.CorrelationID,
-		State: State(l.State), Attempts: l.Attempts, Error: l.Error, Blocked: l.Blocked,
+		State: State(l.State), Attempts: l.Attempts, Error: l.Error, Blocked: l.Blocked, Late: l.Late, MayStand: l.MayStand,
 		ParkedAt: l.ParkedAt, DeadAt: l.DeadAt, Seq: l.Seq,
 	}
 }

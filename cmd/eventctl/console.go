@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/dlq/console"
-	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/kafkaclient"
+	"github.com/kazmaps/eventkit/internal/monitor"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
@@ -50,7 +50,7 @@ func (a *app) consoleCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&address, "listen", "127.0.0.1:8642", "loopback `host:port`; port 0 picks a free one")
 	cmd.Flags().BoolVar(&readOnly, "read-only", false, "offer no actions")
-	cmd.Flags().DurationVar(&maxAge, "max-age", admin.DefaultMaxAge, "how long an event may be under way before it is a problem")
+	cmd.Flags().DurationVar(&maxAge, "max-age", monitor.DefaultMaxAge, "how long an event may be under way before it is a problem")
 	named.register(cmd)
 	registerActor(cmd, &actor)
 	return cmd

@@ -6,13 +6,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/display"
 )
 
 func (a *app) findCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "find ID",
-		Short: "Say where an event is in this database; a correlation id finds pending and parked events",
+		Short: "Say where an event is in this database, by its id, correlation id, aggregate id or schedule's key",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if args[0] == "" {

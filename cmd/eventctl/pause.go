@@ -8,7 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 )
 
 // pauseFlags are the flags that pause and resume share.
@@ -58,10 +59,6 @@ in Postgres, and the later events of their aggregates wait behind them.`,
 			if err != nil {
 				return err
 			}
-			replicas, err := store.Replicas(cmd.Context(), action.Group)
-			if err != nil {
-				return err
-			}
 			hold, err := store.Pause(cmd.Context(), action, flags.handler, span)
 			if err != nil {
 				return err
@@ -69,9 +66,6 @@ in Postgres, and the later events of their aggregates wait behind them.`,
 			a.out.line("%s", hold)
 			a.out.line("It is in force within 2 s; calls under way finish. To end it: %s", hold.ResumeCommand())
 			a.out.object(hold)
-			if warning := admin.PauseWarning(replicas); warning != "" {
-				a.out.warn("warning: %s", warning)
-			}
 			return nil
 		},
 	}
@@ -84,7 +78,7 @@ func (a *app) resumeCommand() *cobra.Command {
 	var flags pauseFlags
 	cmd := &cobra.Command{
 		Use:   "resume --group G [--type T] --reason R",
-		Short: "End the pause that was made with the same --group and --type",
+		Short: "End the pause that was made with the same --group and --type, and those handlers' outages",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			store, action, err := a.openPause(cmd, flags)
@@ -101,7 +95,7 @@ func (a *app) resumeCommand() *cobra.Command {
 			}
 			// These still hold back some of what was asked for.
 			holds = slices.DeleteFunc(holds, func(h admin.Hold) bool {
-				return h.Kind != admin.Paused || flags.handler != "" && h.Handler != ""
+				return h.Kind != inboxdb.Paused || flags.handler != "" && h.Handler != ""
 			})
 			a.printResumed(action.Group, flags.handler, lifted, holds)
 			if !lifted && len(holds) > 0 {
@@ -119,7 +113,7 @@ func (a *app) printResumed(group, handler string, lifted bool, remaining []admin
 	case lifted:
 		a.out.line("Resumed.")
 	case len(remaining) == 0:
-		a.out.line("It was not paused.")
+		a.out.line("It was not paused or held.")
 	}
 	for _, h := range remaining {
 		a.out.line("Still, %s", h)

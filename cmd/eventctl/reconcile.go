@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
 	"github.com/kazmaps/eventkit/internal/admin/reconcile"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/kafkaclient"
 )
 
@@ -112,7 +114,10 @@ func (a *app) printReport(r reconcile.Report) error {
 	if r.Forgotten > 0 {
 		a.out.line("Forgotten events are as old as pruned claims, and are never repaired.")
 	}
-	if len(r.Losses) > 0 {
+	if slices.ContainsFunc(r.Losses, func(l admin.Loss) bool { return l.Cause == inboxdb.Passed }) {
+		a.out.line("If the other client has applied the records that it passed, run eventctl group accept-loss.")
+	}
+	if slices.ContainsFunc(r.Losses, func(l admin.Loss) bool { return l.Cause != inboxdb.Passed }) {
 		a.out.line("Kafka no longer has the lost records. Once they are made up for, run eventctl group accept-loss.")
 	}
 	switch {

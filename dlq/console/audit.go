@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 )
 
 // audit is one database's audit, or the entries of one request with their totals.
@@ -24,7 +24,7 @@ func (v audit) has(outcome string) bool {
 
 // Summary gives the totals as a sentence: 70 handled, 10 died again.
 func (v audit) Summary() string {
-	words := map[string]string{string(park.Dead): "died again", admin.Pending: "under way"}
+	words := map[string]string{string(inboxdb.Dead): "died again", inboxdb.Pending: "under way"}
 	var parts []string
 	for _, t := range v.Totals {
 		parts = append(parts, display.Number(t.Events)+" "+cmp.Or(words[t.Outcome], display.Line(t.Outcome)))
@@ -35,9 +35,9 @@ func (v audit) Summary() string {
 // Tone is green only once every event has ended well.
 func (v audit) Tone() string {
 	switch {
-	case v.has(string(park.Dead)):
+	case v.has(string(inboxdb.Dead)):
 		return "bad"
-	case v.has(admin.Pending):
+	case v.has(inboxdb.Pending):
 		return "warn"
 	}
 	return "good"
@@ -69,7 +69,7 @@ func (p *page) audit(ctx context.Context) error {
 	})
 	for _, part := range p.Audit {
 		// An event that is retried for hours is not worth a look every two seconds.
-		if v := part.Value; v.has(admin.Pending) && (len(v.Rows) == 0 || time.Since(v.Rows[0].At) < 5*time.Minute) {
+		if v := part.Value; v.has(inboxdb.Pending) && (len(v.Rows) == 0 || time.Since(v.Rows[0].At) < 5*time.Minute) {
 			p.Refresh = pendingRefresh
 		}
 	}

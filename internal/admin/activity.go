@@ -5,10 +5,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/jackc/pgx/v5"
-
-	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
@@ -19,15 +15,6 @@ const (
 	countBudget = 200_000
 	// A claim has the time at which its transaction began, so the newest minutes still grow.
 	growingMinutes = 2
-
-	// ORDER BY keeps the planner to the index inbox_age: under a LIMIT it would try its luck with the table.
-	minutesSQL = `SELECT c.claims, c.handled
-		FROM unnest($2::timestamptz[]) WITH ORDINALITY AS m (start, place), LATERAL (
-			SELECT count(*) AS claims, count(*) FILTER (WHERE outcome = 'handled') AS handled FROM (
-				SELECT outcome FROM {{schema}}.inbox
-				WHERE group_name = $1 AND finished_at >= m.start AND finished_at < m.start + interval '1 minute'
-				ORDER BY finished_at LIMIT nullif($3::bigint, 0)) first) c
-		ORDER BY place`
 )
 
 // Minute is how many events a group handled in one minute.
@@ -46,8 +33,6 @@ type Activity struct {
 	counted map[string][]Minute
 }
 
-type minuteCount struct{ Claims, Handled int64 }
-
 // LastHour returns a group's last sixty minutes, oldest first. The last is under way.
 func (a *Activity) LastHour(ctx context.Context, s *Store, group string) ([]Minute, error) {
 	now, err := s.Now(ctx)
@@ -61,7 +46,7 @@ func (a *Activity) LastHour(ctx context.Context, s *Store, group string) ([]Minu
 			open = append(open, &hour[i])
 		}
 	}
-	if _, err := s.countMinutes(ctx, group, open, firstLook); err != nil {
+	if _, err := s.fillMinutes(ctx, group, open, firstLook); err != nil {
 		return nil, err
 	}
 	budget := int64(countBudget)
@@ -69,7 +54,7 @@ func (a *Activity) LastHour(ctx context.Context, s *Store, group string) ([]Minu
 		if !m.Partial || budget <= 0 {
 			continue
 		}
-		read, err := s.countMinutes(ctx, group, []*Minute{m}, 0)
+		read, err := s.fillMinutes(ctx, group, []*Minute{m}, 0)
 		if err != nil {
 			return nil, err
 		}
@@ -102,13 +87,13 @@ func (a *Activity) recall(group string, last time.Time) []Minute {
 	return hour
 }
 
-// countMinutes fills in the minutes from at most limit claims of each, or all for 0, and returns how many it read.
-func (s *Store) countMinutes(ctx context.Context, group string, minutes []*Minute, limit int64) (read int64, err error) {
+// fillMinutes fills in the minutes from at most limit claims of each, or all for 0, and returns how many it read.
+func (s *Store) fillMinutes(ctx context.Context, group string, minutes []*Minute, limit int64) (read int64, err error) {
 	starts := make([]time.Time, len(minutes))
 	for i, m := range minutes {
 		starts[i] = m.Start
 	}
-	counts, err := query(ctx, s, pgx.RowToStructByPos[minuteCount], minutesSQL, statement.Sendable(group), starts, limit)
+	counts, err := s.CountMinutes(ctx, group, starts, limit)
 	if err != nil {
 		return 0, err
 	}

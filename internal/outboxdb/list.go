@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
@@ -47,8 +48,8 @@ type Row struct {
 // Filter selects rows. Zero fields select everything.
 type Filter struct {
 	Service, EventType, AggregateID string
-	// Match is an event id or a correlation id.
-	Match string
+	// Match is an event id or a correlation id. Mention may also be an aggregate id.
+	Match, Mention string
 	// IDs are row ids.
 	IDs []int64
 	// Failed keeps only Rejected and Retrying rows.
@@ -74,6 +75,7 @@ func (f Filter) where() *query.Where {
 	c.AddText("o.event_type = ?", f.EventType)
 	c.AddText("o.aggregate_id = ?", f.AggregateID)
 	c.AddText("? IN (o.event_id, o.correlation_id)", f.Match)
+	c.AddText("? IN (o.event_id, o.correlation_id, o.aggregate_id)", f.Mention)
 	if len(f.IDs) > 0 {
 		c.Add("o.id = ANY (?::bigint[])", f.IDs)
 	}
@@ -155,4 +157,28 @@ func scanRowAnd(row pgx.CollectableRow, more ...any) (Row, error) {
 		}
 	}
 	return r, nil
+}
+
+// Headed is a pending or scheduled event with the headers of its record, and without its payload.
+type Headed struct {
+	EventID, EventType, CorrelationID string
+	Record                            envelope.Record
+}
+
+const selectHeaders = `
+(SELECT event_id, event_type, correlation_id, topic, added_at, headers
+ FROM {{schema}}.outbox WHERE $1::text IN (event_id, correlation_id) ORDER BY id LIMIT $2::integer)
+UNION ALL
+(SELECT event_id, event_type, correlation_id, topics[1], due_at, header_sets[1]
+ FROM {{schema}}.outbox_scheduled WHERE $1::text IN (event_id, correlation_id) ORDER BY id LIMIT $2::integer)`
+
+// Headers returns the pending and the scheduled events, up to limit of each, whose event id or correlation id is id.
+func (s Store) Headers(ctx context.Context, id string, limit int) ([]Headed, error) {
+	return collect(ctx, s, "reading the outbox's headers", func(row pgx.CollectableRow) (Headed, error) {
+		var encoded []byte
+		h := Headed{Record: envelope.Record{Offset: -1, Headers: map[string]string{}}}
+		err := row.Scan(&h.EventID, &h.EventType, &h.CorrelationID, &h.Record.Topic, &h.Record.Time, &encoded)
+		_ = DecodeHeaders(string(encoded), h.Record.Headers) // as many as can be read
+		return h, err
+	}, selectHeaders, query.Sendable(id), limit)
 }

@@ -93,3 +93,12 @@ func Count[N int | int64](n N, noun string) string {
 	}
 	return Number(n) + " " + noun
 }
+
+// Word quotes a name for a shell, if it needs that.
+func Word(name string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-:/"
+	if strings.Trim(name, plain) == "" {
+		return name
+	}
+	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
+}
