@@ -327,11 +327,12 @@ func TestDamagedBatchIsReportedAndFetchedAgain(t *testing.T) {
 	cluster, broker := fake(t, kafka.Config{}, kfake.SeedTopics(1, "t"))
 	check(t, broker.Publish("t", keyed("k", "0")))
 	var mended atomic.Bool
+	topicID := cluster.TopicInfo("t").TopicID
 	cluster.ControlKey(kmsg.Fetch.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
 		cluster.KeepControl()
 		damaged := (&kmsg.RecordBatch{Length: 49, Magic: 2, CRC: 1}).AppendTo(nil)
 		return &kmsg.FetchResponse{Version: r.GetVersion(), Topics: []kmsg.FetchResponseTopic{{
-			TopicID: r.(*kmsg.FetchRequest).Topics[0].TopicID, Partitions: []kmsg.FetchResponseTopicPartition{{RecordBatches: damaged}},
+			TopicID: topicID, Partitions: []kmsg.FetchResponseTopicPartition{{RecordBatches: damaged}},
 		}}}, nil, !mended.Load()
 	})
 	f := follow(t, broker, "g", "t")

@@ -4,9 +4,9 @@
 // A service calls [Connect] once, creates its topics with [Broker.EnsureTopics],
 // and hands the [Broker] to its outbox's relay and to its consumer.
 //
-// Publishing waits for all in-sync replicas, is idempotent, and puts a key in the
-// partition that Kafka's Java client would choose. Calls made at the same time
-// share requests, and a record that the broker refuses fails alone.
+// Publishing waits for all in-sync replicas, keeps each key's records in order, and puts
+// a key in the partition that Kafka's Java client would choose. Calls made at the same
+// time share requests, and a record that the broker refuses fails alone.
 //
 // A subscriber is one member of a consumer group, however many topics it reads.
 // It starts at the oldest offset, reads only committed records, keeps many in
@@ -134,7 +134,8 @@ func (b *Broker) Close() error {
 
 // EnsureTopics creates those of the topics that are missing, each with its
 // dead-letter topic, and returns once all can be used. Replicas may call it at
-// the same time. It changes no topic that exists, but logs how one differs.
+// the same time. It changes no topic that exists, but logs how one differs. If the
+// cluster refuses a setting, the topic is made with what it allows, and that is logged too.
 func (b *Broker) EnsureTopics(ctx context.Context, wanted ...topics.Topic) error {
 	remaining, err := b.client.Ensure(ctx, wanted)
 	if err == nil && len(remaining) > 0 {

@@ -33,8 +33,8 @@ type Config struct {
 	// ReplicationFactor is for the topics that EnsureTopics creates, unless they
 	// name their own. The default is 3, or the number of brokers if that is less.
 	ReplicationFactor int
-	// PublishTimeout is how long a publishing call rides out an outage, unless its
-	// context ends first. The default is 30 s.
+	// PublishTimeout is how long a publishing call waits with nothing acknowledged, unless
+	// its context ends first. The default is 30 s.
 	PublishTimeout time.Duration
 	// SessionTimeout is how long a group waits for a silent member before it gives
 	// its partitions to the others. The default is 10 s. Brokers accept 6 s to

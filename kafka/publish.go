@@ -9,12 +9,13 @@ import (
 )
 
 // Publish sends messages to topic in order and returns once all in-sync replicas
-// have them, or with the first error. After a message is rejected, no later one
-// with its key is sent.
+// have them, or with the first error. A message waits for the acknowledgement of the
+// one before it with its key, and is not sent if that one is rejected. Messages with
+// no key count as one key.
 //
-// Config.PublishTimeout bounds the call, and so does the first message's context
-// unless it has ended already: middleware such as Watermill's PoisonQueue publishes
-// messages whose handling is over.
+// The call ends when nothing has been acknowledged for Config.PublishTimeout. It also
+// ends with the first message's context, unless that has ended already: middleware such
+// as Watermill's PoisonQueue publishes messages whose handling is over.
 func (b *Broker) Publish(topic string, messages ...*message.Message) error {
 	ctx := context.Background()
 	if len(messages) > 0 && messages[0] != nil && messages[0].Context().Err() == nil {
@@ -25,8 +26,8 @@ func (b *Broker) Publish(topic string, messages ...*message.Message) error {
 
 // PublishBatch sends messages[i] to topics[i] and returns one result for each:
 // nil once all in-sync replicas have it. It rides out outages until ctx ends or
-// Config.PublishTimeout has passed, but fails the records of an offline partition
-// at once, so that they do not hold back the results of the others.
+// nothing has been acknowledged for Config.PublishTimeout, but soon fails the records
+// of an offline partition, so that they do not hold back the results of the others.
 //
 // When the broker refuses a record or its topic, that error has a method Rejected
 // that returns true. The call's later records with the same topic and key are then

@@ -352,3 +352,11 @@ func TestPublishKeepsTheOrderOfAllItsMessages(t *testing.T) {
 	check(t, broker.Publish("t", keyed("a", "0"), keyed("a", "1"), keyed("b", "2"), keyed("", "3"), keyed("", "4"), keyed("c", "5")))
 	follow(t, broker, "g", "t").expect("0", "1", "2", "3", "4", "5")
 }
+
+func TestPublishTimeoutCountsFromTheLastAcknowledgement(t *testing.T) {
+	t.Parallel()
+	const timeout, delay = 3 * time.Second, 50 * time.Millisecond
+	proxy, broker := behindProxy(t, kafka.Config{PublishTimeout: timeout}, kfake.SeedTopics(1, "t"))
+	proxy.Delay(delay)
+	check(t, broker.Publish("t", numbered(0, int(timeout/delay)+5, 1)...))
+}

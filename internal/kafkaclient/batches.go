@@ -72,7 +72,7 @@ func (m *Member) take(topics []string, limit amount) (batches []transport.Batch)
 }
 
 func shuffled[T any](s []T) []T {
-	rand.Shuffle(len(s), func(i, j int) { s[i], s[j] = s[j], s[i] })
+	rand.Shuffle(len(s), func(i, j int) { s[i], s[j] = s[j], s[i] }) //nolint:gosec // for fairness only
 	return s
 }
 

@@ -109,15 +109,16 @@ func (c *call) nextRound(place func(*item) error) (round []*item, kind laneKind,
 		if len(round) > 0 && (full || it.lane != shared) {
 			break
 		}
-		// A failure of previous that was found in this loop is passed on by prune.
 		ready := it.previous == nil || it.previous.finished && it.heldBy() == nil
 		if ready {
-			err := place(it)
-			ready = err == nil
-			if transport.Rejected(err) || errors.Is(err, transport.ErrNoLeader) && !c.whole {
-				it.finish(err)
-			} else if err != nil {
+			switch err := place(it); {
+			case err == nil:
+			case transport.Rejected(err), errors.Is(err, transport.ErrNoLeader) && !c.whole:
+				it.finish(err) // and prune passes that on
+				ready = false
+			default:
 				trouble = err
+				ready = false
 			}
 		}
 		switch {

@@ -20,26 +20,30 @@ func Encode(msg *message.Message) kgo.Record {
 	if key := keyOf(msg.Metadata); key != "" {
 		record.Key = []byte(key)
 	}
-	add := func(name, value string) {
-		record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: []byte(value)})
+	// The headers' values share an allocation, which has room for an envelope's.
+	values := make([]byte, 0, 384)
+	header := func(name, value string) kgo.RecordHeader {
+		start := len(values)
+		values = append(values, value...)
+		return kgo.RecordHeader{Key: name, Value: slices.Clip(values[start:])}
 	}
 	if msg.UUID != "" {
-		add(envelope.HeaderWatermillID, msg.UUID)
+		record.Headers = append(record.Headers, header(envelope.HeaderWatermillID, msg.UUID))
 	}
-	// The earlier values of a repeated name go ahead of its last one.
 	var repeats []repeat
 	for key, value := range msg.Metadata {
 		if r, ok := parseRepeat(key, msg.Metadata); ok {
 			repeats = append(repeats, r)
 		} else if sent(msg, key) {
-			add(key, value)
+			record.Headers = append(record.Headers, header(key, value))
 		}
 	}
+	// The earlier values of a repeated name go ahead of its last one.
 	slices.SortFunc(repeats, func(a, b repeat) int { return cmp.Compare(a.index, b.index) })
 	var earlier []kgo.RecordHeader
 	for _, r := range repeats {
 		if sent(msg, r.name) {
-			earlier = append(earlier, kgo.RecordHeader{Key: r.name, Value: []byte(r.value)})
+			earlier = append(earlier, header(r.name, r.value))
 		}
 	}
 	record.Headers = slices.Insert(record.Headers, 0, earlier...)
@@ -57,10 +61,10 @@ type repeat struct {
 }
 
 func parseRepeat(key string, metadata message.Metadata) (repeat, bool) {
-	at := strings.LastIndex(key, transport.RepeatSeparator)
-	if at < 0 {
+	if !strings.Contains(key, transport.RepeatSeparator) {
 		return repeat{}, false
 	}
+	at := strings.LastIndex(key, transport.RepeatSeparator)
 	_, named := metadata[key[:at]]
 	index, err := strconv.Atoi(key[at+len(transport.RepeatSeparator):])
 	return repeat{name: key[:at], value: metadata[key], index: index}, named && err == nil

@@ -146,7 +146,7 @@ func (s *Subscriber) Close() error {
 		s.workers.Wait()
 		// franz-go's Close ends with a poll, which its own goroutine for leaving may be waiting behind.
 		s.kgo.AllowRebalance()
-		s.Member.close()
+		s.close()
 		s.onClose(s)
 	})
 	return nil
