@@ -37,7 +37,7 @@ func (l *lab) start(ctx context.Context, db database, j job) (*child, error) {
 	if j.Group == "" {
 		j.Group = l.unique()
 	}
-	if l.options.profiles != "" && !j.Unprofiled && !l.released && !j.Role.isPeer() {
+	if l.options.profiles != "" && !j.Unprofiled && !j.Role.isPeer() {
 		j.Profile = filepath.Join(l.options.profiles, l.current+".prof")
 	}
 	encoded, err := json.Marshal(j)
@@ -45,9 +45,6 @@ func (l *lab) start(ctx context.Context, db database, j job) (*child, error) {
 		return nil, err
 	}
 	program, err := os.Executable()
-	if l.released {
-		program, err = l.releasedProgram(ctx, "internal/bench")
-	}
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +53,7 @@ func (l *lab) start(ctx context.Context, db database, j job) (*child, error) {
 		return nil, err
 	}
 	defer write.Close()
-	cmd := exec.Command(program) //nolint:gosec // this program, or its released version
+	cmd := exec.Command(program) //nolint:gosec // this program
 	cmd.Env = append(os.Environ(), jobVariable+"="+string(encoded), topicVariable+"="+j.Topic)
 	cmd.Stdout, cmd.Stderr = write, os.Stderr
 	process, err := launch.Start(cmd, "")
@@ -78,7 +75,7 @@ func (l *lab) start(ctx context.Context, db database, j job) (*child, error) {
 		}
 	}()
 	_, err = c.outcome()
-	c.started = l.usage(c.PID())
+	c.started = l.usage(ctx, c.PID())
 	return c, err
 }
 
@@ -104,12 +101,7 @@ func (c *child) stop() error { return c.Stop(syscall.SIGTERM, time.Minute) }
 
 // warmUp is how many of a run's events come before the clock starts. They cover joining the
 // group, preparing statements and filling each connection's caches.
-func warmUp(events int, cold bool) int {
-	if cold {
-		return 0
-	}
-	return events / 10
-}
+func warmUp(events int) int { return events / 10 }
 
 // timed runs a job that times itself.
 func (l *lab) timed(ctx context.Context, db database, j job) (report.Sample, error) {
@@ -121,13 +113,13 @@ func (l *lab) timed(ctx context.Context, db database, j job) (report.Sample, err
 		if _, err := c.outcome(); err != nil {
 			return nil, err
 		}
-		c.started = l.usage(c.PID())
+		c.started = l.usage(ctx, c.PID())
 	}
 	o, err := c.outcome()
 	if err != nil {
 		return nil, err
 	}
-	sample := l.cost(c.PID(), c.started, o.Events)
+	sample := l.cost(ctx, c.PID(), c.started, o.Events)
 	sample[report.Events], sample[report.Rate] = float64(o.Events), float64(o.Events)/o.Elapsed.Seconds()
 	return sample, c.stop()
 }

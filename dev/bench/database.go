@@ -33,6 +33,9 @@ func (db database) count(ctx context.Context, sql string, args ...any) (n int, e
 	return n, err
 }
 
+// withoutFlush is added to the URL for work that is not timed.
+const withoutFlush = "&synchronous_commit=off"
+
 const createTables = createEffects + ";" + createReviews + ";" + createPlainOutbox + ";" + createPlainInbox + ";" + createDebeziumOutbox
 
 // blank has every contender's tables, all empty.
@@ -49,9 +52,6 @@ var blank = fixture{key: "the tables", fill: func(ctx context.Context, db databa
 
 // fresh returns a copy of the fixture that lasts for this run.
 func (l *lab) fresh(ctx context.Context, f fixture) (database, error) {
-	if l.released {
-		f = l.asReleased(f)
-	}
 	template, err := l.template(ctx, f)
 	if err != nil {
 		return database{}, err
@@ -79,7 +79,7 @@ func (l *lab) template(ctx context.Context, f fixture) (name string, err error) 
 		}
 	}
 	progress("preparing %s", f.key)
-	db, err := l.copyOf(ctx, base, "&synchronous_commit=off") // nothing is timed here
+	db, err := l.copyOf(ctx, base, withoutFlush)
 	if err != nil {
 		return "", err
 	}

@@ -2,111 +2,86 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"slices"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/kafka"
 )
 
-// regrouped gives a consumer a Kafka group of the run's own, while its group in
-// Postgres stays the one that the fixture's rows belong to.
-type regrouped struct {
+// gatedBroker puts a gate before each subscriber. It also gives the consumer a Kafka group
+// of the run's own, while its group in Postgres stays the one that the fixture's rows belong to.
+type gatedBroker struct {
 	*kafka.Broker
-	group string
-	gate  gate // nil: the topics arrive as they please
+	watch *stopwatch
 }
 
-func (r *regrouped) Subscriber(string) (message.Subscriber, error) {
-	subscriber, err := r.Broker.Subscriber(r.group)
-	if err != nil || r.gate == nil {
-		return subscriber, err
-	}
-	return gated{subscriber, r.gate}, nil
+func gated(broker *kafka.Broker, watch *stopwatch) inbox.Broker {
+	watch.startedByGate = !slices.Contains(watch.Withheld, watch.Topic)
+	return gatedBroker{broker, watch}
 }
 
-func (r *regrouped) CommittedOffsets(ctx context.Context, _ string, topics []string) (transport.Offsets, error) {
-	return r.Broker.CommittedOffsets(ctx, r.group, topics)
-}
-
-func (r *regrouped) Drained(ctx context.Context, _ string, ends transport.Offsets) (bool, error) {
-	return r.Broker.Drained(ctx, r.group, ends)
-}
-
-// gate delivers a workload's topics in the worst order: the last type's first, and each
-// other only when all of the one before is acknowledged.
-type gate map[string]*turn
-
-type turn struct {
-	events     int
-	open, done chan struct{}
-	begin      func()
-}
-
-func newGate(topic string, w workload, begin func()) gate {
-	g, open := gate{}, make(chan struct{})
-	close(open)
-	for kind := w.Types - 1; kind >= 0; kind-- {
-		t := &turn{open: open, done: make(chan struct{}), begin: begin}
-		for n := range w.Events {
-			if w.kind(n) == kind {
-				t.events++
-			}
-		}
-		g[topicOf(topic, kind)], open = t, t.done
-	}
-	return g
-}
-
-type gated struct {
-	message.Subscriber
-	gate gate
-}
-
-func (g gated) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
-	in, err := g.Subscriber.Subscribe(ctx, topic)
+func (b gatedBroker) Subscriber(string) (message.Subscriber, error) {
+	subscriber, err := b.Broker.Subscriber(b.watch.Group)
 	if err != nil {
 		return nil, err
 	}
-	out, t := make(chan *message.Message), g.gate[topic]
-	delivered := make(chan *message.Message, t.events)
-	go t.watch(ctx, delivered)
-	go func() {
-		defer close(out)
-		select {
-		case <-t.open:
-		case <-ctx.Done():
-		}
-		for msg := range in {
-			t.begin()
-			select {
-			case delivered <- msg:
-			default: // a redelivery after the turn
-			}
-			select {
-			case out <- msg:
-			case <-ctx.Done():
-				return
-			}
-		}
-	}()
-	return out, nil
+	batches, ok := subscriber.(transport.BatchSubscriber)
+	if !ok {
+		return nil, fmt.Errorf("%T hands over no batches", subscriber)
+	}
+	return &gate{Subscriber: subscriber, BatchSubscriber: batches, watch: b.watch, fetched: map[string]int{}}, nil
 }
 
-// watch ends the turn once all its events are acknowledged. One that a rebalance
-// took back comes again.
-func (t *turn) watch(ctx context.Context, delivered <-chan *message.Message) {
-	for acked := map[string]bool{}; len(acked) < t.events; {
-		select {
-		case <-ctx.Done():
-			return
-		case msg := <-delivered:
-			select {
-			case <-msg.Acked():
-				acked[msg.UUID] = true
-			case <-msg.Context().Done():
+// gate decides which records a consumer gets when, and starts its stopwatch.
+type gate struct {
+	message.Subscriber
+	transport.BatchSubscriber
+	watch *stopwatch
+
+	fetched map[string]int // from each topic
+	total   int
+	warm    bool
+}
+
+// Fetch holds the other records back until those of the warm-up are handled. A consumer stores
+// thousands of events ahead of its handlers, and that work must not escape the clock.
+func (g *gate) Fetch(ctx context.Context, topics []string, limit int) ([]transport.Batch, error) {
+	switch {
+	case g.total < g.watch.Warm:
+		limit = min(limit, g.watch.Warm-g.total)
+	case g.watch.Warm > 0 && !g.warm:
+		if err := await(ctx, time.Millisecond, func() (bool, error) { return g.watch.handled() >= g.total, nil }); err != nil {
+			return nil, err
+		}
+		g.warm = true
+		g.watch.begin(g.total)
+	}
+	batches, err := g.BatchSubscriber.Fetch(ctx, g.open(topics), limit)
+	for _, batch := range batches {
+		g.fetched[batch.Topic] += len(batch.Records)
+		g.total += len(batch.Records)
+	}
+	if g.watch.Warm == 0 && g.total > 0 {
+		g.watch.begin(0)
+	}
+	return batches, err
+}
+
+// open returns those of the topics that may deliver now. In the worst order that is the one
+// of the last type that has records left.
+func (g *gate) open(topics []string) []string {
+	if w := g.watch.Workload; g.watch.WorstOrder {
+		for kind := w.Types - 1; kind >= 0; kind-- {
+			topic := topicOf(g.watch.Topic, kind)
+			if slices.Contains(topics, topic) && g.fetched[topic] < w.eventsOf(kind) {
+				return []string{topic}
 			}
 		}
 	}
-	close(t.done)
+	return slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return slices.Contains(g.watch.Withheld, topic) })
 }

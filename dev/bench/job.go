@@ -26,6 +26,7 @@ const (
 	roleInsert      role = "insert"
 	roleWriter      role = "writer"
 	roleHandle      role = "handle"
+	roleAppend      role = "append"
 	roleHandleBatch role = "handle-batch"
 	roleHandWritten role = "hand-written"
 	roleJob         role = "job"
@@ -40,21 +41,26 @@ var roles = map[role]func(*worker, context.Context) error{
 	roleInsert:      (*worker).insert,
 	roleWriter:      (*worker).writeSteadily,
 	roleHandle:      (*worker).consume,
+	roleAppend:      (*worker).consume,
 	roleHandleBatch: (*worker).consume,
 	roleHandWritten: (*worker).consumeByHand,
 	roleJob:         (*worker).consume,
 }
 
-// job is a child's orders. The released commit's benchmark reads it too, so its fields keep their names.
+// job is a child's orders.
 type job struct {
 	Role                              role
 	DatabaseURL, Broker, Topic, Group string
 	Workload                          workload
 
-	Table      role // whose table a writer writes to
-	WithRelay  bool // a writer also runs the relay
-	Until      int  // a consumer reports once it has applied this many events
-	Warm       int  // the events that come before the clock starts
+	Table      role     // whose table a writer writes to
+	WithRelay  bool     // a writer also runs the relay
+	Until      int      // a consumer reports once it has applied this many events
+	Warm       int      // the events that come before the clock starts
+	First      int      // the number of the first event that a consumer gets
+	AllTypes   bool     // a consumer has a handler for each type, whatever its workload has
+	Withheld   []string // the topics of which it gets no record
+	TellCalls  bool     // it reports when each event's handler was called
 	Coalesce   int
 	Wait       time.Duration // in each call of the handler
 	WorstOrder bool
@@ -72,7 +78,7 @@ type job struct {
 type outcome struct {
 	Events     int
 	Elapsed    time.Duration
-	Commits    []time.Time
+	Times      []time.Time // of each event's commit, or call
 	Statements int64
 	Longest    time.Duration
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,69 +28,9 @@ const (
 	countHandled = `SELECT count(*) FROM eventkit.inbox WHERE outcome = 'handled'`
 )
 
-// stopwatch times a consumer from the end of its warm-up, or else from its first event.
-// Either leaves out joining the group.
-type stopwatch struct {
-	*worker
-	calls   atomic.Int64
-	reached chan struct{}
-
-	once    sync.Once
-	start   time.Time
-	untimed int
-}
-
-func (s *stopwatch) begin(untimed int) {
-	s.once.Do(func() {
-		s.start, s.untimed = time.Now(), untimed
-		if s.Warm > 0 {
-			s.tell(outcome{})
-		}
-	})
-}
-
-// count takes the events of one call of the handler.
-func (s *stopwatch) count(events int) {
-	total := int(s.calls.Add(int64(events)))
-	before := total - events
-	if total > s.Warm {
-		s.begin(min(before, s.Warm))
-	}
-	if before < s.Until && total >= s.Until {
-		close(s.reached)
-	}
-}
-
-// startStopwatch tells the parent once w.Until events have committed.
-func (w *worker) startStopwatch(ctx context.Context) *stopwatch {
-	s := &stopwatch{worker: w, reached: make(chan struct{})}
-	committed := countApplied
-	if w.Role == roleJob {
-		committed = countHandled
-	}
-	go func() {
-		select {
-		case <-s.reached:
-		case <-ctx.Done():
-			return
-		}
-		var done int
-		err := await(ctx, 2*time.Millisecond, func() (bool, error) {
-			err := w.pool.QueryRow(ctx, committed).Scan(&done)
-			return done >= w.Until, err
-		})
-		if err != nil {
-			w.logger.Error("counting the effects failed", "error", err)
-			return
-		}
-		w.tell(outcome{Events: done - s.untimed, Elapsed: time.Since(s.start)})
-	}()
-	return s
-}
-
 // apply is the handler of both eventkit and the hand-written consumer.
 func (w *worker) apply(ctx context.Context, tx pgx.Tx, watch *stopwatch, r review) error {
-	watch.count(1)
+	watch.count(r)
 	if w.Wait > 0 {
 		time.Sleep(w.Wait)
 	}
@@ -109,27 +48,37 @@ func (w *worker) consume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	watch := w.startStopwatch(ctx)
+	committed := countApplied
+	if w.Role == roleJob {
+		committed = countHandled
+	}
+	watch := w.startStopwatch(ctx, committed)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	order := newOrderCheck(w.Workload, w.First, fail)
 	switch w.Role {
 	case roleJob:
-		steps := make([]atomic.Int64, w.Workload.Aggregates)
 		inbox.HandleJob(consumer, func(_ context.Context, e event.Event[created]) error {
-			watch.count(1)
-			if n := e.Payload.N; steps[e.Payload.ReviewID].Add(1)-1 != int64(w.Workload.step(n)) {
-				fail(fmt.Errorf("the job of event %d ran twice or out of order", n))
-			}
+			watch.count(e.Payload.review)
+			order.note(e.Payload.N)
 			return nil
+		})
+	case roleAppend:
+		// Beside an open snapshot the upsert itself gets slower and slower, which would hide what eventkit does.
+		inbox.Handle(consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[created]) error {
+			r := e.Payload
+			order.note(r.N)
+			_, err := tx.Exec(ctx, insertReview, r.N, r.PlaceID, r.UserID, r.Rating, r.Text)
+			return err
 		})
 	case roleHandleBatch:
 		inbox.HandleBatch(consumer, func(ctx context.Context, tx pgx.Tx, events []event.Event[created]) error {
 			if w.FailFirst {
 				return errFirst
 			}
-			watch.count(len(events))
 			var batch pgx.Batch
 			for _, e := range events {
+				watch.count(e.Payload.review)
 				batch.Queue(upsertEffect, e.Payload.ReviewID, w.Workload.step(e.Payload.N))
 			}
 			return tx.SendBatch(ctx, &batch).Close()
@@ -137,15 +86,31 @@ func (w *worker) consume(ctx context.Context) error {
 	default:
 		handle[created](w, consumer, watch)
 	}
-	if w.Workload.Types > 1 {
+	if w.AllTypes {
 		handle[updated](w, consumer, watch)
 		handle[replied](w, consumer, watch)
 	}
-	source := &regrouped{Broker: broker, group: w.Group}
-	if w.WorstOrder {
-		source.gate = newGate(w.Topic, w.Workload, func() { watch.begin(0) })
+	return cmp.Or(consumer.Run(ctx, gated(broker, watch)), context.Cause(ctx))
+}
+
+// orderCheck is for handlers that leave no step in the table of effects.
+type orderCheck struct {
+	next []atomic.Int64 // each aggregate's event
+	fail context.CancelCauseFunc
+}
+
+func newOrderCheck(w workload, first int, fail context.CancelCauseFunc) orderCheck {
+	c := orderCheck{make([]atomic.Int64, w.Aggregates), fail}
+	for n := first; n < first+w.Aggregates; n++ {
+		c.next[n%w.Aggregates].Store(int64(n))
 	}
-	return cmp.Or(consumer.Run(ctx, source), context.Cause(ctx))
+	return c
+}
+
+func (c orderCheck) note(n int) {
+	if c.next[n%len(c.next)].Swap(int64(n+len(c.next))) != int64(n) {
+		c.fail(fmt.Errorf("event %d ran twice or out of order", n))
+	}
 }
 
 var errFirst = dlq.Permanent(errors.New("the benchmark fails each aggregate's first event"))

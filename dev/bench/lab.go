@@ -22,7 +22,7 @@ import (
 const (
 	module = "github.com/kazmaps/eventkit/"
 	// runLimit ends a run that is stuck. It includes making the run's backlog.
-	runLimit = 3 * time.Minute
+	runLimit = 5 * time.Minute
 )
 
 // lab is the parent's hold on the servers, and on what it has prepared there.
@@ -43,21 +43,22 @@ type lab struct {
 	relayTopic string
 	templates  map[string]string
 	streams    map[workload]*stream
-	parked     map[workload]*stream // which get more events than their workload has
+	topicOf    map[string]string // for the key of a fixture, the topic that its consumer has read
+	standing   map[snapshotRun]*standing
 	programs   map[string]string
 	connect    *connect
 
-	current  string // names the run
-	released bool   // the run is of the released commit
-	afterRun cleanups
-	atClose  cleanups
+	current   string // names the run
+	afterRun  cleanups
+	afterHeat cleanups
+	atClose   cleanups
 }
 
 func openLab(ctx context.Context, o options) (_ *lab, err error) {
 	l := &lab{
 		options: o, prefix: "bench" + strings.ToLower(rand.Text()[:6]),
 		templates: map[string]string{}, programs: map[string]string{},
-		streams: map[workload]*stream{}, parked: map[workload]*stream{},
+		streams: map[workload]*stream{}, topicOf: map[string]string{}, standing: map[snapshotRun]*standing{},
 	}
 	defer func() {
 		if err != nil {

@@ -1,6 +1,5 @@
-// Command bench measures eventkit beside its peers (-suite bench), beside the released commit
-// (-suite released) and at ten times the usual size (-suite growth). docs/performance.md has
-// the method and the flags.
+// Command bench measures eventkit beside its peers (-suite bench) and with large tables
+// (-suite growth). docs/performance.md has the method and the flags.
 //
 // The parent process starts the servers, prepares backlogs and checks the outcome. Each
 // contender runs in a child, which is this program again with a job in its environment.
@@ -47,7 +46,7 @@ func main() {
 
 func parseFlags() options {
 	var o options
-	flag.StringVar(&o.suite, "suite", "bench", "bench, released or growth")
+	flag.StringVar(&o.suite, "suite", "bench", "bench or growth")
 	flag.StringVar(&o.rows, "rows", "", "run only these: names or patterns such as 'memory*', separated by commas")
 	flag.BoolVar(&o.list, "list", false, "list the rows, and run nothing")
 	flag.Float64Var(&o.scale, "scale", 1, "multiply every size by this")
@@ -72,7 +71,7 @@ func run(ctx context.Context, o options) error {
 	case o.serve != "":
 		return serve(ctx, o.serve, o.scale)
 	case suites[o.suite] == nil:
-		return fmt.Errorf("-suite is %q, want bench, released or growth", o.suite)
+		return fmt.Errorf("-suite is %q, want bench or growth", o.suite)
 	}
 	s := suites[o.suite]()
 	chosen, err := s.choose(o.rows)

@@ -113,7 +113,7 @@ func (w *worker) consumeByHand(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	watch := w.startStopwatch(ctx)
+	watch := w.startStopwatch(ctx, countApplied)
 	router.AddConsumerHandler("reviews", w.Topic, subscriber, func(msg *message.Message) error {
 		var r review
 		if err := json.Unmarshal(msg.Payload, &r); err != nil {

@@ -10,6 +10,14 @@ import (
 	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 )
 
+const (
+	handlerWait = 10 * time.Millisecond
+
+	countStored = `SELECT count(*) FROM eventkit.events`
+	// Sequence numbers have no index, and counting rows would cost more than the work that is timed.
+	lastStored = `SELECT coalesce(pg_sequence_last_value(pg_get_serial_sequence('eventkit.events', 'seq')::regclass), 0)`
+)
+
 // consumerRun is a backlog in Kafka for a consumer.
 type consumerRun struct {
 	role     role
@@ -22,6 +30,7 @@ type consumerRun struct {
 	cold       bool // no warm-up
 	slow       bool // the handler waits, and the topic has one partition
 	distant    bool // Postgres's replies are delayed
+	busy       bool // the handler waits
 	single     bool // one aggregate
 	worstOrder bool
 }
@@ -32,12 +41,14 @@ func (r consumerRun) prepare(ctx context.Context, l *lab) (database, job, error)
 	j := job{Role: r.role, WorstOrder: r.worstOrder, Coalesce: r.coalesce, Until: min(w.Events, l.shortened(r.backlog, r.until))}
 	switch {
 	case r.slow:
-		w.Partitions, j.Wait = 1, 10*time.Millisecond
+		w.Partitions, j.Wait = 1, handlerWait
+	case r.busy:
+		j.Wait = handlerWait
 	case r.single:
 		w.Aggregates = 1
 	case r.worstOrder:
 		// However small the scale, each aggregate has an event on each topic.
-		w.Types = len(eventTypes)
+		w.Types, j.AllTypes = len(eventTypes), true
 		w.Aggregates = min(aggregates, w.Events/w.Types)
 	}
 	s, err := l.stream(ctx, w)
@@ -77,7 +88,9 @@ func (r consumerRun) run(ctx context.Context, l *lab) (report.Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	j.Warm = warmUp(j.Until, r.cold)
+	if !r.cold {
+		j.Warm = warmUp(j.Until)
+	}
 	sample, err := l.timed(ctx, db, j)
 	if err != nil {
 		return nil, err
@@ -85,12 +98,34 @@ func (r consumerRun) run(ctx context.Context, l *lab) (report.Sample, error) {
 	if r.role != roleJob {
 		return sample, db.checkEffects(ctx, j.Until, j.Workload.Events)
 	}
-	// The child has checked the jobs' order.
-	left, err := db.count(ctx, "SELECT count(*) FROM eventkit.parked")
-	if err == nil && left > 0 {
-		err = fmt.Errorf("%d jobs are still parked", left)
+	return sample, db.checkStored(ctx, 0) // the child has checked the jobs' order
+}
+
+// behind gives the peak memory of a consumer that is far behind, and the most events that it had stored at once.
+func (r consumerRun) behind(ctx context.Context, l *lab) (report.Sample, error) {
+	db, j, err := r.prepare(ctx, l)
+	if err != nil {
+		return nil, err
 	}
-	return sample, err
+	c, err := l.start(ctx, db, j)
+	if err != nil {
+		return nil, err
+	}
+	most := 0
+	err = await(c.ctx, 50*time.Millisecond, func() (bool, error) {
+		stored, err := db.count(ctx, countStored)
+		most = max(most, stored)
+		return len(c.outcomes) > 0, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	sample := l.cost(ctx, c.PID(), nil, 0)
+	sample[report.Events], sample[report.Stored] = float64(j.Until), float64(most)
+	if err := c.stop(); err != nil {
+		return nil, err
+	}
+	return sample, db.checkEffects(ctx, j.Until, j.Workload.Events)
 }
 
 const (
@@ -101,7 +136,7 @@ const (
 )
 
 // paused gives the peak memory of a consumer that reads its backlog with the handler paused,
-// and is then resumed. The sample's events are those that it parked meanwhile.
+// and is then resumed.
 func (r consumerRun) paused(ctx context.Context, l *lab) (report.Sample, error) {
 	db, j, err := r.prepare(ctx, l)
 	if err != nil {
@@ -114,25 +149,25 @@ func (r consumerRun) paused(ctx context.Context, l *lab) (report.Sample, error) 
 	if err != nil {
 		return nil, err
 	}
-	parked, end := 0, time.Now().Add(pauseSpan)
+	stored, end := 0, time.Now().Add(pauseSpan)
 	err = await(c.ctx, 100*time.Millisecond, func() (_ bool, err error) {
-		parked, err = db.count(ctx, lastParked)
-		return parked >= j.Workload.Events || parked > 0 && !l.options.whole && time.Now().After(end), err
+		stored, err = db.count(ctx, lastStored)
+		return stored >= j.Workload.Events || stored > 0 && !l.options.whole && time.Now().After(end), err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("waiting for the paused handler's events to be parked: %w", err)
+		return nil, fmt.Errorf("waiting for the paused handler's events to be stored: %w", err)
 	}
 	if err := db.checkEffects(ctx, 0, 0); err != nil {
 		return nil, fmt.Errorf("during the pause: %w", err)
 	}
-	if err := db.run(ctx, "DELETE FROM eventkit.holds"); err != nil {
+	if err := db.run(ctx, resumeAll); err != nil {
 		return nil, err
 	}
 	if _, err := c.outcome(); err != nil {
 		return nil, err
 	}
-	sample := l.cost(c.PID(), nil, 0)
-	sample[report.Events] = float64(parked)
+	sample := l.cost(ctx, c.PID(), nil, 0)
+	sample[report.Stored] = float64(stored)
 	if err := c.stop(); err != nil {
 		return nil, err
 	}
@@ -151,4 +186,12 @@ func (db database) checkEffects(ctx context.Context, least, most int) error {
 		return fmt.Errorf("%d events took effect, want %d to %d", applied, least, most)
 	}
 	return nil
+}
+
+func (db database) checkStored(ctx context.Context, want int) error {
+	stored, err := db.count(ctx, countStored)
+	if err == nil && stored != want {
+		err = fmt.Errorf("%d events are still stored, want %d", stored, want)
+	}
+	return err
 }

@@ -80,23 +80,62 @@ func (l *lab) latency(ctx context.Context, db database, j job, pid int) (report.
 	if j.WithRelay {
 		pid = writer.PID()
 	}
-	before := l.usage(pid)
+	before := l.usage(ctx, pid)
 	arrived, err := l.follow(writer.ctx, from, newArrivals(j.Workload, j.Table == roleRelay))
 	if err != nil {
 		return nil, err
 	}
-	sample := l.cost(pid, before, j.Workload.Events)
+	sample := l.cost(ctx, pid, before, j.Workload.Events)
 	written, err := writer.outcome()
 	if err != nil {
 		return nil, err
 	}
+	addDelays(sample, written.Times, arrived)
+	return sample, writer.stop()
+}
+
+// latencyToHandler times each event from its commit, in a process that also relays, to the call of its handler in another.
+func latencyToHandler(ctx context.Context, l *lab) (report.Sample, error) {
+	topic, err := l.createTopics(ctx, 1, partitions)
+	if err != nil {
+		return nil, err
+	}
+	db, err := l.fresh(ctx, blank)
+	if err != nil {
+		return nil, err
+	}
+	w, group := workload{Events: latencyLead + l.size(latencyEvents), Aggregates: aggregates}, l.unique()
+	consumer, err := l.start(ctx, db, job{Role: roleHandle, Topic: topic, Group: group, Workload: w, Until: w.Events, TellCalls: true})
+	if err != nil {
+		return nil, err
+	}
+	if err := l.awaitMember(consumer.ctx, group); err != nil {
+		return nil, err
+	}
+	writer, err := l.start(consumer.ctx, db, job{Role: roleWriter, Topic: topic, Workload: w, Table: roleRelay, WithRelay: true, Unprofiled: true})
+	if err != nil {
+		return nil, err
+	}
+	written, err := writer.outcome()
+	if err != nil {
+		return nil, err
+	}
+	called, err := consumer.outcome()
+	if err != nil {
+		return nil, err
+	}
+	sample := l.cost(ctx, consumer.PID(), nil, 0)
+	addDelays(sample, written.Times, called.Times)
+	return sample, errors.Join(consumer.stop(), writer.stop(), db.checkEffects(ctx, w.Events, w.Events))
+}
+
+func addDelays(sample report.Sample, from, to []time.Time) {
 	var delays []float64
-	for n := latencyLead; n < j.Workload.Events; n++ {
-		delays = append(delays, milliseconds(arrived[n].Sub(written.Commits[n])))
+	for n := latencyLead; n < len(from); n++ {
+		delays = append(delays, milliseconds(to[n].Sub(from[n])))
 	}
 	sample[report.Events] = float64(len(delays))
 	sample[report.P50], sample[report.P99] = report.Percentile(delays, 50), report.Percentile(delays, 99)
-	return sample, writer.stop()
 }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
@@ -163,7 +202,7 @@ func (w *worker) writeSteadily(ctx context.Context) error {
 			}
 			commits[n] = time.Now()
 		}
-		w.tell(outcome{Commits: commits})
+		w.tell(outcome{Times: commits})
 		return nil
 	})
 	return tasks.Wait()

@@ -99,7 +99,7 @@ func timeConsole(ctx context.Context, e eventctl, db database) (time.Duration, e
 	}
 
 	var dead string
-	if err := db.QueryRow(ctx, "SELECT coalesce(min(event_id), '') FROM eventkit.parked WHERE state = 'dead'").Scan(&dead); err != nil {
+	if err := db.QueryRow(ctx, "SELECT coalesce(min(event_id), '') FROM eventkit.failures WHERE state = 'dead'").Scan(&dead); err != nil {
 		return 0, err
 	}
 	views := []string{"", "view=letters", "view=letters&state=all", "view=audit", "view=search&q=" + cmp.Or(dead, envelope.NewID())}

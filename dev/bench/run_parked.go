@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	// parkedEvents is how many events a run parks beside the others.
-	parkedEvents = 2000
+	// furtherEvents is how many events a run stores beside the others.
+	furtherEvents = 10_000
 	// spreadOut is the parked events of each aggregate, a dead letter included, if they are no chain.
 	spreadOut = 10
 
-	// Sequence numbers have no index, and counting rows would cost more than the work that is timed.
-	lastParked  = `SELECT coalesce(pg_sequence_last_value(pg_get_serial_sequence('eventkit.parked', 'seq')::regclass), 0)`
-	countParked = `SELECT count(*), count(*) FILTER (WHERE state = 'dead' AND copy_at IS NULL) FROM eventkit.parked`
+	countDead   = `SELECT count(*) FROM eventkit.failures WHERE state = 'dead' AND copy_at IS NULL`
+	timeStoring = `WITH first AS (SELECT min(stored_at) AS at FROM eventkit.events WHERE seq > $1)
+		SELECT count(*), coalesce(max(stored_at - at), '0') FROM eventkit.events, first WHERE stored_at > at`
 )
 
 // parkedRun is a group with events parked behind dead letters: all behind one, or spread out.
@@ -39,25 +39,17 @@ func (r parkedRun) workload(l *lab) workload {
 	return w
 }
 
-// stream is the backlog to park, and after it the events that a run parks beside those.
-func (r parkedRun) stream(ctx context.Context, l *lab) (*stream, error) {
-	s, err := l.newStream(ctx, r.workload(l))
-	if err != nil {
-		return nil, err
-	}
-	l.parked[s.workload] = s
-	if s.middle, err = l.ends(ctx, s.topic); err != nil {
-		return nil, err
-	}
-	return s, l.createTopic(ctx, topics.DLQ(s.topic), 1)
-}
-
-// fixture has a real consumer park the backlog.
+// fixture has a real consumer store the backlog, and then publishes further events.
 func (r parkedRun) fixture(l *lab) fixture {
 	w := r.workload(l)
-	return fixture{fmt.Sprintf("%d events parked behind %d dead letters", w.Events, w.Aggregates), &blank, func(ctx context.Context, db database) error {
-		s, err := r.stream(ctx, l)
+	key := fmt.Sprintf("%d events parked behind %d dead letters", w.Events, w.Aggregates)
+	return fixture{key, &blank, func(ctx context.Context, db database) error {
+		s, err := l.newStream(ctx, w)
 		if err != nil {
+			return err
+		}
+		l.topicOf[key] = s.topic
+		if err := l.createTopic(ctx, topics.DLQ(s.topic), 1); err != nil {
 			return err
 		}
 		c, err := l.start(ctx, db, job{Role: roleHandleBatch, Topic: s.topic, Workload: w, FailFirst: true, Unprofiled: true})
@@ -65,9 +57,9 @@ func (r parkedRun) fixture(l *lab) fixture {
 			return err
 		}
 		err = await(c.ctx, 250*time.Millisecond, func() (bool, error) {
-			var parked, dead int
-			err := db.QueryRow(ctx, countParked).Scan(&parked, &dead)
-			return parked == w.Events && dead == w.Aggregates, err
+			var stored, dead int
+			err := db.QueryRow(ctx, "SELECT ("+countStored+"), ("+countDead+")").Scan(&stored, &dead)
+			return stored == w.Events && dead == w.Aggregates, err
 		})
 		if err != nil {
 			return err
@@ -75,59 +67,49 @@ func (r parkedRun) fixture(l *lab) fixture {
 		if err := c.stop(); err != nil {
 			return err
 		}
-		if err := l.publish(ctx, s, l.size(parkedEvents)); err != nil {
-			return err
-		}
-		s.end, err = l.ends(ctx, s.topic)
-		return err
+		return l.publish(ctx, s, l.size(furtherEvents))
 	}}
 }
 
-// park times parking more events, by the database's stamps on them.
+// park times storing the further events, by the database's stamps on them. Those of the first
+// transaction start the clock, so they do not count.
 func (r parkedRun) park(ctx context.Context, l *lab) (report.Sample, error) {
-	db, err := l.fresh(ctx, r.fixture(l))
+	f, further := r.fixture(l), l.size(furtherEvents)
+	db, err := l.fresh(ctx, f)
 	if err != nil {
 		return nil, err
 	}
-	s, more := l.parked[r.workload(l)], l.size(parkedEvents)
-	group, err := l.groupAt(ctx, s.topic, s.middle)
+	first, err := db.count(ctx, lastStored)
 	if err != nil {
 		return nil, err
 	}
-	first, err := db.count(ctx, lastParked)
-	if err != nil {
-		return nil, err
-	}
-	c, err := l.start(ctx, db, job{Role: roleHandle, Topic: s.topic, Group: group, Workload: s.workload})
+	c, err := l.start(ctx, db, job{Role: roleHandle, Topic: l.topicOf[f.key], Workload: r.workload(l)})
 	if err != nil {
 		return nil, err
 	}
 	err = await(c.ctx, 20*time.Millisecond, func() (bool, error) {
-		last, err := db.count(ctx, lastParked)
-		return last >= first+more, err
+		last, err := db.count(ctx, lastStored)
+		return last >= first+further, err
 	})
 	if err != nil {
 		return nil, err
 	}
-	sample := l.cost(c.PID(), c.started, more)
-	var seconds float64
-	err = await(c.ctx, 20*time.Millisecond, func() (bool, error) {
-		var parked int
-		err := db.QueryRow(ctx, `SELECT count(*), extract(epoch FROM max(parked_at) - min(parked_at))::float8
-			FROM eventkit.parked WHERE seq > $1 AND state = 'waiting'`, first).Scan(&parked, &seconds)
-		return parked == more, err
-	})
-	if err != nil {
-		return nil, err
-	}
-	if seconds == 0 {
-		return nil, errors.New("one transaction parked all events: raise -scale")
-	}
-	sample[report.Events], sample[report.Rate] = float64(more), float64(more)/seconds
+	sample := l.cost(ctx, c.PID(), c.started, further)
 	if err := c.stop(); err != nil {
 		return nil, err
 	}
-	return sample, db.checkEffects(ctx, 0, 0)
+	var (
+		timed   int
+		elapsed time.Duration
+	)
+	if err := db.QueryRow(ctx, timeStoring, first).Scan(&timed, &elapsed); err != nil {
+		return nil, err
+	}
+	if timed == 0 {
+		return nil, errors.New("one transaction stored all events: raise -scale")
+	}
+	sample[report.Events], sample[report.Rate] = float64(timed), float64(timed)/elapsed.Seconds()
+	return sample, errors.Join(db.checkStored(ctx, r.workload(l).Events+further), db.checkEffects(ctx, 0, 0))
 }
 
 // drain times running the parked events after their dead letters are replayed.
@@ -137,21 +119,16 @@ func (r parkedRun) drain(ctx context.Context, l *lab) (report.Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := l.parked[r.workload(l)]
-	group, err := l.groupAt(ctx, s.topic, s.end)
+	w, topic, until := r.workload(l), l.topicOf[parked.key], l.shortened(r.parked, r.until)
+	sample, err := l.timed(ctx, db, job{Role: roleHandle, Topic: topic, Withheld: []string{topic}, Workload: w, Until: until, Warm: warmUp(until)})
 	if err != nil {
 		return nil, err
 	}
-	until := l.shortened(r.parked, r.until)
-	sample, err := l.timed(ctx, db, job{Role: roleHandle, Topic: s.topic, Group: group, Workload: s.workload, Until: until, Warm: warmUp(until, false)})
+	left, err := db.count(ctx, countStored)
 	if err != nil {
 		return nil, err
 	}
-	left, err := db.count(ctx, "SELECT count(*) FROM eventkit.parked")
-	if err != nil {
-		return nil, err
-	}
-	return sample, db.checkEffects(ctx, max(until, s.Events-left), s.Events-left)
+	return sample, db.checkEffects(ctx, max(until, w.Events-left), w.Events-left)
 }
 
 func replayAll(ctx context.Context, db database) error {
@@ -159,7 +136,7 @@ func replayAll(ctx context.Context, db database) error {
 	if err != nil {
 		return err
 	}
-	rows, _ := db.Query(ctx, "SELECT event_id FROM eventkit.parked WHERE state = 'dead' ORDER BY seq")
+	rows, _ := db.Query(ctx, "SELECT event_id FROM eventkit.failures WHERE state = 'dead' ORDER BY event_id")
 	ids, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	if err != nil {
 		return err

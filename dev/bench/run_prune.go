@@ -66,7 +66,7 @@ func (r pruneRun) run(ctx context.Context, l *lab) (report.Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	elapsed, sample := time.Since(start), l.cost(c.PID(), c.started, until)
+	elapsed, sample := time.Since(start), l.cost(ctx, c.PID(), c.started, until)
 	if err := c.stop(); err != nil {
 		return nil, err
 	}

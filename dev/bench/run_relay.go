@@ -48,14 +48,11 @@ func (r relayRun) eventkit(ctx context.Context, l *lab) (report.Sample, error) {
 		return nil, err
 	}
 	if r.bloat > 0 {
-		old, err := db.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
+		closeSnapshot, err := db.openSnapshot(ctx)
 		if err != nil {
 			return nil, err
 		}
-		defer func() { _ = old.Rollback(ctx) }()
-		if _, err := old.Exec(ctx, "SELECT FROM effects"); err != nil {
-			return nil, err
-		}
+		defer closeSnapshot()
 	}
 	d := drain{arrivals: newArrivals(w, true), skip: l.size(r.bloat), count: l.shortened(r.backlog-r.bloat, r.until)}
 	d.pending = func() (int, error) { return db.count(ctx, "SELECT count(*) FROM eventkit.outbox") }
@@ -140,11 +137,11 @@ func (d drain) byChild(ctx context.Context, l *lab, db database, j job) (_ repor
 }
 
 func (d drain) measure(ctx context.Context, l *lab, pid int, stop func() error) (report.Sample, error) {
-	before, counted := l.usage(pid), 0
+	before, counted := l.usage(ctx, pid), 0
 	// CPU is counted from the first records on, unless they are already all.
 	sent, err := l.awaitRecords(ctx, d.from, d.skip+1)
 	if sent < d.skip+d.count {
-		before, counted = l.usage(pid), sent
+		before, counted = l.usage(ctx, pid), sent
 	}
 	if err == nil {
 		sent, err = l.awaitRecords(ctx, d.from, d.skip+d.count)
@@ -152,7 +149,7 @@ func (d drain) measure(ctx context.Context, l *lab, pid int, stop func() error) 
 	if err != nil {
 		return nil, err
 	}
-	sample := l.cost(pid, before, sent-counted)
+	sample := l.cost(ctx, pid, before, sent-counted)
 	if err := stop(); err != nil {
 		return nil, err
 	}
@@ -198,7 +195,7 @@ func (l *lab) awaitRecords(ctx context.Context, from offsets, want int) (sent in
 // seedEvents is how many of a backlog's rows Add writes. It is a multiple of aggregates.
 const seedEvents = 20_000
 
-// outboxColumns are those that Add fills, in every version.
+// outboxColumns are those that Add fills.
 const outboxColumns = "position, service, aggregate_id, topic, event_id, event_type, correlation_id, after, headers, value"
 
 // repeatSeed copies the seed's rows, in order, with the next numbers in their payloads.

@@ -27,17 +27,14 @@ func idle(r role) trial {
 		if err != nil {
 			return nil, err
 		}
-		sample := l.cost(c.PID(), nil, 0)
+		sample := l.cost(ctx, c.PID(), nil, 0)
 		sample[report.Statements] = float64(o.Statements) / o.Elapsed.Seconds()
 		return sample, c.stop()
 	}
 }
 
 // addRun is a number of business transactions, with rows already pending or not.
-type addRun struct {
-	events, pending int
-	cold            bool // no warm-up
-}
+type addRun struct{ events, pending int }
 
 func (r addRun) eventkit(ctx context.Context, l *lab) (report.Sample, error) {
 	return r.run(ctx, l, roleAdd, "eventkit.outbox")
@@ -57,7 +54,7 @@ func (r addRun) run(ctx context.Context, l *lab, role role, table string) (repor
 		return nil, err
 	}
 	w := workload{Events: l.size(r.events), Aggregates: aggregates}
-	sample, err := l.timed(ctx, db, job{Role: role, Workload: w, Warm: warmUp(w.Events, r.cold)})
+	sample, err := l.timed(ctx, db, job{Role: role, Workload: w, Warm: warmUp(w.Events)})
 	if err != nil {
 		return nil, err
 	}

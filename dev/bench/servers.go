@@ -30,6 +30,9 @@ type cleanups []func()
 
 func (c *cleanups) add(f func()) { *c = append(*c, f) }
 
+// take moves the calls of another list to this one.
+func (c *cleanups) take(from *cleanups) { *c, *from = append(*c, *from...), nil }
+
 func (c *cleanups) run() {
 	for i := len(*c) - 1; i >= 0; i-- {
 		(*c)[i]()

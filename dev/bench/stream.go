@@ -56,8 +56,11 @@ type stream struct {
 	topic     string
 	published int
 	latest    [][]order.Entry // for each aggregate, its latest event of each type
-	// middle and end are where a parked run's backlog and its further events end.
-	middle, end offsets
+	lastID    string
+}
+
+func streamOn(topic string, w workload) *stream {
+	return &stream{workload: w, topic: topic, latest: make([][]order.Entry, w.Aggregates)}
 }
 
 // stream returns the workload's topics, which it fills on first use. Every run reads
@@ -75,13 +78,23 @@ func (l *lab) stream(ctx context.Context, w workload) (*stream, error) {
 
 func (l *lab) newStream(ctx context.Context, w workload) (*stream, error) {
 	progress("publishing %d events", w.Events)
-	s := &stream{workload: w, topic: l.unique(), latest: make([][]order.Entry, w.Aggregates)}
-	for kind := range w.Types {
-		if err := l.createTopic(ctx, topicOf(s.topic, kind), w.Partitions); err != nil {
-			return nil, err
+	topic, err := l.createTopics(ctx, w.Types, w.Partitions)
+	if err != nil {
+		return nil, err
+	}
+	s := streamOn(topic, w)
+	return s, l.publish(ctx, s, w.Events)
+}
+
+// createTopics makes a topic for each of so many types, and returns the name of the first.
+func (l *lab) createTopics(ctx context.Context, types, partitions int) (string, error) {
+	topic := l.unique()
+	for kind := range types {
+		if err := l.createTopic(ctx, topicOf(topic, kind), partitions); err != nil {
+			return "", err
 		}
 	}
-	return s, l.publish(ctx, s, w.Events)
+	return topic, nil
 }
 
 // publish appends more events to the stream. It makes one batch while the last is on its way.
@@ -117,20 +130,23 @@ func (s *stream) next(ctx context.Context) (topic string, _ *message.Message, _ 
 	}
 	self := order.Entry{Type: eventTypes[kind], ID: r.Headers[envelope.HeaderEventID], Topic: topicOf(s.topic, kind)}
 	*latest = append(slices.DeleteFunc(*latest, func(e order.Entry) bool { return e.Type == self.Type }), self)
+	s.lastID = self.ID
 	return self.Topic, transport.Message(r), nil
 }
 
-// groupAt returns a new consumer group that will read the topic from the given offsets.
-func (l *lab) groupAt(ctx context.Context, topic string, from offsets) (string, error) {
-	group := l.unique()
-	return group, l.cluster.CommitOffsets(ctx, group, "", transport.Offsets{topic: from})
+// awaitMember waits until a consumer has joined its group.
+func (l *lab) awaitMember(ctx context.Context, group string) error {
+	return await(ctx, 20*time.Millisecond, func() (bool, error) {
+		groups, err := l.topics.DescribeConsumerGroups([]string{group})
+		return err == nil && groups[0].State == "Stable", err
+	})
 }
 
 // warmBroker has the JVM compile its paths for large requests, small ones and reads, so
 // that whoever runs first does not pay for that.
 func (l *lab) warmBroker(ctx context.Context) error {
 	progress("warming the broker up")
-	s := &stream{workload: workload{Aggregates: aggregates}, topic: l.relayTopic, latest: make([][]order.Entry, aggregates)}
+	s := streamOn(l.relayTopic, workload{Aggregates: aggregates})
 	if err := l.publish(ctx, s, l.size(50_000)); err != nil {
 		return err
 	}

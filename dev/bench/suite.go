@@ -39,7 +39,7 @@ type heat struct {
 
 type suite []heat
 
-var suites = map[string]func() suite{"bench": benchSuite, "released": releasedSuite, "growth": growthSuite}
+var suites = map[string]func() suite{"bench": benchSuite, "growth": growthSuite}
 
 func rows(rows ...row) heat { return heat{rows: rows} }
 
@@ -158,6 +158,7 @@ func measure(ctx context.Context, o options, chosen suite, keep func(report.Resu
 	all := report.Results{}
 	for _, h := range chosen {
 		results, err := h.measure(ctx, o.rounds, origin, l.try)
+		l.afterHeat.run()
 		if err != nil {
 			return all, err
 		}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/kazmaps/eventkit/dev/bench/report"
 	"github.com/kazmaps/eventkit/internal/testenv/launch"
 )
@@ -19,25 +21,52 @@ import (
 // tick is the unit of CPU time in Linux's /proc. Without /proc, CPU and memory are left out.
 const tick = 10 * time.Millisecond
 
-// usage is the CPU time so far of a contender and the servers.
-type usage map[report.Metric]time.Duration
+// usage is the microseconds of CPU so far of a contender and the servers, and the bytes of WAL.
+type usage map[report.Metric]float64
 
-func (l *lab) usage(pid int) usage {
+func (l *lab) usage(ctx context.Context, pid int) usage {
 	u := usage{}
+	var wal float64
+	if l.admin.QueryRow(ctx, "SELECT (pg_current_wal_insert_lsn() - '0/0')::float8").Scan(&wal) == nil {
+		u[report.WAL] = wal
+	}
 	paths, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, path := range paths {
 		stat, _ := os.ReadFile(filepath.Clean(path)) // the process may have ended
-		switch id, parent, cpu := parseStat(string(stat)); {
+		id, parent, cpu := parseStat(string(stat))
+		switch micros := float64(cpu.Microseconds()); {
 		case id == 0:
 		case id == pid:
-			u[report.OwnCPU] = cpu
+			u[report.OwnCPU] = micros
 		case id == l.KafkaPID:
-			u[report.KafkaCPU] = cpu
+			u[report.KafkaCPU] = micros
 		case id == l.PostgresPID || parent == l.PostgresPID:
-			u[report.PostgresCPU] += cpu
+			u[report.PostgresCPU] += micros
 		}
 	}
 	return u
+}
+
+// idleCost returns the microseconds of CPU that the database's connections use in a second.
+// It reads the scheduler's count, since a few ticks would be too coarse.
+func (db database) idleCost(ctx context.Context, span time.Duration) (float64, error) {
+	rows, _ := db.Query(ctx, "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()")
+	pids, err := pgx.CollectRows(rows, pgx.RowTo[int])
+	if err != nil {
+		return 0, err
+	}
+	used := func() (nanos float64) {
+		for _, pid := range pids {
+			stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/schedstat", pid))
+			running, _, _ := strings.Cut(string(stat), " ")
+			n, _ := strconv.ParseFloat(running, 64)
+			nanos += n
+		}
+		return nanos
+	}
+	before := used()
+	err = sleep(ctx, span)
+	return (used() - before) / 1000 / span.Seconds(), err
 }
 
 // parseStat reads a line of /proc/PID/stat. The CPU time includes children that have ended.
@@ -56,12 +85,12 @@ func parseStat(stat string) (pid, parent int, cpu time.Duration) {
 	return pid, parent, cpu
 }
 
-// cost returns the CPU time for each of the events since before, and the process's peak memory.
-func (l *lab) cost(pid int, before usage, events int) report.Sample {
+// cost returns the usage for each of the events since before, and the process's peak memory.
+func (l *lab) cost(ctx context.Context, pid int, before usage, events int) report.Sample {
 	sample := report.Sample{}
 	if events > 0 {
-		for metric, cpu := range l.usage(pid) {
-			sample[metric] = float64((cpu - before[metric]).Microseconds()) / float64(events)
+		for metric, used := range l.usage(ctx, pid) {
+			sample[metric] = (used - before[metric]) / float64(events)
 		}
 	}
 	if bytes := procBytes(fmt.Sprintf("/proc/%d/status", pid), "VmHWM"); bytes > 0 {

@@ -22,9 +22,10 @@ const (
 // workload is a run of events numbered from 0, dealt to the aggregates in turn.
 type workload struct {
 	Events, Aggregates int
-	// Types is 1 or 3. Each aggregate's events cycle through the types.
-	Types      int
-	Partitions int
+	FirstID            int // of the aggregates
+	// Each aggregate's events cycle through so many types, from FirstKind on.
+	Types, FirstKind int
+	Partitions       int
 }
 
 // review is the payload of every event. N comes first, so that it is cheap to read and to rewrite.
@@ -38,7 +39,7 @@ type review struct {
 }
 
 func (w workload) review(n int) review {
-	id := n % w.Aggregates
+	id := w.FirstID + n%w.Aggregates
 	return review{N: n, ReviewID: id, PlaceID: 70_000 + id, UserID: 1_200_000 + id, Rating: 1 + n%5, Text: "Good coffee, slow service."}
 }
 
@@ -74,7 +75,17 @@ func topicOf(base string, kind int) string {
 	return base + "-" + strconv.Itoa(kind)
 }
 
-func (w workload) kind(n int) int { return w.step(n) % max(w.Types, 1) }
+func (w workload) kind(n int) int { return w.FirstKind + w.step(n)%max(w.Types, 1) }
+
+// eventsOf counts the events of one type.
+func (w workload) eventsOf(kind int) (events int) {
+	for n := range w.Events {
+		if w.kind(n) == kind {
+			events++
+		}
+	}
+	return events
+}
 
 func (w workload) event(n int) event.Any {
 	switch w.kind(n) {

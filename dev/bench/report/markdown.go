@@ -26,6 +26,9 @@ var columns = []column{
 	{OwnCPU, "Own CPU, µs/event", "µs"},
 	{PostgresCPU, "Postgres CPU", "µs"},
 	{KafkaCPU, "Kafka CPU", "µs"},
+	{WAL, "WAL, bytes/event", "bytes"},
+	{IdleCPU, "Idle Postgres, µs/s", "µs/s"},
+	{Stored, "Most stored", "events"},
 	{PeakMemory, "Peak MB", "MB"},
 }
 

@@ -16,7 +16,7 @@ import (
 // Metric names a measured quantity, with its unit.
 type Metric string
 
-// The metrics. CPU times are microseconds for each event.
+// The metrics. CPU times and WAL are for each event, unless the name says otherwise.
 const (
 	Events      Metric = "events"
 	Rate        Metric = "events_per_s"
@@ -27,6 +27,9 @@ const (
 	OwnCPU      Metric = "own_cpu_us"
 	PostgresCPU Metric = "postgres_cpu_us"
 	KafkaCPU    Metric = "kafka_cpu_us"
+	WAL         Metric = "wal_bytes"
+	IdleCPU     Metric = "idle_postgres_cpu_us_per_s"
+	Stored      Metric = "most_stored"
 	PeakMemory  Metric = "peak_mb"
 )
 
