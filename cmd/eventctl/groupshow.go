@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/display"
 )
 
 func (a *app) groupShowCommand() *cobra.Command {
@@ -46,9 +46,6 @@ func (a *app) printReplicas(replicas []admin.Replica) {
 		state := "ended uncleanly"
 		if r.Live {
 			state = "live"
-		}
-		if r.Released {
-			state += ", older version"
 		}
 		rows[i] = []string{r.Host, state, display.Time(r.StartedAt), display.Time(r.SeenAt)}
 		a.out.object(struct {

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/display"
 )
 
 func (a *app) resetCommand() *cobra.Command {
@@ -19,9 +19,10 @@ func (a *app) resetCommand() *cobra.Command {
 		Short: "Have a stopped group handle its events again, to rebuild a projection",
 		Long: `Have a stopped group handle its events again, to rebuild a projection.
 
-It rewinds the group's offsets, and forgets the claims of the records from there on,
-except discards. Every effect of those events repeats: clear the projection yourself,
-and expect mail and calls to be sent again. If it is interrupted, run it again.`,
+It rewinds the group's offsets, and forgets the claims of the events that came first
+from there on, except discards. Every effect of those events repeats: clear the
+projection yourself, and expect mail and calls to be sent again. If it is interrupted,
+run it again.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var since moment

@@ -7,7 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/monitor"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
@@ -58,7 +59,7 @@ func (a *app) statusCommand() *cobra.Command {
 type statusFlags struct{ maxAge time.Duration }
 
 func (f *statusFlags) register(cmd *cobra.Command) {
-	cmd.Flags().DurationVar(&f.maxAge, "max-age", admin.DefaultMaxAge, "how long an event may be unfinished, unless it is paused, snoozed or a running job")
+	cmd.Flags().DurationVar(&f.maxAge, "max-age", monitor.DefaultMaxAge, "how long an event may be unread, failing or at a standstill")
 }
 
 // openStatus connects. A Kafka that does not answer is a problem and no error, since
@@ -119,14 +120,14 @@ func (a *app) printGroups(groups []admin.GroupStatus) {
 		}
 		rows = append(rows, []string{
 			g.Group, display.Number(g.Replicas), lag, ageIf(g.Age() > 0, g.Age()), display.Number(g.Running), display.Number(g.Waiting),
-			display.Number(g.Snoozed), display.Number(g.Retrying), display.Number(g.Dead), ageIf(g.Parked() > 0, g.Oldest),
+			display.Number(g.Snoozed), display.Number(g.Retrying), display.Number(g.Dead + g.DeadInKafka()), ageIf(g.Parked() > 0, g.Oldest),
 		})
 		anyRunning = anyRunning || g.Running > 0
 		anySnoozed = anySnoozed || g.Snoozed > 0
 		a.out.object(groupJSON{
 			Kind: "group", Group: g.Group, Service: g.Service, Replicas: g.Replicas, UncleanEnds: g.UncleanEnds, Lag: g.Lag, Age: g.Age().Seconds(),
-			Waiting: g.Waiting, Retrying: g.Retrying, Dead: g.Dead, Running: g.Running, Snoozed: g.Snoozed, Queued: g.Queued,
-			Uncopied: g.Uncopied, Oldest: g.Oldest.Seconds(), Unserved: unserved,
+			Waiting: g.Waiting, Retrying: g.Retrying, Dead: g.Dead, DeadInKafka: g.DeadInKafka(), Running: g.Running, Snoozed: g.Snoozed, Queued: g.Queued,
+			Backlog: g.Backlog(), Uncopied: g.Uncopied, Oldest: g.Oldest.Seconds(), Unserved: unserved,
 		})
 	}
 	a.out.section([]column{
@@ -146,9 +147,11 @@ type groupJSON struct {
 	Waiting     int64         `json:"waiting"`
 	Retrying    int64         `json:"retrying"`
 	Dead        int64         `json:"dead"`
+	DeadInKafka int64         `json:"dead_in_kafka"`
 	Running     int64         `json:"running"`
 	Snoozed     int64         `json:"snoozed"`
 	Queued      int64         `json:"queued"`
+	Backlog     int64         `json:"backlog"`
 	Uncopied    int64         `json:"uncopied"`
 	Oldest      float64       `json:"oldest_seconds"`
 	Unserved    []handlerJSON `json:"unserved"`
@@ -162,9 +165,6 @@ func (a *app) printActivity(g admin.GroupStatus, mostJobs int) {
 			Kind string `json:"kind"`
 			admin.Hold
 		}{"hold", h})
-	}
-	if warning := admin.PauseWarning(g.Processes); warning != "" && len(g.Holds) > 0 {
-		a.out.line("  but %s", warning)
 	}
 	for _, loss := range g.Losses {
 		a.out.object(struct {
@@ -186,7 +186,7 @@ func (a *app) printActivity(g admin.GroupStatus, mostJobs int) {
 		a.out.line("  and %s more, which eventctl group show lists", display.Number(more))
 	}
 	if g.UncleanEnds > 0 {
-		a.out.line("%s of group %s ended uncleanly in the last %.0f minutes", display.Count(g.UncleanEnds, "replica"), g.Group, admin.CrashWindow.Minutes())
+		a.out.line("%s of group %s ended uncleanly in the last %.0f minutes", display.Count(g.UncleanEnds, "replica"), g.Group, monitor.CrashWindow.Minutes())
 	}
 	if len(g.Holds)+len(g.Jobs) > 0 || g.UncleanEnds > 0 {
 		a.out.line("")

@@ -16,6 +16,7 @@ import (
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/monitor"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"
 )
@@ -164,7 +165,7 @@ func TestMetricsAsPrometheusSeesThem(t *testing.T) {
 		for _, gauge := range admin.OutboxGauges {
 			names = append(names, gauge.PrometheusName())
 		}
-		for _, gauge := range admin.GroupGauges {
+		for _, gauge := range monitor.Gauges {
 			names = append(names, gauge.PrometheusName())
 		}
 		if names = slices.DeleteFunc(names, func(name string) bool { return len(all.find(name)) > 0 }); len(names) > 0 {

@@ -28,7 +28,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/monitor"
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
@@ -105,7 +106,7 @@ func newHandler(databases []Database, config Config) (http.Handler, error) {
 	if config.MaxAge < 0 {
 		return nil, fmt.Errorf("console: Config.MaxAge is %s, want a positive duration", config.MaxAge)
 	}
-	config.MaxAge = cmp.Or(config.MaxAge, admin.DefaultMaxAge)
+	config.MaxAge = cmp.Or(config.MaxAge, monitor.DefaultMaxAge)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	h := &handler{config: config}
 	for _, d := range databases {

@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 )
 
 // group is one consumer group.
@@ -22,9 +23,7 @@ type group struct {
 	Chart    chart
 	Rows     []handlerRow
 	// Paused says that the group is paused as a whole.
-	Paused bool
-	// Warning names the replicas that ignore its pauses.
-	Warning   string
+	Paused    bool
 	Shown     listing[admin.Job]
 	Processes listing[admin.Replica]
 }
@@ -70,9 +69,6 @@ func (p *page) group(ctx context.Context) error {
 		}
 		v.Problems = append(v.Problems, shown)
 	}
-	if len(v.Holds) > 0 {
-		v.Warning = admin.PauseWarning(v.GroupStatus.Processes)
-	}
 	v.Paused = v.hasPause("")
 	for _, h := range v.Handlers {
 		v.Rows = append(v.Rows, handlerRow{h, v.stateOf(h), v.hasPause(h.PauseName())})
@@ -86,7 +82,7 @@ func (p *page) group(ctx context.Context) error {
 }
 
 func (g *group) hasPause(handler string) bool {
-	return slices.ContainsFunc(g.Holds, func(h admin.Hold) bool { return h.Kind == admin.Paused && h.Handler == handler })
+	return slices.ContainsFunc(g.Holds, func(h admin.Hold) bool { return h.Kind == inboxdb.Paused && h.Handler == handler })
 }
 
 func (g *group) stateOf(h admin.Handler) string {
@@ -115,18 +111,14 @@ var (
 )
 
 func previewPause(ctx context.Context, p *page, d *database) error {
-	g, err := d.store.Group(ctx, p.Query.Get("group"), nil)
-	if warning := admin.PauseWarning(g.Processes); warning != "" {
-		p.Confirm.Cautions = append(p.Confirm.Cautions, warning)
-	}
-	return err
+	return d.store.CheckGroup(ctx, p.Query.Get("group"))
 }
 
 func previewResume(ctx context.Context, p *page, d *database) error {
 	holds, err := d.store.Holds(ctx, p.Query.Get("group"))
 	p.Confirm.Empty = true
 	for _, h := range holds {
-		if h.Kind == admin.Paused && h.Handler == p.Query.Get("handler") {
+		if h.Kind == inboxdb.Paused && h.Handler == p.Query.Get("handler") {
 			p.Confirm.Cautions = []string{h.String()}
 			p.Confirm.Empty = false
 		}

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 )
 
 // filterFields select parked events.
@@ -25,7 +25,7 @@ type filter struct {
 
 func (q query) filter() (f filter, err error) {
 	f.Filter = admin.Filter{
-		Group: q.Get("group"), State: cmp.Or(park.State(q.Get("state")), park.Dead), Type: q.text("type"),
+		Group: q.Get("group"), State: cmp.Or(inboxdb.State(q.Get("state")), inboxdb.Dead), Type: q.text("type"),
 		AggregateID: q.text("aggregate"), Error: q.text("error"), Cause: q.Get("cause"), Match: q.text("match"),
 	}
 	if err := admin.CheckState(f.State); err != nil {
@@ -42,8 +42,8 @@ func (f filter) in(ctx context.Context, d *database) (_ admin.Filter, err error)
 
 // letters is the list of parked events.
 type letters struct {
-	State  park.State
-	States []park.State
+	State  inboxdb.State
+	States []inboxdb.State
 	Groups []string
 	// Cause is the text of the cause that the list is narrowed to.
 	Cause string
@@ -52,7 +52,7 @@ type letters struct {
 }
 
 // Replays reports whether the listed events can be made due.
-func (v *letters) Replays() bool { return admin.Replayable(v.State) }
+func (v *letters) Replays() bool { return v.State.Replayable() }
 
 // parked is one database's share of letters.
 type parked struct {
@@ -67,7 +67,7 @@ func (p *page) letters(ctx context.Context) error {
 	f, err := p.Query.filter()
 	v := &letters{State: f.State, States: admin.States, Cause: "one that no event has now"}
 	p.Letters = v
-	if f.State != park.Dead {
+	if f.State != inboxdb.Dead {
 		p.Title = "Parked events"
 	}
 	if f.Group != "" {
@@ -102,7 +102,7 @@ func (p *page) parked(ctx context.Context, d *database, asked filter, after int6
 	if err != nil {
 		return v, err
 	}
-	byCause := f.State == park.Dead || f.State == park.Retrying || f.Cause != ""
+	byCause := f.State == inboxdb.Dead || f.State == inboxdb.Retrying || f.Cause != ""
 	if f.Cause != "" || f.Error != "" {
 		// Either takes a look at every error, which the statements below need not repeat.
 		chosen, err := d.store.Choose(ctx, f)

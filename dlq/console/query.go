@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kazmaps/eventkit/internal/admin/display"
+	"github.com/kazmaps/eventkit/internal/display"
 )
 
 // query is a page's address, or a form's fields.

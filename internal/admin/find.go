@@ -3,24 +3,18 @@ package admin
 import (
 	"context"
 	"errors"
-	"time"
 
-	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
-	statement "github.com/kazmaps/eventkit/internal/schema/query"
 )
 
-// Claim says that a group has finished with an event.
-type Claim struct {
-	Group      string    `json:"group"`
-	ID         string    `json:"event_id"`
-	Outcome    string    `json:"state"`
-	FinishedAt time.Time `json:"finished_at"`
-}
+// mostFound bounds each of a search's listings.
+const mostFound = 100
 
-// Found is where an id is known, each list up to a hundred long.
+// Found is where an id is known.
 type Found struct {
 	Outbox    []outboxdb.Row
 	Scheduled []outboxdb.Scheduled
@@ -34,9 +28,8 @@ func (f Found) Empty() bool {
 	return len(f.Scheduled)+len(f.Outbox)+len(f.Parked)+len(f.Claims)+len(f.Audit) == 0
 }
 
-const claimsSQL = `SELECT group_name, event_id, outcome, finished_at FROM {{schema}}.inbox WHERE event_id = $1 ORDER BY group_name LIMIT 100`
-
-// Find looks for an event id everywhere, and for a correlation id among pending and parked events.
+// Find looks for an event id everywhere. A correlation id, an aggregate id or a schedule's key
+// finds the events that are not finished, and those that an operator has removed.
 func (s *Store) Find(ctx context.Context, id string) (Found, error) {
 	var f Found
 	if id == "" {
@@ -45,28 +38,57 @@ func (s *Store) Find(ctx context.Context, id string) (Found, error) {
 	if err := s.Check(ctx); err != nil {
 		return f, err
 	}
+	// Each side is read the way that events move, so that none is missed in between.
 	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.findOutgoing(ctx, id, &f) })
 	group.Go(func() (err error) {
-		if f.Scheduled, err = s.Outbox().ListScheduled(ctx, outboxdb.ScheduledFilter{Match: id}); err != nil {
+		if f.Parked, err = s.Letters(ctx, inboxdb.Selection{Mention: id}, mostFound); err != nil {
 			return err
 		}
-		f.Outbox, err = s.Outbox().Find(ctx, id)
-		return err
-	})
-	group.Go(func() (err error) {
-		// Parked before claims, the way events move, so that none is missed in between.
-		if f.Parked, err = s.List(ctx, Filter{State: AnyState, Match: id}); err != nil {
+		if f.Claims, err = s.Claims(ctx, []string{id}); err != nil {
 			return err
 		}
-		if f.Claims, err = query(ctx, s, pgx.RowToStructByPos[Claim], claimsSQL, statement.Sendable(id)); err != nil {
-			return err
-		}
-		for i := range f.Claims {
-			f.Claims[i].FinishedAt = f.Claims[i].FinishedAt.UTC()
-		}
-		f.Audit, err = s.Audit(ctx, AuditFilter{EventID: id})
+		f.Audit, err = s.AuditOf(ctx, id, mostFound)
 		return err
 	})
 	err := group.Wait()
 	return f, err
+}
+
+func (s *Store) findOutgoing(ctx context.Context, id string, f *Found) (err error) {
+	if f.Scheduled, err = s.Outbox().ListScheduled(ctx, outboxdb.ScheduledFilter{Mention: id, Limit: mostFound}); err != nil {
+		return err
+	}
+	f.Outbox, err = s.Outbox().List(ctx, outboxdb.Filter{Mention: id, Limit: mostFound})
+	return err
+}
+
+// Stored is an event that a database holds whole: in its outbox, scheduled, or received.
+type Stored struct {
+	envelope.Envelope
+	Topic string
+}
+
+// StoredEvents returns the pending, scheduled and received events, up to limit of each, that have
+// id as their event id or correlation id.
+func (s *Store) StoredEvents(ctx context.Context, id string, limit int) ([]Stored, error) {
+	received, err := s.Wholes(ctx, inboxdb.Selection{Match: id}, limit)
+	if err != nil {
+		return nil, err
+	}
+	outgoing, err := s.Outbox().Headers(ctx, id, limit)
+	var stored []Stored
+	add := func(r envelope.Record, id, eventType, correlationID string) {
+		// The columns say what matters most, whatever the state of the headers.
+		e, _ := envelope.Read(r)
+		e.ID, e.Type, e.CorrelationID = id, eventType, correlationID
+		stored = append(stored, Stored{e, r.Topic})
+	}
+	for _, e := range outgoing {
+		add(e.Record, e.EventID, e.EventType, e.CorrelationID)
+	}
+	for _, e := range received {
+		add(e.Record, e.ID, e.Type, e.CorrelationID)
+	}
+	return stored, err
 }

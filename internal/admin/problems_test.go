@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/admin"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
@@ -34,12 +35,16 @@ func TestWhatNeedsAPerson(t *testing.T) {
 		{want: "dead-letters parked-long", group: admin.GroupStatus{Dead: 1, Retrying: 1, ParkedAge: time.Hour}},
 		{want: "lost-records lag", group: admin.GroupStatus{Losses: make([]admin.Loss, 1), KafkaAge: time.Hour}},
 		{want: "", group: admin.GroupStatus{UncleanEnds: 2, Uncopied: 5, UncopiedAge: time.Second, Jobs: []admin.Job{{Age: time.Hour}}}},
+		{want: "lag", group: admin.GroupStatus{Waiting: 1, StalledAge: time.Hour}},
+		{want: "job-overdue", group: admin.GroupStatus{Jobs: []admin.Job{{Overdue: 5 * time.Second}}}},
+		{want: "no-topic type-moved", group: admin.GroupStatus{Topicless: make([]admin.Handler, 1), Moved: make([]admin.Handler, 1)}},
+		{want: "dead-letters", group: admin.GroupStatus{InKafka: make([]inboxdb.RouterLetters, 1)}},
 		{want: "crash-loop", group: admin.GroupStatus{UncleanEnds: 3}},
 		{want: "copies-failing", group: admin.GroupStatus{Uncopied: 1, CopyError: "no such topic"}},
 		{want: "copies-failing", group: admin.GroupStatus{Uncopied: 1, UncopiedAge: time.Hour}},
-		{want: "", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: admin.Outage, Age: time.Second}, {Kind: admin.Paused, Handler: "a", Age: time.Hour}}}},
-		{want: "outage", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: admin.Outage, Handler: "b", Age: time.Hour}, {Kind: admin.Paused, Handler: "a"}}}},
-		{want: "", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: admin.Outage, Handler: "a (version 2)", Age: time.Hour}, {Kind: admin.Paused, Handler: "a"}}}},
+		{want: "", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: inboxdb.Outage, Held: []string{"b"}, Age: time.Second}, {Kind: inboxdb.Paused, Handler: "a", Age: time.Hour}}}},
+		{want: "outage", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: inboxdb.Outage, Handler: "b", Held: []string{"b"}, Age: time.Hour}, {Kind: inboxdb.Paused, Handler: "a"}}}},
+		{want: "", group: admin.GroupStatus{Holds: []admin.Hold{{Kind: inboxdb.Outage, Handler: "a (version 2)", Held: []string{"a"}, Age: time.Hour}, {Kind: inboxdb.Paused, Handler: "a"}}}},
 		{want: "unserved no-broker", group: admin.GroupStatus{Unserved: make([]admin.Handler, 5), LagErr: errors.New("down")}},
 	} {
 		var codes []string

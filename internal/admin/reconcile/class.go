@@ -6,7 +6,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/consume/admit"
 	"github.com/kazmaps/eventkit/internal/consume/position"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
@@ -84,15 +84,15 @@ func (c classifier) hadBegun(h admin.Handler, r admin.Routed) bool {
 }
 
 // withStatus turns a record's class without a claim into its class, given what the group knows.
-func withStatus(unclaimed class, status park.Status, mayBePruned bool) class {
+func withStatus(unclaimed class, status admit.Status, mayBePruned bool) class {
 	switch {
-	case status == park.Parked:
+	case status.Stored():
 		return parked
-	case status == park.Skipped:
+	case status == admit.Skipped:
 		return claimedSkipped
-	case status == park.Discarded:
+	case status == admit.Discarded || status == admit.Rediscard:
 		return discarded
-	case status.Final():
+	case status.Has():
 		return handled
 	case (unclaimed == missing || unclaimed == missingLesser) && mayBePruned:
 		return forgotten
