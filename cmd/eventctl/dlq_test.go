@@ -88,6 +88,7 @@ func TestControlCharactersAndTokensNeverReachTheTerminal(t *testing.T) {
 	r.Key, r.Value = []byte(hostile), []byte(`{"token":"secret-token"}`+hostile+"\x00")
 	g.Kill(r, "refused secret-token "+hostile)
 	sh.run(exitFine, "dlq replay b1\u202e --group g --reason", strings.ToValidUTF8(hostile, ""))
+	g.RunDue()
 	for _, line := range []string{"dlq list --state all", "dlq show b1\u202e --group g", "dlq audit", "find b1\u202e", "find request-b"} {
 		for _, format := range []string{"", " --json"} {
 			p := sh.run(exitFine, line+format).has("[2J").lacks("secret")

@@ -60,15 +60,17 @@ func TestARunningReplicaExportsWhatStatusFinds(t *testing.T) {
 	s.publish(admintest.Record(s.made, "dead", "a"), admintest.Record(s.made, "later", "b"), admintest.Record(s.sold, "sms", "c"))
 	g.Run(refusing{s.broker})
 	s.awaitDrained(s.group, s.made, s.sold)
-	s.publishAged(s.sold, "old", 3*time.Hour)
+	testenv.Eventually(t, "three failures", func() bool { return len(g.Texts(`SELECT event_id FROM failures`)) == 3 })
+	g.Exec(`UPDATE failures SET failed_at = ARRAY[now() - interval '3 hours'] WHERE unavailable`)
+	s.publish(admintest.Record(s.sold, "held", "d"))
 
 	var got map[string]float64
-	testenv.Eventually(t, "the lag and the failing copy", func() bool {
+	testenv.Eventually(t, "the lag, the failing copy and the two events that the outage holds", func() bool {
 		got = s.collect(reader)
-		return got["eventkit.inbox.lag"] > 3*3600 && got["eventkit.inbox.uncopied"] > 0
+		return got["eventkit.inbox.lag"] > 3*3600 && got["eventkit.inbox.uncopied"] > 0 && got["eventkit.inbox.backlog"] == 2
 	})
 	for name, want := range map[string]float64{
-		"lost": 7, "uncopied": 1, "lag.unknown": 0, "unserved": 0, "unclean_ends": 0, "jobs.running": 0, "crashes": 0, "retries": 0,
+		"lost": 7, "uncopied": 1, "lag.unknown": 0, "unserved": 0, "unreachable": 0, "unclean_ends": 0, "jobs.running": 0, "crashes": 0, "retries": 0,
 		"snoozes": 1, "unavailable": 1, "held/outage": 1, "held/pause": 0, "parked/snoozed": 1, "parked/dead": 1,
 	} {
 		if value, ok := got["eventkit.inbox."+name]; !ok || value != want {

@@ -92,7 +92,7 @@ func TestRecordsWithNoIDAreHandledAfterTheirTopicIsRecreated(t *testing.T) {
 	s.consume(g)
 	s.Must(s.client.CommitOffsets(t.Context(), s.group, "", transport.Offsets{s.made: {0: 0}}))
 	s.consume(g)
-	g.WantEffects(s.made+"/0/0", s.made+"/0/1")
+	s.Want(`SELECT event_id FROM effects ORDER BY 1`, s.made+"/0/0", s.made+"/0/1")
 
 	s.recreate(s.made)
 	s.publishBare(s.made, "1", "2", "3")
@@ -111,7 +111,7 @@ func TestRecordsWithNoIDAreHandledAfterTheirTopicIsRecreated(t *testing.T) {
 	s.sh.run(exitFine, "reconcile --repair --reason r --json --group", s.group).values("event_id", effects[2])
 	g.RunDue()
 	s.sh.run(exitFine, "group reset --to earliest --reason r --json --group", s.group).values("forgotten", "3")
-	s.Want(`SELECT event_id FROM inbox ORDER BY 1`, effects[:2]...)
+	s.Want(`SELECT event_id FROM inbox ORDER BY 1`, slices.Sorted(slices.Values(effects[:2]))...)
 	s.consume(g)
 	if got := g.Effects(); len(got) != 9 || got[5] != effects[2] || !slices.Equal(slices.Sorted(slices.Values(got[6:])), slices.Sorted(slices.Values(effects[2:]))) {
 		t.Errorf("got %q", got)
@@ -123,7 +123,7 @@ func TestATopicRecreatedBeforeTheUpgradeReusesNoID(t *testing.T) {
 	g := s.Group(s.group, route.Raw(s.made))
 	s.publishBare(s.made, "1", "2")
 	s.consume(g)
-	s.Exec(`TRUNCATE positions, origins`) // format 1 keeps neither
+	s.Exec(`TRUNCATE positions, partitions, origins`) // format 1 keeps none
 	s.recreate(s.made)
 	s.publishBare(s.made, "3", "4", "5")
 	s.consume(g)
@@ -144,7 +144,7 @@ func TestCloudEventsOnARecreatedTopicGoByTheirOwnIDs(t *testing.T) {
 	s.recreate(s.made)
 	s.publishBare(s.made, cloudEvent("3"), cloudEvent("1"))
 	s.consume(g)
-	g.WantEffects("shop#1", "shop#2", "shop#3")
+	s.Want(`SELECT event_id FROM effects ORDER BY 1`, "shop#1", "shop#2", "shop#3")
 }
 
 func TestARouterHandlesAndRedrivesRecordsWithNoIDFromARecreatedTopic(t *testing.T) {

@@ -181,5 +181,7 @@ func TestTraceKnowsARecordByTheIDHeaderThatItsGroupRegistered(t *testing.T) {
 	s.publish(envelope.Record{Topic: s.made, Value: []byte(`{}`), Headers: map[string]string{"Message-Id": "7", "Correlation-Id": s.group}})
 	testenv.Go(t, func(ctx context.Context) error { return consumer.Run(ctx, s.broker) })
 	s.awaitDrained(s.group, s.made)
+	testenv.Eventually(t, "the event to run", func() bool { return len(s.Texts(`SELECT event_id FROM stored_events WHERE state <> 'dead'`)) == 0 })
+	s.Want(`SELECT error FROM dead_letters`)
 	s.sh.run(exitFine, "trace --json --topic "+s.made, s.group, databaseFlag("shop", s.Database)).outline("0 " + s.made + ":7 shop:handled")
 }

@@ -143,7 +143,8 @@ func withPayload(set *route.Set, old envelope.Record, data []byte) (corrected en
 		corrected.Value, err = was.Document(data)
 		return corrected, err
 	}
-	if is, _ := set.Read(corrected); is.ID != was.ID || is.Type != was.Type {
+	is, _ := set.Read(corrected)
+	if bare := bytes.Equal(is.Record.Value, data); bare && (is.ID != was.ID || is.Type != was.Type) {
 		corrected.Headers = was.Record.Headers // with a structured CloudEvent's attributes
 	}
 	return corrected, nil

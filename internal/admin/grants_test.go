@@ -23,6 +23,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/admin/admintest"
 	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
+	"github.com/kazmaps/eventkit/internal/schema/query"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/outbox"
 	"github.com/kazmaps/eventkit/topics"
@@ -108,12 +109,15 @@ func TestAViewerSeesAllAndChangesNothing(t *testing.T) {
 	second := func(_ any, err error) error { return err }
 	g.Must(errors.Join(
 		second(store.Status(ctx, nil)), second(store.Show(ctx, "g", "e0")), second(store.Find(ctx, "e0")),
+		second(store.Erase(ctx, admin.Erasure{Aggregates: []string{"of-e0"}, DryRun: true})),
 		second(store.Causes(ctx, admin.Filter{}, 5)), second(store.Know(ctx, "g", []inboxdb.Identity{{ID: "e0"}})),
 		second(pool.Exec(ctx, `TABLE dead_letters; TABLE parked_events; TABLE outbox_pending; TABLE audit_trail`))))
 
 	for what, err := range map[string]error{
 		"replay":         second(store.Apply(ctx, admin.Replay, g.Action(), []string{"e0"})),
 		"discard":        second(store.Apply(ctx, admin.Discard, g.Action(), []string{"e0"})),
+		"correct":        second(store.Correct(ctx, g.Action(), admin.Correction{ID: "e0", Data: []byte(`{}`)})),
+		"erase":          second(store.Erase(ctx, admin.Erasure{Aggregates: []string{"of-e0"}, Reason: "r"})),
 		"pause":          second(store.Pause(ctx, g.Action(), "made", 0)),
 		"resume":         second(store.Resume(ctx, g.Action(), "")),
 		"discard all":    applyAll(ctx, store, admin.Discard, g.Action(), func(admin.Result) {}),
@@ -132,17 +136,46 @@ func TestAViewerSeesAllAndChangesNothing(t *testing.T) {
 	g.Want(`SELECT event_id FROM dead_letters`, "e0")
 }
 
+func TestAnOperatorCannotWriteARecordWithoutAnAuditEntry(t *testing.T) {
+	t.Parallel()
+	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"))
+	g.KillMany("made", "e", 1, "bug")
+	pool, _ := login(t, g.Database, "eventkit_operator")
+	ctx := t.Context()
+	// An earlier entry is no licence.
+	_, err := admin.New(pool, g.Store.Schema()).Correct(ctx, g.Action(), admin.Correction{ID: "e0", Data: []byte(`{"n":2}`)})
+	g.Must(err)
+	const again = ` (queue_id, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, outbox, outbox_row,
+		topic, kafka_partition, kafka_offset, record_headers) VALUES (1, 'new', 'g', 'blocked', '', '', 1, '', '', '', 0, '', 0, 0, '')`
+	for _, sql := range []string{
+		`UPDATE events SET record_value = ''`, `UPDATE events SET record_headers = ''`, `INSERT INTO events` + again,
+		`UPDATE corrections SET value_before = ''`, `UPDATE spares SET record_value = ''`,
+	} {
+		_, err := pool.Exec(ctx, sql)
+		wantDenied(t, sql, err)
+	}
+	if _, err := pool.Exec(ctx, `INSERT INTO audited_events`+again); !query.HasCode(err, "44000") {
+		t.Errorf("got %v, want the view's check to fail", err)
+	}
+	_, err = pool.Exec(ctx, `UPDATE audited_events SET record_value = ''`)
+	g.Must(err)
+	g.Want(`SELECT readable(record_value) FROM events`, `{"n":2}`)
+}
+
 func TestAnOperatorActsButCannotEditTheAuditOrForgeTheRole(t *testing.T) {
 	t.Parallel()
 	g := admintest.NewDatabase(t).Group("g", admintest.Key("made"))
-	g.KillMany("made", "e", 2, "bug")
+	g.KillMany("made", "e", 4, "bug")
+	g.Deliver(admintest.Record("made", "new", "n", "Position", "box:2"), admintest.Record("made", "late", "n", "Position", "box:1"))
 	addReview(t, g.Pool, g.Database)
 	pool, name := login(t, g.Database, "eventkit_operator")
 	ctx, store := t.Context(), admin.New(pool, g.Store.Schema())
 	second := func(_ any, err error) error { return err }
 	g.Must(errors.Join(
-		second(store.Apply(ctx, admin.Replay, g.Action(), []string{"e0"})),
+		second(store.Apply(ctx, admin.Replay, g.Action(), []string{"e0", "late"})),
 		second(store.Apply(ctx, admin.Discard, g.Action(), []string{"e1"})),
+		second(store.Correct(ctx, g.Action(), admin.Correction{ID: "e2", Data: []byte(`{}`)})),
+		second(store.Erase(ctx, admin.Erasure{Aggregates: []string{"of-e1", "of-e2", "of-e3"}, Reason: "r"})),
 		second(store.Repair(ctx, g.Action(), []inboxdb.Missed{missed("lost", "a")})), store.FinishRepair(ctx, g.Action()),
 		second(store.Redrive(ctx, g.Action(), inboxdb.Stray{ID: "x", Ends: []int64{1}}, func(context.Context) error { return nil })),
 		second(store.Pause(ctx, g.Action(), "", 0)), second(store.Pause(ctx, g.Action(), "", time.Hour)), second(store.Resume(ctx, g.Action(), "")),
@@ -150,12 +183,13 @@ func TestAnOperatorActsButCannotEditTheAuditOrForgeTheRole(t *testing.T) {
 		second(store.Outbox().Retry(ctx, outboxdb.Filter{})),
 		second(store.Outbox().Cancel(ctx, []int64{1}, "", "r")),
 		second(store.Outbox().Discard(ctx, []int64{1}, "", "r"))))
-	g.Want(`SELECT DISTINCT action FROM audit_trail ORDER BY 1`, "discard", "outbox discard", "pause", "redrive", "repair", "replay", "resume", "unregister")
+	g.Want(`SELECT DISTINCT action FROM audit_trail ORDER BY 1`, "correct", "discard", "erase", "outbox discard", "pause", "redrive", "repair", "replay", "resume", "unregister")
 
 	for _, sql := range []string{
 		`UPDATE audit SET reason = ''`, `DELETE FROM audit`, `TRUNCATE audit`, `UPDATE audit_trail SET reason = ''`, `DELETE FROM audit_trail`,
 		`INSERT INTO audit (action, db_role) VALUES ('replay', 'somebody')`,
 		`INSERT INTO audit (id, action) OVERRIDING SYSTEM VALUE VALUES (-1, 'replay')`,
+		`UPDATE audit SET aggregate_id = 'forged'`,
 		`ALTER TABLE audit DISABLE TRIGGER audit_stamp`, `SET session_replication_role = replica`,
 	} {
 		wantDenied(t, sql, second(pool.Exec(ctx, sql)))

@@ -51,6 +51,17 @@ func (s *seekingSource) resume(ctx context.Context, a transport.Assignment) (tra
 		in.telemetry.Logger.WarnContext(ctx, "inbox: the group was last read into another database, whose claims and stored events are not in this one; "+
 			"going on from its commit", "topic", a.Topic, "partition", a.ID, "offset", a.Commit.Offset)
 	}
+	if next.At == transport.NoCommit {
+		// The group has read nothing here yet. From where the log began when it was last seen, the
+		// subscriber notices what has expired since.
+		seen, err := in.store.Partitions(ctx)
+		if err != nil {
+			return transport.Start{}, err
+		}
+		if p, ok := seen[a.Partition]; ok && p.TopicID == a.TopicID && p.Commit == transport.NoCommit {
+			next.At.Offset = p.Next
+		}
+	}
 	if err := s.setPosition(ctx, next); err != nil {
 		return transport.Start{}, err
 	}
