@@ -20,6 +20,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/kafka"
+	"github.com/kazmaps/eventkit/topics"
 )
 
 // follower reads batches as a consumer does, and checks that they follow each other.
@@ -346,4 +347,22 @@ func TestDamagedBatchIsReportedAndFetchedAgain(t *testing.T) {
 	})
 	mended.Store(true)
 	f.expect("0")
+}
+
+func wantGap(t *testing.T, got transport.Gap, cause transport.GapCause, from, to int64) {
+	t.Helper()
+	if got.Cause != cause || got.From != from || got.To != to || got.Topic == "" || got.TopicID == "" {
+		t.Errorf("got the gap %+v, want %s from %d to %d", got, cause, from, to)
+	}
+}
+
+func recreate(t *testing.T, broker *kafka.Broker, topic string, partitions int) {
+	t.Helper()
+	_, err := kadm.NewClient(peer(t, testenv.Kafka(t))).DeleteTopic(t.Context(), topic)
+	check(t, err)
+	testenv.Eventually(t, "the topic to be gone", func() bool {
+		ends, err := broker.EndOffsets(t.Context(), []string{topic})
+		return err == nil && len(ends) == 0
+	})
+	check(t, broker.EnsureTopics(t.Context(), topics.Topic{Name: topic, Partitions: partitions}))
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/kafka"
 )
 
@@ -62,7 +61,7 @@ func BenchmarkSubscribe(b *testing.B) {
 	for sent := 0; sent <= b.N; sent += waveSize {
 		check(b, broker.Publish(topic, messages...))
 	}
-	delivered := subscribe(transport.WithPipelining(b.Context()), b, join(b, broker, topic), topic)
+	delivered := subscribe(b.Context(), b, join(b, broker, topic), topic)
 	take(b, delivered, 1)
 	b.ResetTimer()
 	for range b.N {

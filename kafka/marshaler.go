@@ -51,5 +51,5 @@ func (Marshaler) Unmarshal(in *sarama.ConsumerMessage) (*message.Message, error)
 	for _, header := range in.Headers {
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: string(header.Key), Value: header.Value})
 	}
-	return kafkaclient.NewRecord(record).Message(in.Partition), nil
+	return kafkaclient.Message(kafkaclient.Decode(transport.Partition{Topic: in.Topic, ID: in.Partition}, record)), nil
 }

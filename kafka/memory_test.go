@@ -23,7 +23,7 @@ func liveBytes() int64 {
 
 // It is not parallel, since it measures the process.
 func TestBacklogIsHeldInBoundedMemoryAndStarvesNoOtherTopic(t *testing.T) {
-	const records, size, limit = 6000, 16 << 10, 40 << 20 // a backlog of 94 MiB
+	const records, size, limit = 12_000, 16 << 10, 70 << 20 // a backlog of 188 MiB
 	broker := connect(t, kafka.Config{Brokers: testenv.RealKafka(t)})
 	backlog, live, group := newTopic(t, broker, 24), newTopic(t, broker, 1), testenv.Name(t, "group")
 	payload := noise(size)
@@ -37,7 +37,7 @@ func TestBacklogIsHeldInBoundedMemoryAndStarvesNoOtherTopic(t *testing.T) {
 	before := liveBytes()
 
 	// The reader takes whatever comes of the backlog and acknowledges none of it.
-	subscriber, ctx := join(t, broker, group), transport.WithPipelining(t.Context())
+	subscriber, ctx := join(t, broker, group), t.Context()
 	stuck, flowing := subscribe(ctx, t, subscriber, backlog), subscribe(ctx, t, subscriber, live)
 	held := make(chan *message.Message, records)
 	go func() {
@@ -45,7 +45,7 @@ func TestBacklogIsHeldInBoundedMemoryAndStarvesNoOtherTopic(t *testing.T) {
 			held <- msg
 		}
 	}()
-	testenv.Eventually(t, "a full window and full buffers", func() bool { return liveBytes()-before > 18<<20 })
+	testenv.Eventually(t, "all that the subscriber will hold", func() bool { return liveBytes()-before > 30<<20 })
 	for i := range 4 {
 		check(t, broker.Publish(live, keyed("k", strconv.Itoa(i))))
 		expect(t, flowing, strconv.Itoa(i)).Ack()
@@ -55,7 +55,7 @@ func TestBacklogIsHeldInBoundedMemoryAndStarvesNoOtherTopic(t *testing.T) {
 		}
 	}
 	seen := map[string]bool{}
-	for len(seen) < records { // what was dropped to make room comes after all
+	for len(seen) < records {
 		msg := next(t, held)
 		seen[msg.UUID] = true
 		msg.Ack()
@@ -85,13 +85,13 @@ func TestBacklogThatInflatesGreatlyIsReadInBoundedMemory(t *testing.T) {
 		scanned++
 		return nil
 	}))
-	messages := subscribe(transport.WithPipelining(t.Context()), t, join(t, broker, testenv.Name(t, "group")), topic)
+	f := follow(t, broker, testenv.Name(t, "group"), topic)
 	seen := map[string]bool{}
-	for i := range records {
-		msg := next(t, messages)
-		seen[msg.UUID] = true
-		measure(i)
-		msg.Ack()
+	for len(seen) < records {
+		for _, r := range f.fetch(500) {
+			measure(len(seen))
+			seen[string(r.Key)] = true
+		}
 	}
 	t.Log(peak>>20, "MiB at most")
 	if peak > limit || scanned != records || len(seen) != records {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -74,11 +75,10 @@ func TestOnABrokerWithLimits(t *testing.T) {
 		half, err := os.Stat(server.Segment(0, topic, 0))
 		check(t, err)
 		check(t, broker.Publish(topic, numbered(50, 100, 1)...))
-		stopped := join(t, broker, "stopped")
-		take(t, subscribe(t.Context(), t, stopped, topic), 100)
+		stopped, live := follow(t, broker, "stopped", topic), follow(t, broker, "live", topic)
+		stopped.ids(100)
+		live.ids(100)
 		check(t, stopped.Close())
-		liveCtx, liveGaps := hearingGaps(t)
-		live := collect(subscribe(liveCtx, t, join(t, broker, "live"), topic))
 		awaitCommit(t, broker, "live", topic, 100)
 
 		server.Kill(0)
@@ -86,21 +86,14 @@ func TestOnABrokerWithLimits(t *testing.T) {
 		check(t, server.Restart(t.Context(), 0))
 		check(t, broker.Publish(topic, numbered(100, 180, 1)...))
 
-		ctx, gaps := hearingGaps(t)
-		messages := subscribe(ctx, t, join(t, broker, "stopped"), topic)
-		for id := 100; id < 180; id++ {
-			msg := expect(t, messages, strconv.Itoa(id))
-			if to, ok := transport.Rewound(msg.Context()); !ok || to != 50 {
-				t.Fatalf("message %d says that the log was cut to %d (%t)", id, to, ok)
+		for _, f := range []*follower{follow(t, broker, "stopped", topic), live} {
+			f.expect(message.Messages(numbered(100, 180, 1)).IDs()...)
+			if len(f.gaps) != 1 {
+				t.Fatalf("the gaps are %+v", f.gaps)
 			}
-			msg.Ack()
+			wantGap(t, f.gaps[0], transport.Truncated, 100, 50)
 		}
-		wantGap(t, next(t, gaps), transport.Truncated, 100, 50)
 		awaitCommit(t, broker, "stopped", topic, 130)
-		live.await(t, 180)
-		if gap := next(t, liveGaps); gap.Cause != transport.Truncated || gap.From != 100 {
-			t.Errorf("the member that ran throughout got the gap %+v", gap)
-		}
 	})
 }
 

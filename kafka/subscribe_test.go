@@ -11,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kazmaps/eventkit/internal/testenv"
-	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/kafka"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -44,35 +43,6 @@ func TestKeysOvertakeEachOtherButNotThemselves(t *testing.T) {
 	expect(t, messages, "1")
 }
 
-func TestPipeliningDeliversInOffsetOrderUnderOneContext(t *testing.T) {
-	t.Parallel()
-	broker, topic, group := scenario(t, "a", "a", "", "b", "", "a")
-	type key struct{}
-	subscriber := join(t, broker, group)
-	messages := subscribe(transport.WithPipelining(context.WithValue(t.Context(), key{}, "value")), t, subscriber, topic)
-	first := expect(t, messages, "0")
-	expect(t, messages, "1")
-	keyless := expect(t, messages, "2")
-	expect(t, messages, "3")
-	first.Ack()
-	awaitCommit(t, broker, group, topic, 1)
-	select {
-	case msg := <-messages:
-		t.Fatalf("message %s passed an unacknowledged keyless one", msg.UUID)
-	default:
-	}
-	keyless.Ack()
-	expect(t, messages, "4")
-	last := expect(t, messages, "5")
-	if ctx := first.Context(); ctx != last.Context() || ctx.Err() != nil || ctx.Value(key{}) != "value" {
-		t.Errorf("contexts are %v and %v", ctx, last.Context())
-	}
-	check(t, subscriber.Close())
-	if last.Context().Err() == nil {
-		t.Error("Close left the context alive")
-	}
-}
-
 func TestOnlyTheFinishedPrefixIsCommitted(t *testing.T) {
 	t.Parallel()
 	broker, topic, group := scenario(t, "a", "b", "c", "d", "e")
@@ -97,31 +67,26 @@ func TestOnlyTheFinishedPrefixIsCommitted(t *testing.T) {
 func TestStuckRecordDoesNotStopOtherKeys(t *testing.T) {
 	t.Parallel()
 	broker, topic, group := scenario(t, "stuck")
-	const many = 6000 // several windows
+	const many = 6000 // many more than may be unacknowledged
 	check(t, broker.Publish(topic, numbered(1, many+1, 100)...))
-	for _, ctx := range []context.Context{t.Context(), transport.WithPipelining(t.Context())} {
-		group += "x"
-		messages := subscribe(ctx, t, join(t, broker, group), topic)
-		stuck := expect(t, messages, "0")
-		inOrder(t, take(t, messages, many))
-		if offsets := committed(t, broker, group, topic); len(offsets) > 0 {
-			t.Errorf("committed %v past the stuck record", offsets)
-		}
-		stuck.Ack()
-		awaitCommit(t, broker, group, topic, many+1)
+	messages := subscribe(t.Context(), t, join(t, broker, group), topic)
+	stuck := expect(t, messages, "0")
+	inOrder(t, take(t, messages, many))
+	if offset := committed(t, broker, group, topic)[0]; offset > 0 {
+		t.Errorf("committed %d, past the stuck record", offset)
 	}
+	stuck.Ack()
+	awaitCommit(t, broker, group, topic, many+1)
 }
 
-func TestFullTopicsLeaveAnotherAUsefulWindow(t *testing.T) {
+func TestTopicCanBeSubscribedToAgainAsSoonAsItsContextEnds(t *testing.T) {
 	t.Parallel()
-	_, broker := fake(t, kafka.Config{}, kfake.SeedTopics(4, "a", "b", "late"))
-	subscriber, ctx := join(t, broker, "g"), transport.WithPipelining(t.Context())
-	for _, topic := range []string{"a", "b", "late"} {
-		check(t, broker.Publish(topic, numbered(0, 3000, 3000)...))
-		messages := subscribe(ctx, t, subscriber, topic)
-		for range map[string]int{"a": 2048, "b": 2048, "late": 1000}[topic] {
-			next(t, messages) // and never acknowledged
-		}
+	broker, topic, group := scenario(t, "a", "a", "a")
+	subscriber := join(t, broker, group)
+	for _, id := range []string{"0", "1", "2"} {
+		ctx, cancel := context.WithCancel(t.Context())
+		expect(t, subscribe(ctx, t, subscriber, topic), id).Ack()
+		cancel()
 	}
 }
 
@@ -156,7 +121,7 @@ func TestRebalanceInterruptsOnlyThePartitionThatMoves(t *testing.T) {
 	broker := connect(t, kafka.Config{})
 	topic, group := newTopic(t, broker, 2), testenv.Name(t, "group")
 	check(t, broker.Publish(topic, numbered(0, 20, 20)...))
-	first := subscribe(transport.WithPipelining(t.Context()), t, join(t, broker, group), topic)
+	first := subscribe(t.Context(), t, join(t, broker, group), topic)
 	held := map[string]message.Messages{}
 	for range 20 {
 		msg := next(t, first)

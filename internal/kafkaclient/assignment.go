@@ -78,9 +78,7 @@ func (m *Member) startOver(topic string) {
 			}
 		}
 	})
-	// franz-go would go on assigning the old topic's partitions.
-	m.kgo.PurgeTopicsFromConsuming(topic)
-	m.kgo.AddConsumeTopics(topic)
+	m.resubscribe(topic) // or franz-go would go on assigning the old topic's partitions
 }
 
 func (m *Member) cursorsOf(topic string) []*cursor {
@@ -97,17 +95,24 @@ func (m *Member) reassign(change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for p := range m.owned {
-		if m.ctx.Err() != nil || m.followed[p.Topic] == nil || m.cursors[p] != nil {
-			continue
+		if r, followed := m.followed[p.Topic]; followed && m.cursors[p] == nil && m.ctx.Err() == nil {
+			m.cursors[p] = m.startCursor(p, r)
 		}
-		c := &cursor{
-			Partition: p, member: m, resume: m.followed[p.Topic], detached: make(chan error, 1),
-			handed: transport.NoCommit, acked: transport.NoCommit, committed: transport.NoCommit,
-		}
-		c.ctx, c.cancel = context.WithCancel(m.ctx)
-		c.running.Go(c.run)
-		m.cursors[p] = c
 	}
+}
+
+func (m *Member) startCursor(p transport.Partition, r reader) *cursor {
+	c := &cursor{
+		Partition: p, member: m, resume: r.resume, arrived: m.arrived, detached: make(chan error, 1),
+		handed: transport.NoCommit, acked: transport.NoCommit, committed: transport.NoCommit,
+	}
+	c.ctx, c.cancel = context.WithCancel(m.ctx)
+	if r.deliver != nil {
+		c.arrived = retry.NewSignal()
+		c.running.Go(func() { r.deliver(c) })
+	}
+	c.running.Go(c.run)
+	return c
 }
 
 // stop ends cursors, and first commits what was acknowledged of them if it is told to.
@@ -128,7 +133,9 @@ func (m *Member) stop(cursors []*cursor, commit bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, c := range cursors {
-		delete(m.cursors, c.Partition)
+		if m.cursors[c.Partition] == c {
+			delete(m.cursors, c.Partition)
+		}
 	}
 }
 

@@ -1,11 +1,3 @@
-// Package kafkaclient is what eventkit adds to franz-go, which does the connections,
-// authentication, batching, fetching and group membership.
-//
-// A [Producer] lets no record overtake a failed one of its key, and makes a rejected
-// record fail alone. A [Subscriber] keeps a window of unacknowledged messages, commits the
-// acknowledged prefix, and reports gaps. The [Client] itself reads offsets and records
-// without a group, and administers topics. Package kafka is its public face, and eventctl
-// uses it directly.
 package kafkaclient
 
 import (

@@ -29,6 +29,8 @@ type cursor struct {
 	transport.Partition
 	member *Member
 	resume transport.ResumeFunc
+	// arrived is woken when there is something new to take.
+	arrived retry.Signal
 	// ctx ends when the partition is given up, and running then counts what has yet to stop.
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -177,7 +179,7 @@ func (c *cursor) jump(to transport.Point) {
 	}
 	c.member.logGap(gap)
 	c.backlog.addGap(gap, to)
-	c.member.arrived.Wake()
+	c.arrived.Wake()
 }
 
 func (c *cursor) fetched() transport.Point {
@@ -235,7 +237,7 @@ func (c *cursor) receive(asked fetchFrom, answer fetched) {
 	}
 	if len(answer.batches) > 0 {
 		c.backlog.add(answer.batches)
-		c.member.arrived.Wake()
+		c.arrived.Wake()
 	}
 }
 
@@ -293,6 +295,12 @@ func (c *cursor) ack(batch transport.Batch) {
 	if batch.To == c.handed {
 		c.acked = batch.To
 	}
+}
+
+func (c *cursor) ackUpTo(at transport.Point) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.acked = at
 }
 
 // uncommitted returns the commit to make, if Kafka does not have it yet.

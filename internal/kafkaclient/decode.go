@@ -74,3 +74,11 @@ func recordSize(r *kgo.Record) int {
 	}
 	return size
 }
+
+func describesRecord(name string) bool {
+	switch name {
+	case transport.KeyMetadata, transport.PartitionMetadata, transport.OffsetMetadata, transport.TimestampMetadata:
+		return true
+	}
+	return false
+}

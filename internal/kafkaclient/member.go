@@ -41,7 +41,7 @@ type Member struct {
 	cancel  context.CancelFunc
 	hangUp  context.CancelFunc // ends franz-go's requests
 	workers sync.WaitGroup
-	// arrived is woken when a cursor has something new to hand over.
+	// arrived is woken when Fetch may find something new.
 	arrived retry.Signal
 
 	// commitTurn is held while a commit is made, so that none undoes a later one. It guards lastCommit.
@@ -55,7 +55,7 @@ type Member struct {
 	owned       map[transport.Partition]bool
 
 	mu       sync.Mutex
-	followed map[string]transport.ResumeFunc
+	followed map[string]reader
 	cursors  map[transport.Partition]*cursor
 	fetchers map[int32]retry.Signal // by broker
 }
@@ -76,7 +76,7 @@ func (c *Client) newMember(group string) (*Member, error) {
 		reading:    retry.NewOutage(logger, "reading from Kafka"),
 		committing: retry.NewOutage(logger, "committing Kafka offsets"),
 		owned:      map[transport.Partition]bool{},
-		followed:   map[string]transport.ResumeFunc{},
+		followed:   map[string]reader{},
 		cursors:    map[transport.Partition]*cursor{},
 		fetchers:   map[int32]retry.Signal{},
 	}
@@ -104,17 +104,29 @@ func (c *Client) newMember(group string) (*Member, error) {
 	return m, nil
 }
 
+// reader is who a topic is read for.
+type reader struct {
+	resume transport.ResumeFunc
+	// deliver, if set, runs beside each cursor and takes its batches, in place of Fetch.
+	deliver func(*cursor)
+}
+
 // Follow implements transport.BatchSubscriber.
 func (m *Member) Follow(topic string, resume transport.ResumeFunc) error {
-	if err := m.addFollowed(topic, resume); err != nil {
+	return m.follow(topic, reader{resume: resume})
+}
+
+func (m *Member) follow(topic string, r reader) error {
+	if err := m.addFollowed(topic, r); err != nil {
 		return fmt.Errorf("kafka: %w", err)
 	}
 	m.kgo.PauseFetchTopics(topic) // the cursors fetch, not franz-go
 	m.kgo.AddConsumeTopics(topic)
+	m.reassign(func() {}) // the member may still own partitions from an earlier reader
 	return nil
 }
 
-func (m *Member) addFollowed(topic string, resume transport.ResumeFunc) error {
+func (m *Member) addFollowed(topic string, r reader) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := validTopic(topic); err != nil {
@@ -123,11 +135,42 @@ func (m *Member) addFollowed(topic string, resume transport.ResumeFunc) error {
 	if m.ctx.Err() != nil {
 		return errMemberClosed
 	}
-	if m.followed[topic] != nil {
+	if _, taken := m.followed[topic]; taken {
 		return fmt.Errorf("this subscriber already reads topic %q: give the second reader a group of its own", topic)
 	}
-	m.followed[topic] = resume
+	m.followed[topic] = r
 	return nil
+}
+
+// unfollow returns once the topic's cursors have stopped and committed. Its partitions then go
+// to the other members.
+func (m *Member) unfollow(topic string) {
+	m.mu.Lock()
+	delete(m.followed, topic)
+	m.mu.Unlock()
+	m.stop(m.cursorsOf(topic), true)
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() == nil {
+		m.workers.Go(func() { m.resubscribe(topic) })
+	}
+}
+
+// resubscribe makes franz-go forget a topic, and learn it anew if it is followed. A reader
+// may come or go meanwhile.
+func (m *Member) resubscribe(topic string) {
+	follows := func() bool { return slices.Contains(m.followedTopics(), topic) }
+	for {
+		m.kgo.PurgeTopicsFromConsuming(topic)
+		if !follows() {
+			return
+		}
+		m.kgo.AddConsumeTopics(topic)
+		if follows() {
+			return
+		}
+	}
 }
 
 func (m *Member) followedTopics() []string {

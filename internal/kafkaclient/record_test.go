@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"pgregory.net/rapid"
 
+	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
@@ -33,7 +34,7 @@ func TestRecordSurvivesBeingAMessage(t *testing.T) {
 		for _, name := range rapid.SliceOfN(rapid.SampledFrom([]string{"", "a", "A", "a\x00", "a\x00#x", "\xff", "Aggregate-Id"}), 0, 30).Draw(t, "names") {
 			headers = append(headers, kgo.RecordHeader{Key: name, Value: data.Draw(t, "header")})
 		}
-		msg := kafkaclient.NewRecord(&kgo.Record{Offset: 7, Timestamp: time.Now(), Key: key, Value: value, Headers: headers}).Message(1)
+		msg := kafkaclient.Message(kafkaclient.Decode(transport.Partition{ID: 1}, &kgo.Record{Offset: 7, Timestamp: time.Now(), Key: key, Value: value, Headers: headers}))
 		record := kafkaclient.Encode(msg)
 		if !bytes.Equal(record.Key, key) || !bytes.Equal(record.Value, value) || (record.Value == nil) != (value == nil) ||
 			!maps.EqualFunc(byName(record.Headers), byName(headers), slices.Equal) {
@@ -48,7 +49,7 @@ func TestInboundHeadersCannotPoseAsPosition(t *testing.T) {
 	for _, name := range []string{transport.KeyMetadata, transport.OffsetMetadata, transport.OffsetMetadata, transport.PartitionMetadata, transport.TimestampMetadata} {
 		headers = append(headers, kgo.RecordHeader{Key: name, Value: []byte("99")})
 	}
-	got := kafkaclient.NewRecord(&kgo.Record{Offset: 7, Headers: headers}).Message(1).Metadata
+	got := kafkaclient.Message(kafkaclient.Decode(transport.Partition{ID: 1}, &kgo.Record{Offset: 7, Headers: headers})).Metadata
 	if want := (message.Metadata{transport.KeyMetadata: "", transport.OffsetMetadata: "7", transport.PartitionMetadata: "1"}); !maps.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -62,7 +63,7 @@ func TestKeyAndUUIDOfAMessage(t *testing.T) {
 		want     string
 	}{
 		{"", nil, `"" map[]`},
-		{"id", message.Metadata{kafkaclient.UUIDHeader: "other"}, `"" map[_watermill_message_uuid:[id]]`},
+		{"id", message.Metadata{envelope.HeaderWatermillID: "other"}, `"" map[_watermill_message_uuid:[id]]`},
 		{"", message.Metadata{"aggregate-id": "7"}, `"7" map[aggregate-id:[7]]`},
 		{"", message.Metadata{"Aggregate-Id": "7", transport.KeyMetadata: "k", transport.OffsetMetadata: "1"}, `"k" map[Aggregate-Id:[7]]`},
 		{"", message.Metadata{"Aggregate-Id": "7", transport.KeyMetadata: ""}, `"" map[Aggregate-Id:[7]]`},

@@ -2,176 +2,81 @@ package kafkaclient
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
 	"sync"
-	"sync/atomic"
-	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
-// Subscriber is one member of a consumer group, for all the topics that it subscribes to.
+// Subscriber is a Member that is also a Watermill subscriber.
 type Subscriber struct {
-	*Member // for a reader of batches
-	client  *Client
-	kgo     *kgo.Client
-	group   string
-	logger  *slog.Logger
+	*Member
 	onClose func(*Subscriber)
-
-	ctx     context.Context // the subscriber's lifetime
-	cancel  context.CancelFunc
-	hangUp  context.CancelFunc // ends franz-go's requests
 	closing sync.Once
-	workers sync.WaitGroup
 
-	window     window
-	inflater   inflater
-	commitTurn chan struct{} // held while a commit is made, so that none undoes a later one
-
-	fetchFailure atomic.Pointer[failure]
-
-	membership, reading, committing, reporting *retry.Outage
-
-	mu            sync.Mutex
-	subscriptions map[string]*subscription
-	partitions    map[place]*partition // replaced, never changed
+	// subscribing guards subscriptions, which has the latest one of each topic.
+	subscribing   sync.Mutex
+	subscriptions map[string]subscription
 }
 
-type place struct {
-	topic string
-	id    int32
+// subscription is one Subscribe call.
+type subscription struct {
+	ctx context.Context
+	// ended is closed when the topic is free for another call.
+	ended chan struct{}
 }
 
-type failure struct {
-	err error
-	at  time.Time
-}
-
-// Subscriber returns a member that joins group with its first Subscribe call, and calls
-// onClose when it has left.
+// Subscriber returns a member that joins group with its first topic, and calls onClose when it has left.
 func (c *Client) Subscriber(group string, onClose func(*Subscriber)) (*Subscriber, error) {
 	member, err := c.newMember(group)
 	if err != nil {
 		return nil, err
 	}
-	logger := c.config.Logger.With("group", group)
-	s := &Subscriber{
-		Member: member, client: c, group: group, logger: logger, onClose: onClose,
-		window: window{limit: subscriberRoom}, commitTurn: make(chan struct{}, 1),
-		membership:    retry.NewOutage(logger, "taking part in the Kafka group"),
-		reading:       retry.NewOutage(logger, "reading from Kafka"),
-		committing:    retry.NewOutage(logger, "committing Kafka offsets"),
-		reporting:     retry.NewOutage(logger, "recording a gap in a Kafka partition"),
-		subscriptions: map[string]*subscription{}, partitions: map[place]*partition{},
+	return &Subscriber{Member: member, onClose: onClose, subscriptions: map[string]subscription{}}, nil
+}
+
+// Subscribe implements message.Subscriber.
+func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	s.subscribing.Lock()
+	defer s.subscribing.Unlock()
+	if earlier, ok := s.subscriptions[topic]; ok && earlier.ctx.Err() != nil {
+		<-earlier.ended
 	}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
-	var connected context.Context
-	connected, s.hangUp = context.WithCancel(context.Background())
-	s.kgo, err = c.dial(
-		kgo.WithContext(connected), kgo.WithHooks(groupHook{s}),
-		kgo.MetadataMaxAge(metadataAge), kgo.MetadataMinAge(metadataAge/4),
-
-		kgo.ConsumerGroup(group), kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(),
-		// The group falls back to range while it has a member that knows nothing else.
-		kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer()),
-		kgo.SessionTimeout(c.config.SessionTimeout), kgo.RebalanceTimeout(c.config.RebalanceTimeout),
-		kgo.HeartbeatInterval(min(heartbeatInterval, c.config.SessionTimeout/4)),
-		kgo.OnPartitionsAssigned(s.joined), kgo.AdjustFetchOffsetsFn(s.start),
-		kgo.OnPartitionsRevoked(s.revoked), kgo.OnPartitionsLost(s.lost),
-
-		// Markers are kept so that commits pass them, and no offset is reset without our knowing.
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
-		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-		kgo.FetchMaxBytes(fetchBytes), kgo.FetchMaxPartitionBytes(partitionFetchBytes), kgo.FetchMaxWait(fetchWait),
-		kgo.BrokerMaxReadBytes(2*hugeBytes), kgo.WithDecompressor(&s.inflater),
-	)
+	out := make(chan *message.Message)
+	err := s.follow(topic, reader{resume: fromCommit, deliver: func(c *cursor) { deliver(ctx, c, out) }})
 	if err != nil {
-		member.close()
 		return nil, err
 	}
-	s.workers.Go(s.poll)
-	s.workers.Go(s.commitOften)
-	s.workers.Go(s.watchReading)
-	return s, nil
-}
-
-func (s *Subscriber) assigned() map[place]*partition {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.partitions
-}
-
-// Health reports why the subscriber cannot take part in its group or read one of its topics
-// at the moment. A quota or a slow rebalance is no reason.
-func (s *Subscriber) Health(ctx context.Context) error {
-	if err := errors.Join(s.membership.Err(), s.reading.Err(), s.committing.Err(), s.reporting.Err()); err != nil {
-		return fmt.Errorf("kafka: %w", err)
-	}
-	return s.Member.Health(ctx)
-}
-
-func (s *Subscriber) watchReading() {
-	for retry.Sleep(s.ctx, heartbeatInterval) {
-		var trouble error
-		// franz-go repeats a lasting failure at least with each look at the metadata.
-		if f := s.fetchFailure.Load(); f != nil && time.Since(f.at) < metadataAge+time.Second {
-			trouble = f.err
+	ended := make(chan struct{})
+	s.subscriptions[topic] = subscription{ctx, ended}
+	go func() {
+		select {
+		case <-ctx.Done():
+		case <-s.ctx.Done():
 		}
-		for at := range s.assigned() {
-			_, _, err := s.kgo.PartitionLeader(at.topic, at.id)
-			if err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
-				trouble = inPartition(at.topic, at.id, err)
-			}
-		}
-		s.reading.Observe(s.ctx, trouble)
-	}
+		s.unfollow(topic)
+		close(out)
+		close(ended)
+	}()
+	return out, nil
+}
+
+func fromCommit(_ context.Context, assigned transport.Assignment) (transport.Start, error) {
+	return transport.Start{At: assigned.Commit}, nil
 }
 
 // Close cancels the messages in flight, commits, leaves the group and closes the channels.
 // If Kafka is unreachable it gives up on the commit after a few seconds.
 func (s *Subscriber) Close() error {
 	s.closing.Do(func() {
-		s.mu.Lock()
-		s.cancel()
-		s.mu.Unlock()
-		s.release(func(*partition) bool { return true }, true)
-		s.leave()
-		s.workers.Wait()
-		// franz-go's Close ends with a poll, which its own goroutine for leaving may be waiting behind.
-		s.kgo.AllowRebalance()
 		s.close()
+		s.subscribing.Lock()
+		for _, sub := range s.subscriptions {
+			<-sub.ended
+		}
+		s.subscribing.Unlock()
 		s.onClose(s)
 	})
 	return nil
-}
-
-// leave closes the client, which leaves the group and so spares the others the wait for the
-// session timeout. Were those two steps, a subscription that ends between them would start a fetch.
-func (s *Subscriber) leave() {
-	ctx, cancel := context.WithTimeout(context.Background(), partingTimeout)
-	defer cancel()
-	closed := make(chan struct{})
-	go func() {
-		defer close(closed)
-		s.kgo.Close()
-	}()
-	select {
-	case <-closed:
-	case <-time.After(partingTimeout / 3):
-		// franz-go first sits out a rebalance, which may be waiting for a slow peer.
-		id, _ := s.kgo.GroupMetadata()
-		request := kmsg.LeaveGroupRequest{Group: s.group, MemberID: id, Members: []kmsg.LeaveGroupRequestMember{{MemberID: id}}}
-		if _, err := request.RequestWith(ctx, s.kgo); err != nil {
-			s.logger.DebugContext(ctx, "could not leave the Kafka group", "error", err)
-		}
-	}
-	s.hangUp()
-	<-closed
 }
