@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 )
 
 func (a *app) dlqCommand() *cobra.Command {
@@ -30,7 +30,7 @@ var letterFilterFlags = []string{"type", "aggregate", "state", "cause", "error",
 func (f *letterFilter) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.eventType, "type", "", "only this event type")
 	cmd.Flags().StringVar(&f.aggregate, "aggregate", "", "only this aggregate id")
-	cmd.Flags().StringVar(&f.state, "state", string(park.Dead), "dead, retrying, waiting, running, snoozed or all")
+	cmd.Flags().StringVar(&f.state, "state", string(inboxdb.Dead), "dead, retrying, waiting, running, snoozed or all")
 	cmd.Flags().StringVar(&f.cause, "cause", "", "only the cause with this `key`, from dlq causes")
 	cmd.Flags().StringVar(&f.text, "error", "", "only if the latest error has this `text`, in either case")
 	f.period.register(cmd)
@@ -38,7 +38,7 @@ func (f *letterFilter) register(cmd *cobra.Command) {
 
 // openFiltered connects to the database, and returns the flags as a Filter.
 func (a *app) openFiltered(cmd *cobra.Command, group string, f *letterFilter) (*admin.Store, admin.Filter, error) {
-	filter := admin.Filter{Group: group, Type: f.eventType, AggregateID: f.aggregate, State: park.State(f.state), Cause: f.cause, Error: f.text}
+	filter := admin.Filter{Group: group, Type: f.eventType, AggregateID: f.aggregate, State: inboxdb.State(f.state), Cause: f.cause, Error: f.text}
 	if err := admin.CheckState(filter.State); err != nil {
 		return nil, filter, usagef("--%w", err)
 	}
@@ -72,7 +72,7 @@ func (a *app) dlqListCommand() *cobra.Command {
 			total, err := a.listLetters(cmd, store, filter, limit)
 			switch {
 			case err != nil || total > 0:
-			case filter.State == park.Dead:
+			case filter.State == inboxdb.Dead:
 				a.out.line("No dead letters.")
 			default:
 				a.out.line("No such parked events.")
@@ -103,7 +103,7 @@ func (a *app) listLetters(cmd *cobra.Command, store *admin.Store, filter admin.F
 		for _, l := range letters {
 			a.out.object(l)
 		}
-		a.printLetters(letters, filter.Group == "", filter.State != park.Dead)
+		a.printLetters(letters, filter.Group == "", filter.State != inboxdb.Dead)
 	})
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 	"unicode/utf8"
 
@@ -10,8 +11,8 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/admin/display"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/display"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/topics"
 )
 
@@ -41,7 +42,7 @@ func (a *app) dlqShowCommand() *cobra.Command {
 				record, masked = d.Record, false
 			}
 			a.out.object(detailJSON{
-				d.Letter, newRecordJSON(record, masked), d.Uncopied,
+				d.Letter, newRecordJSON(record, masked), d.Revision, d.Uncopied,
 				append([]admin.Failure{}, d.Failures...), append([]admin.Letter{}, d.Behind...), append([]admin.AuditEntry{}, d.History...),
 			})
 			a.printFacts(d)
@@ -58,6 +59,7 @@ func (a *app) dlqShowCommand() *cobra.Command {
 type detailJSON struct {
 	admin.Letter
 	Record   recordJSON         `json:"record"`
+	Revision int64              `json:"revision,omitempty"`
 	Uncopied bool               `json:"uncopied"`
 	Failures []admin.Failure    `json:"failures"`
 	Behind   []admin.Letter     `json:"behind"`
@@ -104,13 +106,16 @@ func (a *app) printFacts(d admin.Detail) {
 	fact("Waits for", d.WaitsFor)
 	fact("Parked", display.Time(d.ParkedAt))
 	fact("Died", display.Time(d.DeadAt))
-	if d.State != park.Running {
+	if d.State != inboxdb.Running {
 		fact("Next try", display.Time(d.DueAt))
 	}
 	if d.Standing() != d.Error && d.WaitsFor == "" {
 		fact("Why", d.Standing())
 	}
 	fact("Source", d.Source())
+	if d.Revision != 0 {
+		fact("Revision", strconv.FormatInt(d.Revision, 10)+", the audit entry of its latest correction")
+	}
 	if d.Uncopied {
 		fact("Copy", "not yet in "+topics.DLQ(d.Topic))
 	}

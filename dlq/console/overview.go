@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
 )
 
@@ -41,7 +41,7 @@ func (f *failures) read(ctx context.Context, reads *errgroup.Group, d *database,
 		return err
 	})
 	reads.Go(func() (err error) {
-		f.Failing, err = causes(ctx, d, admin.Filter{Group: group, State: park.Retrying}, 0)
+		f.Failing, err = causes(ctx, d, admin.Filter{Group: group, State: inboxdb.Retrying}, 0)
 		return err
 	})
 }
@@ -108,7 +108,7 @@ func (p *page) overview(ctx context.Context) error {
 		for _, g := range h.Groups {
 			for _, hold := range g.Holds {
 				// A long outage is among the problems.
-				if hold.Kind == admin.Paused || hold.Age <= p.config.MaxAge {
+				if hold.Kind == inboxdb.Paused || hold.Age <= p.config.MaxAge {
 					v.Holds = append(v.Holds, part[admin.Hold]{DB: in.DB, Value: hold})
 				}
 			}

@@ -10,8 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 	"github.com/kazmaps/eventkit/internal/wire/tokens"
 )
@@ -33,45 +32,30 @@ type Cause struct {
 	Newest time.Duration `json:"-"`
 }
 
-// The stored cause is of no use here: replicas of an older version group in another way.
-// Of a large payload only the start is read, so that one is not fetched for each row.
-const failuresSQL = `SELECT seq, group_name, event_type, event_id, now() - coalesce(dead_at, parked_at), errors[cardinality(errors)],
-		CASE WHEN cardinality(errors) > 0 AND encode(substring(record_value FOR 8192), 'escape') COLLATE "C" ~* 'token' THEN record_value END
-	FROM {{schema}}.parked WHERE %s`
-
-// failed is a parked event with its latest error, which may be none.
+// failed is a stored event with the cause of its latest error, which may be none.
 type failed struct {
-	seq                  int64
-	group, eventType, id string
-	age                  time.Duration
-	cause                string
+	inboxdb.LastError
+	cause string
 }
 
-// failures calls each for the events that f selects, one row at a time.
+// failures calls each for the events that f selects, one at a time. It does not go by the stored
+// causes, since the rules by which they were made may have changed.
 func (s *Store) failures(ctx context.Context, f Filter, each func(failed)) error {
-	where, err := f.conditions()
+	selection, err := f.columns()
 	if err != nil {
 		return err
 	}
 	part := strings.ToLower(f.Error)
-	_, err = query(ctx, s, func(row pgx.CollectableRow) (none struct{}, err error) {
-		var (
-			e             failed
-			text, payload []byte
-		)
-		if err := row.Scan(&e.seq, &e.group, &e.eventType, &e.id, &e.age, &text, &payload); err != nil {
-			return none, err
-		}
+	return s.LastErrors(ctx, selection, func(e inboxdb.LastError) {
 		// A search of the text as it is stored would give a token away, letter by letter.
-		if part != "" && !strings.Contains(strings.ToLower(tokens.In(payload).Hide(string(text))), part) {
-			return none, nil
+		if part != "" && !strings.Contains(strings.ToLower(tokens.In(e.Payload).Hide(string(e.Text))), part) {
+			return
 		}
-		if e.cause = retry.Cause(string(text), payload); f.Cause == "" || f.Cause == causeKey(e.cause) {
-			each(e)
+		cause := retry.Cause(string(e.Text), e.Payload)
+		if f.Cause == "" || f.Cause == causeKey(cause) {
+			each(failed{e, cause})
 		}
-		return none, nil
-	}, fmt.Sprintf(failuresSQL, where), where.Args...)
-	return err
+	})
 }
 
 func causeKey(cause string) string { return fmt.Sprintf("%.6x", sha256.Sum256([]byte(cause))) }
@@ -80,24 +64,24 @@ func causeKey(cause string) string { return fmt.Sprintf("%.6x", sha256.Sum256([]
 func (s *Store) Causes(ctx context.Context, f Filter, limit int) ([]Cause, error) {
 	byText := map[[3]string]*Cause{}
 	err := s.failures(ctx, f, func(e failed) {
-		key := [3]string{e.group, e.eventType, e.cause}
+		key := [3]string{e.Group, e.Type, e.cause}
 		c := byText[key]
 		if c == nil {
-			c = &Cause{Group: e.group, Type: e.eventType, Text: e.cause, Oldest: e.age, Newest: e.age}
+			c = &Cause{Group: e.Group, Type: e.Type, Text: e.cause, Oldest: e.Age, Newest: e.Age}
 			byText[key] = c
 		}
 		c.Events++
-		c.Oldest = max(c.Oldest, e.age)
-		if e.age <= c.Newest {
-			c.Newest = e.age
-			c.ExampleID = e.id
+		c.Oldest = max(c.Oldest, e.Age)
+		if e.Age <= c.Newest {
+			c.Newest = e.Age
+			c.ExampleID = e.ID
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
 	if len(byText) == 0 {
-		return nil, s.checkGroup(ctx, f.Group)
+		return nil, s.CheckGroup(ctx, f.Group)
 	}
 	all := slices.SortedFunc(maps.Values(byText), func(a, b *Cause) int {
 		return cmp.Or(cmp.Compare(b.Events, a.Events), cmp.Compare(a.Group, b.Group), cmp.Compare(a.Type, b.Type), cmp.Compare(a.Text, b.Text))
@@ -109,30 +93,22 @@ func (s *Store) Causes(ctx context.Context, f Filter, limit int) ([]Cause, error
 	return causes, s.addExamples(ctx, causes)
 }
 
-const examplesSQL = `SELECT place, errors[cardinality(errors)], record_value
-	FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS u (grp, id, place)
-	JOIN {{schema}}.parked ON event_id = id AND group_name = grp`
-
 // addExamples also hides a token that lay too far into its payload for the scan to see.
 func (s *Store) addExamples(ctx context.Context, causes []Cause) error {
-	var groups, ids []string
-	for i, c := range causes {
-		causes[i].Key = causeKey(c.Text)
-		groups = append(groups, c.Group)
-		ids = append(ids, c.ExampleID)
-	}
-	_, err := query(ctx, s, func(row pgx.CollectableRow) (none struct{}, err error) {
-		var (
-			place         int
-			text, payload []byte
-		)
-		if err := row.Scan(&place, &text, &payload); err != nil {
-			return none, err
+	for i := range causes {
+		c := &causes[i]
+		c.Key = causeKey(c.Text)
+		examples, err := s.Wholes(ctx, inboxdb.Selection{Group: c.Group, IDs: []string{c.ExampleID}}, 1)
+		if err != nil {
+			return err
 		}
-		c, secrets := &causes[place-1], tokens.In(payload)
-		c.Text = secrets.Hide(c.Text)
-		c.Example = secrets.Hide(string(text))
-		return none, nil
-	}, examplesSQL, groups, ids)
-	return err
+		for _, e := range examples {
+			secrets := tokens.In(e.Record.Value)
+			c.Text = secrets.Hide(c.Text)
+			if len(e.Errors) > 0 {
+				c.Example = secrets.Hide(string(e.Errors[len(e.Errors)-1]))
+			}
+		}
+	}
+	return nil
 }

@@ -5,85 +5,81 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math"
-	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	statement "github.com/kazmaps/eventkit/internal/schema/query"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 )
 
 // Chosen is exactly the events that a filter selected at one moment. It lets an action
 // take what the operator has seen, however much later and in whichever process.
 type Chosen struct {
 	at   time.Time
-	seqs []span
+	seqs []inboxdb.Span
 }
 
-// span is the sequence numbers from first up to end, which is not one of them.
-type span struct{ first, end int64 }
-
-// spansOf takes its numbers in rising order.
-func spansOf(seqs []int64) (spans []span) {
+// spansOf takes its numbers in rising order. It never returns nil, which would select everything.
+func spansOf(seqs []int64) []inboxdb.Span {
+	spans := []inboxdb.Span{}
 	for _, seq := range seqs {
-		if last := len(spans) - 1; last >= 0 && seq <= spans[last].end {
-			spans[last].end = seq + 1
+		if last := len(spans) - 1; last >= 0 && seq <= spans[last].End {
+			spans[last].End = seq + 1
 		} else {
-			spans = append(spans, span{seq, seq + 1})
+			spans = append(spans, inboxdb.Span{First: seq, End: seq + 1})
 		}
 	}
 	return spans
 }
 
-func addSeqs(c *statement.Where, spans []span) {
-	ranges := make([]string, len(spans))
-	for i, s := range spans {
-		ranges[i] = fmt.Sprintf("[%d,%d)", s.first, s.end)
-	}
-	c.Add("seq <@ ?::int8multirange", "{"+strings.Join(ranges, ",")+"}")
-}
-
-const (
-	chooseSQL = `SELECT clock_timestamp(), ARRAY(SELECT seq FROM {{schema}}.parked WHERE %s ORDER BY seq)`
-	// An event that somebody has acted on since is no longer what was seen. So a request that
-	// is sent twice does not replay what has died again. A failover can set the sequence back.
-	untouchedSQL = `parked_at <= ? AND NOT EXISTS (SELECT FROM {{schema}}.audit a
-		WHERE a.event_id = parked.event_id COLLATE "default" AND a.group_name = parked.group_name AND a.at > ? AND a.action <> 'outcome' OFFSET 0)`
-)
+func (c Chosen) spans() []inboxdb.Span { return append([]inboxdb.Span{}, c.seqs...) }
 
 // Choose returns the events that f selects now.
 func (s *Store) Choose(ctx context.Context, f Filter) (Chosen, error) {
-	where, err := s.where(ctx, f)
+	selection, err := s.selection(ctx, f)
 	if err != nil {
 		return Chosen{}, err
 	}
-	return one(query(ctx, s, func(row pgx.CollectableRow) (c Chosen, err error) {
-		var seqs []int64
-		err = row.Scan(&c.at, &seqs)
-		c.seqs = spansOf(seqs)
-		return c, err
-	}, fmt.Sprintf(chooseSQL, where), where.Args...))
+	return s.choose(ctx, selection)
+}
+
+func (s *Store) choose(ctx context.Context, selection inboxdb.Selection) (Chosen, error) {
+	seqs, at, err := s.Seqs(ctx, selection)
+	return Chosen{at, spansOf(seqs)}, err
+}
+
+// ChooseFor is Choose for an action on all that f selects. A replay leaves out, and counts, the late
+// events and those whose writes may be committed, unless f names them by their ids or their cause.
+func (s *Store) ChooseFor(ctx context.Context, verb Verb, f Filter) (c Chosen, leftOut int64, err error) {
+	all, err := s.Choose(ctx, f)
+	if err != nil || verb != Replay || f.Cause != "" || len(f.IDs) > 0 {
+		return all, 0, err
+	}
+	c, err = s.choose(ctx, inboxdb.Selection{Group: f.Group, Seqs: all.spans(), SafeToReplay: true})
+	if err != nil {
+		return Chosen{}, 0, err
+	}
+	c.at = all.at
+	stillThere, err := s.CountSelected(ctx, inboxdb.Selection{Group: f.Group, Seqs: all.spans()})
+	return c, max(0, stillThere-c.Len()), err
 }
 
 // Len is how many events were chosen.
 func (c Chosen) Len() (events int64) {
 	for _, s := range c.seqs {
-		events += s.end - s.first
+		events += s.End - s.First
 	}
 	return events
 }
 
 // String is a form for ParseChosen that is safe in a URL and a shell. It takes about
-// three bytes for each run of events that were parked one after the other.
+// three bytes for each run of events that were stored one after the other.
 func (c Chosen) String() string {
 	packed := binary.BigEndian.AppendUint64(nil, uint64(c.at.UnixMicro()))
 	packed = binary.AppendVarint(packed, int64(len(c.seqs)))
 	var end int64
 	for _, s := range c.seqs {
-		packed = binary.AppendVarint(binary.AppendVarint(packed, s.first-end), s.end-s.first)
-		end = s.end
+		packed = binary.AppendVarint(binary.AppendVarint(packed, s.First-end), s.End-s.First)
+		end = s.End
 	}
 	return base64.RawURLEncoding.EncodeToString(packed)
 }
@@ -116,7 +112,7 @@ func ParseChosen(text string) (Chosen, error) {
 		if gap > math.MaxInt64-end || length > math.MaxInt64-end-gap {
 			return Chosen{}, errNotChosen
 		}
-		c.seqs = append(c.seqs, span{end + gap, end + gap + length})
+		c.seqs = append(c.seqs, inboxdb.Span{First: end + gap, End: end + gap + length})
 		end += gap + length
 	}
 	return c, nil

@@ -50,8 +50,8 @@ func parseCursor(cursor string) (last Scheduled, err error) {
 // ScheduledFilter selects scheduled events. Zero fields select everything.
 type ScheduledFilter struct {
 	Service, EventType, AggregateID, Key string
-	// Match is an event id or a correlation id.
-	Match string
+	// Match is an event id or a correlation id. Mention may also be an aggregate id or a key.
+	Match, Mention string
 	IDs   []int64
 	// Due keeps only those whose time has come.
 	Due bool
@@ -98,6 +98,7 @@ func (s Store) ListScheduled(ctx context.Context, f ScheduledFilter) ([]Schedule
 	}
 	w := Filter{Service: f.Service, EventType: f.EventType, AggregateID: f.AggregateID, Match: f.Match, IDs: f.IDs}.where()
 	w.AddText("o.key = ?", f.Key)
+	w.AddText("? IN (o.event_id, o.correlation_id, o.aggregate_id, o.key)", f.Mention)
 	if f.Due {
 		w.And("o.due_at <= now()")
 	}

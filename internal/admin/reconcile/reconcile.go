@@ -1,16 +1,17 @@
 // Package reconcile compares a group's topics with its claims, to show that no event
-// was lost, and parks those that were. It moves no offset.
+// was lost, and stores those that were. It moves no offset.
 package reconcile
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/admin/catalog"
 	"github.com/kazmaps/eventkit/internal/consume/position"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -21,7 +22,7 @@ type Options struct {
 	Since time.Time
 	// Catalog finds the aggregate of a record that has it only in its payload.
 	Catalog catalog.Catalog
-	// Repair parks the missing events to be run, audited under Actor and Reason.
+	// Repair stores the missing events to be run, audited under Actor and Reason.
 	Repair        bool
 	Actor, Reason string
 	// Missing is called once for each missing event, after its repair.
@@ -60,18 +61,10 @@ type Report struct {
 	Forgotten  int64 `json:"forgotten"`
 	NotReached int64 `json:"not_reached"`
 	Missing    int64 `json:"missing"`
-	// Repaired is how many of the missing were parked.
+	// Repaired is how many of the missing were stored.
 	Repaired int64 `json:"repaired"`
 	// Losses are the records that left Kafka unread, and that no operator has accepted.
 	Losses []admin.Loss `json:"-"`
-}
-
-// digest stands for an event id in 12 bytes, which is all that is kept of each.
-type digest [12]byte
-
-func digestOf(id string) digest {
-	sum := sha256.Sum256([]byte(id))
-	return digest(sum[:])
 }
 
 // run is one reconciliation. It reads the topics twice: all of them, to class every
@@ -82,14 +75,16 @@ type run struct {
 	store  *admin.Store
 	reader *admin.Reader
 
-	classes  map[digest]class
+	classes  map[admin.Digest]class
 	suspects admin.Spans
-	report   Report
+	// repairable are the losses whose records are all in Kafka, and would be repaired if they are missing.
+	repairable []admin.Loss
+	report     Report
 }
 
 // Run reconciles one group. With an error, the report is incomplete.
 func Run(ctx context.Context, store *admin.Store, log transport.Log, o Options) (Report, error) {
-	r := &run{Options: o, store: store, classes: map[digest]class{}, suspects: admin.Spans{}, report: Report{Group: o.Group}}
+	r := &run{Options: o, store: store, classes: map[admin.Digest]class{}, suspects: admin.Spans{}, report: Report{Group: o.Group}}
 	if o.Repair || o.Group == "" {
 		if err := o.action().Validate(); err != nil {
 			return r.report, err
@@ -103,7 +98,7 @@ func Run(ctx context.Context, store *admin.Store, log transport.Log, o Options) 
 		return r.report, err
 	}
 	if err = r.revisit(ctx); err == nil && o.Repair {
-		err = store.ReleaseRepairs(ctx, o.action())
+		err = r.finishRepair(ctx)
 	}
 	if err != nil && r.report.Repaired > 0 {
 		err = fmt.Errorf("the repair stopped after %d events, which wait for you to run it again: %w", r.report.Repaired, err)
@@ -123,7 +118,22 @@ func (r *run) begin(ctx context.Context, log transport.Log) (_ admin.Spans, err 
 	for _, p := range r.reader.Partitions {
 		r.standings[p.Partition] = p
 	}
-	return r.reader.Since(ctx, r.Since)
+	spans, err := r.reader.Since(ctx, r.Since)
+	for _, l := range r.reader.Losses {
+		p := transport.Partition{Topic: l.Topic, ID: l.Partition}
+		if l.Cause == inboxdb.Passed && l.TopicID == r.standings[p].TopicID && spans[p].From <= l.From && l.To <= spans[p].To {
+			r.repairable = append(r.repairable, l)
+		}
+	}
+	return spans, err
+}
+
+func (r *run) finishRepair(ctx context.Context) error {
+	if err := r.store.FinishRepair(ctx, r.action(), r.repairable...); err != nil {
+		return err
+	}
+	r.report.Losses = slices.DeleteFunc(slices.Clone(r.report.Losses), func(l admin.Loss) bool { return slices.Contains(r.repairable, l) })
+	return nil
 }
 
 func (r *run) count() {

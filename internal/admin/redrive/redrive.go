@@ -11,7 +11,7 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
-	"github.com/kazmaps/eventkit/internal/consume/park"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/topics"
 )
@@ -93,7 +93,7 @@ func Run(ctx context.Context, store *admin.Store, log transport.Log, publisher m
 		if !o.selects(letter, e) {
 			return nil
 		}
-		outcome, err := r.redrive(ctx, admin.Stray{ID: e.ID, Type: e.Type, Topic: o.From, Partition: letter.Partition, Offset: letter.Offset, Ends: r.ends}, record)
+		outcome, err := r.redrive(ctx, inboxdb.Stray{ID: e.ID, Type: e.Type, Topic: o.From, Partition: letter.Partition, Offset: letter.Offset, Ends: r.ends}, record)
 		if err != nil {
 			return fmt.Errorf("redriving event %s: %w", e.ID, err)
 		}
@@ -108,14 +108,14 @@ func (o Options) selects(letter envelope.Record, e envelope.Envelope) bool {
 		!letter.Time.Before(o.Since) && (o.Until.IsZero() || letter.Time.Before(o.Until))
 }
 
-func (r *run) redrive(ctx context.Context, stray admin.Stray, record envelope.Record) (Outcome, error) {
-	known, err := r.store.Know(ctx, r.Group, []string{stray.ID})
+func (r *run) redrive(ctx context.Context, stray inboxdb.Stray, record envelope.Record) (Outcome, error) {
+	known, err := r.store.Know(ctx, r.Group, []inboxdb.Identity{{ID: stray.ID}})
 	switch {
 	case err != nil:
 		return "", err
-	case known.Statuses[0] == park.Parked:
+	case known.Events[0].Stored():
 		return Parked, nil
-	case known.Statuses[0].Final():
+	case known.Events[0].Has():
 		return Finished, nil
 	case r.DryRun:
 		covered, err := r.store.Redriven(ctx, r.Group, stray)
