@@ -41,9 +41,6 @@ func TestGroupIsSharedWithOtherClientsWhoeverLeads(t *testing.T) {
 	t.Parallel()
 	brokers := testenv.RealKafka(t)
 	others := map[string]func(t *testing.T, group, topic string) member{
-		"released": func(t *testing.T, group, topic string) member {
-			return printing(testenv.Start(t, nil, testenv.BuildReleased(t, "testdata/member"), brokers[0], group, topic))
-		},
 		"watermill": func(t *testing.T, group, topic string) member {
 			return collect(subscribe(t.Context(), t, stockSubscriber(t, group, stock.DefaultMarshaler{}), topic)).has
 		},

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kazmaps/eventkit/internal/testenv"
+	"github.com/kazmaps/eventkit/internal/wire/transport"
 	"github.com/kazmaps/eventkit/kafka"
 )
 
@@ -33,6 +34,26 @@ func TestSkippedRecordsAreLogged(t *testing.T) {
 	awaitCommit(t, broker, group, topic, 3)
 	if !strings.Contains(log.String(), "cause=expired from=1 to=2") {
 		t.Errorf("logged %q", &log)
+	}
+}
+
+func TestMessagesSayWhichLogTheyAreFrom(t *testing.T) {
+	t.Parallel()
+	broker, topic, group := scenario(t, "a")
+	check(t, kadm.NewClient(peer(t, testenv.Kafka(t))).CommitAllOffsets(t.Context(), group, at(topic, 99)))
+	messages := subscribe(t.Context(), t, join(t, broker, group), topic)
+	old := expect(t, messages, "0")
+	if to, ok := transport.Rewound(old.Context()); !ok || to != 0 {
+		t.Errorf("the message says that the log was cut to %d (%t)", to, ok)
+	}
+	old.Ack()
+
+	recreate(t, broker, topic, 1)
+	check(t, broker.Publish(topic, keyed("a", "1")))
+	fresh := expect(t, messages, "1").Context()
+	_, rewound := transport.Rewound(fresh)
+	if was, is := transport.TopicID(old.Context()), transport.TopicID(fresh); was == "" || is == "" || is == was || rewound {
+		t.Errorf("the topic's ids were %q and %q, and the new one is rewound: %t", was, is, rewound)
 	}
 }
 

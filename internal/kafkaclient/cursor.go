@@ -171,8 +171,8 @@ func (c *cursor) jump(to transport.Point) {
 		return
 	}
 	gap := transport.Gap{
-		Topic: c.Topic, Partition: c.ID, From: c.backlog.fetched.Offset, To: to.Offset, Cause: transport.Truncated,
-		TopicID: c.topicID.String(), NewTopicID: c.topicID.String(),
+		Topic: c.Topic, Partition: c.ID, TopicID: c.topicID.String(),
+		From: c.backlog.fetched.Offset, To: to.Offset, Cause: transport.Truncated,
 	}
 	if gap.From < gap.To {
 		gap.Cause = transport.Expired

@@ -43,14 +43,19 @@ func deliver(ctx context.Context, c *cursor, out chan<- *message.Message) {
 	defer context.AfterFunc(c.ctx, cancel)()
 	d := &delivery{cursor: c, out: out, room: semaphore.NewWeighted(unackedBytes), lastOfKey: map[string]chan struct{}{}}
 	defer d.running.Wait()
-	for ctx.Err() == nil {
+	for sinceCut := ctx; ctx.Err() == nil; {
 		batch, _, ok := c.take(amount{unackedMessages, unackedBytes / 4})
 		if !ok {
 			c.arrived.Wait(ctx, time.Hour)
 			continue
 		}
+		// inbox.Middleware needs both to tell records apart that have no id but their offset.
+		if batch.Gap != nil && batch.Gap.Cause == transport.Truncated {
+			sinceCut = transport.WithRewound(ctx, batch.Gap.To)
+		}
+		batchCtx := transport.WithTopicID(sinceCut, batch.TopicID)
 		for _, r := range batch.Records {
-			if !d.start(ctx, r) {
+			if !d.start(batchCtx, r) {
 				return
 			}
 		}

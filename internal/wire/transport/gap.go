@@ -10,9 +10,8 @@ type Gap struct {
 	// From is the offset that the group would have read next, and To the one that it reads instead.
 	From, To int64
 	Cause    GapCause
-	// TopicID belongs to From, and NewTopicID to To. They differ only if the topic was
-	// Recreated; NewTopicID is then empty if the topic is not back yet.
-	TopicID, NewTopicID string
+	// TopicID is that of the topic which From belongs to.
+	TopicID string
 }
 
 // GapCause says what happened to a partition's log.
@@ -28,25 +27,9 @@ const (
 )
 
 type (
-	gapKey     struct{}
 	topicIDKey struct{}
 	rewoundKey struct{}
 )
-
-// WithGapHandler marks the context of a Subscribe call whose reader wants to hear of gaps.
-// The subscriber calls handle until it returns nil. Until then it neither delivers nor
-// commits anything of that partition beyond the gap, so one gap may be reported twice.
-func WithGapHandler(ctx context.Context, handle func(context.Context, Gap) error) context.Context {
-	return context.WithValue(ctx, gapKey{}, handle)
-}
-
-// ReportGap calls the handler of WithGapHandler, if ctx has one.
-func ReportGap(ctx context.Context, gap Gap) error {
-	if handle, ok := ctx.Value(gapKey{}).(func(context.Context, Gap) error); ok {
-		return handle(ctx, gap)
-	}
-	return nil
-}
 
 // WithTopicID is for a subscriber that knows which incarnation of a topic its messages come from.
 func WithTopicID(ctx context.Context, id string) context.Context {

@@ -69,18 +69,3 @@ type Progress interface {
 type TopicLister interface {
 	Topics(ctx context.Context) ([]string, error)
 }
-
-type pipelineKey struct{}
-
-// WithPipelining marks the context of a Subscribe call whose reader keeps order
-// itself and never nacks a live message. The subscriber may then deliver each
-// partition in strict offset order without waiting for acknowledgements between
-// records of one key. Records with no key still go one at a time.
-func WithPipelining(ctx context.Context) context.Context {
-	return context.WithValue(ctx, pipelineKey{}, true)
-}
-
-// Pipelining reports whether ctx comes from WithPipelining.
-func Pipelining(ctx context.Context) bool {
-	return ctx.Value(pipelineKey{}) != nil
-}
