@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/envelope"
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
@@ -17,11 +19,12 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-// scripted is topic t, of one partition, and group g's Store. It stages the orders of
+// scripted is topic t, of one partition, and group g's Tracker. It stages the orders of
 // events that real brokers show only by chance; eventctl's tests use real ones.
 type scripted struct {
 	transport.History
-	*Store
+	*Tracker
+	pool      *pgxpool.Pool
 	t         *testing.T
 	state     transport.PartitionState
 	epochEnds map[int32]int64
@@ -35,7 +38,7 @@ func newScript(t *testing.T) *scripted {
 	name, err := schema.Parse(text)
 	testenv.Check(t, err)
 	testenv.Check(t, schema.Migrate(t.Context(), pool, name))
-	s := &scripted{Store: New(pool, name, "g"), t: t, epochEnds: map[int32]int64{}}
+	s := &scripted{Tracker: New(inboxdb.New(pool, name, "g")), pool: pool, t: t, epochEnds: map[int32]int64{}}
 	s.create("A")
 	return s
 }
@@ -95,13 +98,19 @@ func (s *scripted) finds(mode Mode, want string) Sight {
 	return sight
 }
 
-func (s *scripted) gap(cause Cause, from, to int64) {
+func (s *scripted) gap(cause inboxdb.Cause, from, to int64) {
 	s.t.Helper()
 	testenv.Check(s.t, s.RecordGap(s.t.Context(), s, transport.Gap{Topic: "t", From: from, To: to, Cause: cause}))
 }
 
 func (s *scripted) accept() {
-	testenv.Check(s.t, s.exec(s.t.Context(), `UPDATE {{schema}}.losses SET accepted = true WHERE group_name = $1`))
+	s.exec(`UPDATE losses SET accepted = true`)
+}
+
+func (s *scripted) exec(sql string) {
+	s.t.Helper()
+	_, err := s.pool.Exec(s.t.Context(), sql)
+	testenv.Check(s.t, err)
 }
 
 // suffixed reports whether a record with no id at the offset gets one.
@@ -122,8 +131,8 @@ func TestExpiredRecordsAreCountedOnceWhoeverFindsThem(t *testing.T) {
 	s.finds(Stopped, "expired 10-50")
 	s.state.First = 70
 	s.finds(ReadOnly, "expired 10-70")
-	s.gap(Expired, 10, 70)
-	s.gap(Expired, 10, 70)
+	s.gap(inboxdb.Expired, 10, 70)
+	s.gap(inboxdb.Expired, 10, 70)
 	s.at(200, 200)
 	s.finds(ReadOnly, "expired 10-70")
 }
@@ -134,10 +143,10 @@ func TestOnlyWhatExpiresAfterAnAcceptanceRaisesTheAlarmAgain(t *testing.T) {
 	s.state.First = 50
 	s.finds(Accepting, "expired 10-50")
 	s.accept()
-	s.gap(Expired, 10, 50)
+	s.gap(inboxdb.Expired, 10, 50)
 	s.finds(Stopped, "")
 	s.state.First = 60
-	s.gap(Expired, 10, 60)
+	s.gap(inboxdb.Expired, 10, 60)
 	s.finds(Running, "expired 50-60")
 }
 
@@ -169,8 +178,8 @@ func TestARewindLosesNothingUnlessTheClaimsWentToo(t *testing.T) {
 	if sight := s.finds(Stopped, ""); sight.Partitions[0].Resume != 30 {
 		t.Errorf("got %+v", sight)
 	}
-	s.gap(Expired, 0, 30)
-	testenv.Check(t, s.Rewind(t.Context(), transport.Offsets{"t": {0: 30}}))
+	s.gap(inboxdb.Expired, 0, 30)
+	testenv.Check(t, s.store.RewindPartitions(t.Context(), transport.Offsets{"t": {0: 30}}))
 	s.finds(Stopped, "")
 	s.state.First = 40
 	s.finds(Stopped, "expired 30-40")
@@ -201,7 +210,7 @@ func TestAnAcceptedTruncationStaysAcceptedUntilThereIsAnother(t *testing.T) {
 	}
 	s.accept()
 	s.finds(Stopped, "")
-	s.gap(Truncated, 100, 50)
+	s.gap(inboxdb.Truncated, 100, 50)
 	s.at(130, 130)
 	s.finds(Running, "")
 	s.elect(50)
@@ -213,7 +222,7 @@ func TestATruncationThatOnlyTheSubscriberSawIsRecorded(t *testing.T) {
 	s.at(10, 10)
 	s.finds(Running, "")
 	s.elect(50)
-	s.gap(Truncated, 100, 50)
+	s.gap(inboxdb.Truncated, 100, 50)
 	s.finds(ReadOnly, "truncated 50-100")
 	if s.suffixed(49) || !s.suffixed(50) {
 		t.Error("the ids do not change at offset 50")
@@ -261,7 +270,7 @@ func TestClaimsOlderThanTheLogShowARecreationThatNobodySaw(t *testing.T) {
 	for age, recreated := range map[time.Duration]bool{time.Minute: true, 2 * time.Hour: false} {
 		t.Run(age.String(), func(t *testing.T) {
 			s := newScript(t)
-			testenv.Check(t, s.exec(t.Context(), `INSERT INTO {{schema}}.inbox VALUES (now() - interval '1 hour', 't/0/1', $1, 'handled'), (now(), 't/01/1', $1, 'handled')`))
+			s.exec(`INSERT INTO inbox VALUES (now() - interval '1 hour', 't/0/1', 'g', 'handled'), (now(), 't/01/1', 'g', 'handled')`)
 			s.state.End.Offset = 3
 			s.oldest = time.Now().Add(-age)
 			if s.finds(Starting, ""); s.suffixed(0) != recreated {
