@@ -172,7 +172,7 @@ func TestAnOutageIsA503AndTheRetryTakesEffect(t *testing.T) {
 	for range 2 { // in the middle of the handler, and before it
 		answers(t, h, signed(t, secret, time.Now(), document("e1", "arc")), http.StatusServiceUnavailable)
 	}
-	s.expect(stored, "0")
+	s.expect(`SELECT count(*) FROM effects`, "0")
 	proxy.Restore()
 	testenv.Eventually(t, "a retry is accepted", func() bool {
 		return serve(h, signed(t, secret, time.Now(), document("e1", "arc"))).Code == http.StatusNoContent

@@ -63,6 +63,9 @@ type Engine struct {
 	// recording is whether steps, claims and failures can be written.
 	recording *retry.Outage
 
+	// cutOff has the replicas of webhooks that could not give their leases back.
+	cutOff chan string
+
 	// wrappers is replaced, never changed.
 	wrappers atomic.Pointer[[]execute.Wrapper]
 	// running is nil while Run is not.
@@ -84,6 +87,7 @@ func New(pool *pgxpool.Pool, config Config) (*Engine, error) {
 		pool: pool, config: config, store: store, telemetry: t,
 		lines:     newLines(store, pool, config.Concurrency),
 		tracker:   position.New(store),
+		cutOff:    make(chan string, maxCutOff),
 		recording: t.Outage("recording what became of events"),
 	}
 	e.handlers = registry.New(store, config.Service, func(ctx context.Context) error {

@@ -7,8 +7,6 @@ import (
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/consume/admit"
-	"github.com/kazmaps/eventkit/internal/consume/dispatch"
-	"github.com/kazmaps/eventkit/internal/consume/execute"
 	"github.com/kazmaps/eventkit/internal/consume/intake"
 	"github.com/kazmaps/eventkit/internal/consume/route"
 	"github.com/kazmaps/eventkit/internal/inboxdb"
@@ -83,12 +81,14 @@ func (e *Engine) receiveRouted(ctx context.Context, received intake.Received, m 
 		return resultOf(decision), err
 	}
 	defer giveBack()
+	e.endCutOffReceipts(ctx)
 
 	h, _ := e.newHeartbeat(inboxdb.Replica{ID: envelope.NewID(), Receiving: true})
 	own := inboxdb.OwnLease{Replica: h.me, EventID: received.ID, Handler: l.name, JobTimeout: l.handler.JobTimeout()}
 	leasedAt := time.Now()
 	decision, leased, err := e.intake.Store(ctx, received, &own)
 	if err != nil {
+		e.noteCutOff(h.me.ID) // the commit may have gone through
 		return Result{}, err
 	}
 	result := resultOf(decision)
@@ -155,53 +155,4 @@ func (e *Engine) awaitTurn(ctx context.Context, own inboxdb.OwnLease, limit time
 			return leased, askedAt
 		}
 	}
-}
-
-// runLeased runs a lease's one event while keeping a heartbeat, and then ends its replica.
-func (e *Engine) runLeased(ctx context.Context, h *heartbeat, l *line, held *lease, m manner) (Result, error) {
-	h.lived(held.leasedAt)
-	beatCtx, stopBeating := context.WithCancel(ctx)
-	beating := make(chan struct{})
-	go func() {
-		defer close(beating)
-		defer h.close()
-		h.run(beatCtx)
-	}()
-
-	result := Result{ID: held.Events[0].ID, Outcome: Waiting}
-	err := e.runInline(ctx, h.executor, l, held, m)
-	stopBeating()
-	<-beating
-	if leaveErr := e.leave(ctx, h.me.ID, []*lease{held}, h.executor.JobEvents()); !held.begun {
-		err = errors.Join(err, leaveErr)
-	}
-	if r := e.running.Load(); r != nil && held.More {
-		r.leasing.expect(l.name)
-	}
-
-	switch {
-	case held.begun:
-		result.Outcome = Handled
-	case len(held.failures) > 0:
-		result.Outcome, result.Err = Retrying, held.failures[0].Err
-		if held.failures[0].judge().State == inboxdb.Dead {
-			result.Outcome = Dead
-		}
-	}
-	return result, err
-}
-
-// runInline calls the handler as a worker would, until the event has an outcome or the gate is closed.
-func (e *Engine) runInline(ctx context.Context, x *execute.Executor, l *line, held *lease, m manner) error {
-	w := e.newWorker(execute.Contexts{Call: ctx, Work: ctx}, l, x)
-	defer w.Close()
-	w.ungated, w.rehearse = m.now, m.rehearse
-	task := dispatch.Task[*lease]{Parts: []dispatch.Part[*lease]{{Lease: held, Events: 1}}}
-	for range maxSetbacks + 1 {
-		if err := w.run(task); err != nil || held.Left() == 0 {
-			return err
-		}
-		w.rehearse = false
-	}
-	return nil
 }
