@@ -166,6 +166,9 @@ func (p *page) Done() string {
 	if left, _ := p.Query.number("left"); left > 0 {
 		text += " Left alone, being under way or changed since the count: " + display.Number(left) + "."
 	}
+	if sent, _ := p.Query.number("sent"); sent > 0 {
+		text += " An earlier send of " + display.Number(sent) + " may have arrived."
+	}
 	if kept, _ := p.Query.number("kept"); kept > 0 {
 		text += " Kafka may have no copy of " + display.Number(kept) + ", whose records are kept in the table discarded_records."
 	}

@@ -169,6 +169,20 @@ func TestOutboxRowsAreListedRetriedDiscardedAndCancelled(t *testing.T) {
 	s.Want(`SELECT actor || ' ' || event_id FROM audit ORDER BY id`, "on-call row-1", "on-call row-1", "on-call later-1")
 }
 
+func TestADiscardSaysThatAnEarlierSendMayHaveArrived(t *testing.T) {
+	s := newSite(t, console.Config{Operator: onCall})
+	stageOutbox(s.Database)
+	s.Exec(`INSERT INTO outbox_relays (service, expires_at) VALUES ('shop', now())`)
+	confirm := s.get(http.StatusOK, "?view=confirm&do=outbox-discard&id=3&id=4")
+	s.get(http.StatusOK, s.submit(confirm, "reason", "r"), "2 outbox rows discarded. An earlier send of 2 may have arrived.")
+}
+
+func TestARecurringEventIsListedAndCannotBeSelected(t *testing.T) {
+	s := newSite(t, console.Config{Operator: onCall})
+	s.Exec(`INSERT INTO outbox_recurring (service, name, timetable, due_at, expires_at) VALUES ('shop', 'digest', '@daily in UTC', now(), now())`)
+	s.lacks(s.get(http.StatusOK, "?view=outbox&state=scheduled", "Recurring: @daily in UTC", "digest<"), `name="id"`)
+}
+
 func TestAProxyMayMoveTheHostToAForwardedHeader(t *testing.T) {
 	s := newSite(t, console.Config{Operator: onCall})
 	for _, c := range []struct {

@@ -88,28 +88,34 @@ var (
 	outboxRetryAction = outboxAction("", action{
 		verb: "Retry", past: "made due", noun: "outbox row",
 		warning: "The relay tries each rejected or retrying row again within a second or so. It keeps trying by itself too.",
-	}, func(ctx context.Context, s outboxdb.Store, ids []int64, a admin.Action) (int, error) {
+	}, func(ctx context.Context, s outboxdb.Store, ids []int64, a admin.Action) (query, error) {
 		rows, err := s.RetryAudited(ctx, outboxdb.Filter{IDs: ids}, a.Actor, a.Reason)
-		return len(rows), err
+		return counted(len(rows)), err
 	})
 	outboxDiscardAction = outboxAction("", action{
 		verb: "Discard", past: "discarded", noun: "outbox row", danger: true,
-		warning: "Its event is never published, in any version, and what waits behind it goes on without it. This cannot be undone.",
-	}, func(ctx context.Context, s outboxdb.Store, ids []int64, a admin.Action) (int, error) {
+		warning: "Its event is never published from now on, in any version, and what waits behind it goes on without it. This cannot be undone.",
+	}, func(ctx context.Context, s outboxdb.Store, ids []int64, a admin.Action) (query, error) {
 		rows, err := s.Discard(ctx, ids, a.Actor, a.Reason)
-		return len(rows), err
+		done := counted(len(rows))
+		if sent := slices.DeleteFunc(rows, func(r outboxdb.Row) bool { return !r.MayHaveArrived }); len(sent) > 0 {
+			done = done.set("sent", strconv.Itoa(len(sent)))
+		}
+		return done, err
 	})
 	outboxCancelAction = outboxAction(scheduled, action{
 		verb: "Cancel", past: "cancelled", noun: "scheduled event", danger: true,
 		warning: "It is never published. This cannot be undone.",
-	}, func(ctx context.Context, s outboxdb.Store, ids []int64, a admin.Action) (int, error) {
+	}, func(ctx context.Context, s outboxdb.Store, ids []int64, a admin.Action) (query, error) {
 		rows, err := s.Cancel(ctx, ids, a.Actor, a.Reason)
-		return len(rows), err
+		return counted(len(rows)), err
 	})
 )
 
+func counted(rows int) query { return query{}.set("count", strconv.Itoa(rows)) }
+
 // outboxAction completes an action on the ticked rows of the outbox or, with that state, on scheduled ones.
-func outboxAction(state string, a action, do func(context.Context, outboxdb.Store, []int64, admin.Action) (int, error)) action {
+func outboxAction(state string, a action, do func(context.Context, outboxdb.Store, []int64, admin.Action) (query, error)) action {
 	a.back = "outbox"
 	a.fields = append([]string{"id"}, outboxFields...)
 	a.check = func(form query) error {
@@ -126,7 +132,7 @@ func outboxAction(state string, a action, do func(context.Context, outboxdb.Stor
 	a.do = func(ctx context.Context, p *page, d *database, request admin.Action) (query, error) {
 		ids, _ := rowIDs(p.Query) // checked
 		done, err := do(ctx, d.store.Outbox(), ids, request)
-		return p.Query.only(outboxFields...).set("view", "outbox", "count", strconv.Itoa(done)), err
+		return p.Query.only(outboxFields...).set("view", "outbox", "count", done.Get("count"), "sent", done.Get("sent")), err
 	}
 	return a
 }
