@@ -9,10 +9,17 @@ import (
 	"github.com/kazmaps/eventkit/dev/chaos/check"
 )
 
+// plantedApplied asks whether of the planted tokens $1, the group $2 has applied at least $3.
+const plantedApplied = `SELECT count(*) >= $3 FROM turns, unnest($1::bigint[]) token WHERE grp = $2 AND account = 'planted-' || token`
+
 // deployCleanly restarts the consumers in turn, with work under way and nothing going wrong.
 // The checker then expects each handler to have been called once.
 func (w *world) deployCleanly(ctx context.Context, times int) error {
 	w.say("clean rolling deploys: %d", times)
+	// On a slow machine, events would pile up while the replicas start, and all be applied in the calm.
+	if err := w.probe(ctx, w.applied); err != nil {
+		return err
+	}
 	if err := w.setRate(ctx, 2*trickle); err != nil {
 		return err
 	}
@@ -38,7 +45,7 @@ func (w *world) deployCleanly(ctx context.Context, times int) error {
 		return err
 	})
 	w.outside.Note(check.Sighting{Act: check.CalmEnded})
-	return errors.Join(err, execute(ctx, w.producerDB, "UPDATE orders SET calm = false"))
+	return errors.Join(err, execute(ctx, w.producers.db, "UPDATE orders SET calm = false"))
 }
 
 // occupy plants slow jobs, and a few slow transactions, and waits up to limit for the jobs to begin.
@@ -50,9 +57,9 @@ func (w *world) occupy(ctx context.Context, job bank.Entry, limit time.Duration)
 	if err != nil {
 		return err
 	}
-	awhile(ctx, limit, w.consumerDB, `
-		SELECT EXISTS (SELECT FROM eventkit.running_jobs JOIN eventkit.parked p USING (event_id, group_name) WHERE token_of(p.record_value) = ANY ($1))
-			OR EXISTS (SELECT FROM turns, unnest($1::bigint[]) token WHERE grp = $2 AND account = 'planted-' || token)`, tokens, bank.SingleGroup)
+	awhile(ctx, limit, w.consumers.db, `
+		SELECT EXISTS (SELECT FROM eventkit.running_jobs JOIN eventkit.events e USING (event_id, group_name) WHERE token_of(e.record_value) = ANY ($1))
+			OR (`+plantedApplied+`)`, tokens, bank.SingleGroup, 1)
 	return nil
 }
 

@@ -1,5 +1,5 @@
 // Package chaos checks the library's promise under faults. It runs package bank's
-// replicas against three Kafka brokers and Postgres, all real processes on
+// replicas against three Kafka brokers and two Postgres servers, all real processes on
 // loopback. It deploys them cleanly, measures recovery from single faults, lets loose
 // a storm of overlapping ones, and has package check judge the outcome.
 //
@@ -16,6 +16,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/kazmaps/eventkit/dev/chaos/check"
 	"github.com/kazmaps/eventkit/internal/testenv/launch"
 )
 
@@ -23,20 +24,23 @@ import (
 type Profile struct {
 	Name    string
 	Events  int64         // at least this many are committed
+	Faults  int           // at least this many are inflicted
 	Storm   time.Duration // over which the faults are spread
 	timed   bool          // it measures recoveries
 	deploys int           // clean ones
+	// hurried leaves the long faults out of a storm's further rounds.
+	hurried bool
 	faults  func(fault) int
 }
 
 // The profiles for a quiet machine, and for CI.
 var (
 	Full = Profile{
-		Name: "full", Events: 500_000, Storm: 14 * time.Minute, timed: true, deploys: 5,
+		Name: "full", Events: 500_000, Faults: 500, Storm: 14 * time.Minute, timed: true, deploys: 5,
 		faults: func(f fault) int { return f.full },
 	}
 	Short = Profile{
-		Name: "short", Events: 5_000, Storm: 80 * time.Second, deploys: 1,
+		Name: "short", Events: 5_000, Storm: 80 * time.Second, deploys: 1, hurried: true,
 		faults: func(f fault) int { return f.short },
 	}
 )
@@ -46,7 +50,8 @@ var (
 func Run(ctx context.Context, profile Profile, seed uint64, out io.Writer) (err error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	w := &world{out: out, began: time.Now(), abort: abort, seed: seed}
+	w := &world{out: out, began: time.Now(), abort: abort, seed: seed, dead: map[check.DeadLetter]bool{}}
+	w.producers, w.consumers = &fleet{role: producerRole}, &fleet{role: consumerRole}
 	fmt.Fprintf(out, "Chaos, %s profile, seed %d\n", profile.Name, seed)
 	if w.dir, w.removeDir, err = launch.TempDir("chaos"); err != nil {
 		return err
@@ -84,7 +89,7 @@ func Run(ctx context.Context, profile Profile, seed uint64, out io.Writer) (err 
 	}
 	fmt.Fprintf(out, "\nChaos, %s profile, seed %d, %s\n", profile.Name, seed, time.Since(w.began).Round(time.Second))
 	fmt.Fprintf(out, "%d cores, %s/%s, %s; Postgres %s with fsync; Apache Kafka %s, 3 brokers, replication 3, 2 in sync\n",
-		runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version(), w.postgres.Version, launch.KafkaVersion)
+		runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version(), w.consumers.postgres.Version, launch.KafkaVersion)
 	recoveries.print(out)
 	return errors.Join(undrained, w.judge(ctx, storm))
 }

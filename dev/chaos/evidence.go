@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 	"time"
 
@@ -23,9 +22,9 @@ func (w *world) keepEvidence() {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	defer cancel()
 	for db, tables := range map[*pgxpool.Pool][]string{
-		w.producerDB: {"facts", "eventkit.outbox_pending", "eventkit.outbox_relays", "eventkit.outbox_scheduled", "pg_stat_activity"},
-		w.consumerDB: {"effects", "dead_letters", "eventkit.parked", "eventkit.inbox", "eventkit.replicas", "eventkit.runs",
-			"eventkit.starts", "eventkit.steps", "eventkit.holds", "eventkit.losses", "pg_locks"},
+		w.producers.db: {"facts", "eventkit.outbox_pending", "eventkit.outbox_relays", "eventkit.outbox_scheduled", "pg_stat_activity"},
+		w.consumers.db: {"effects", "dead_letters", "eventkit.stored_events", "eventkit.queues", "eventkit.positions", "eventkit.inbox",
+			"eventkit.replicas", "eventkit.steps", "eventkit.holds", "eventkit.losses", "pg_locks"},
 	} {
 		for _, table := range tables {
 			if db != nil {
@@ -39,15 +38,17 @@ func (w *world) keepEvidence() {
 		}
 	}
 
-	for _, r := range slices.Concat(w.producers, w.consumers) {
+	for _, r := range w.replicas() {
 		if process := r.dismiss(); process != nil {
 			process.Signal(syscall.SIGCONT)
 			_ = process.Stop(syscall.SIGQUIT, 5*time.Second)
 		}
 	}
 	logs, _ := filepath.Glob(filepath.Join(w.dir, "*.log"))
-	if w.postgres != nil {
-		logs = append(logs, w.postgres.Log())
+	for _, f := range w.fleets() {
+		if f.postgres != nil {
+			keepFile(f.postgres.Log(), filepath.Join(dir, "postgres-"+f.role+".log"))
+		}
 	}
 	if w.kafka != nil {
 		logs = append(logs, w.kafka.Log(0), w.kafka.Log(1), w.kafka.Log(2))

@@ -18,6 +18,9 @@ const (
 	producers
 	consumers
 	network
+	routes
+	pools
+	reports
 	operator
 	provider
 	killers
@@ -37,42 +40,56 @@ const (
 	pastRelayLease = 8 * time.Second
 	// pastJobLease is also past the groups' session.
 	pastJobLease = 21 * time.Second
+	longSnapshot = time.Minute
 )
 
 var faults = []fault{
 	{"kill -9 of the active relay", producers, 5 * time.Second, 16, 1, turn.killRelay},
 	{"active relay frozen past its lease", producers, 12 * time.Second, 6, 1, turn.freezeRelay},
-	{"a producer joins and leaves", producers, 3 * time.Second, 10, 1, turn.visitProducers},
+	{"a producer joins and leaves", producers, 3 * time.Second, 10, 1, ofProducers(turn.visit)},
 	{"active relay leaves and rejoins", producers, time.Second, 12, 1, turn.restartRelay},
-	{"a producer of the released commit relays", producers, 10 * time.Second, 4, 1, turn.rollBackProducer},
 
 	{"kill -9 of a consumer", consumers, 2 * time.Second, 12, 1, turn.killConsumer},
 	{"consumer frozen past its session and its jobs' leases", consumers, 27 * time.Second, 3, 1, turn.freezeConsumer},
-	{"a consumer joins and leaves", consumers, 4 * time.Second, 8, 1, turn.visitConsumers},
+	{"a consumer joins and leaves", consumers, 4 * time.Second, 8, 1, ofConsumers(turn.visit)},
 	{"rolling deploy that adds handlers", consumers, 12 * time.Second, bank.LastRelease, 1, turn.deploy},
 	{"offsets rewound", consumers, 8 * time.Second, 3, 1, turn.rewind},
-	{"a consumer of the released commit joins in", consumers, 14 * time.Second, 5, 1, turn.rollBackConsumer},
+	{"offsets deleted", consumers, 6 * time.Second, 3, 1, turn.deleteOffsets},
 
 	{"kill -9 of a partition's leader", brokers, 15 * time.Second, 3, 1, turn.killLeader},
 	{"kill -9 of a group's coordinator", brokers, 15 * time.Second, 2, 1, turn.killCoordinator},
 	{"kill -9 of all brokers", brokers, 25 * time.Second, 1, 1, turn.killAllBrokers},
 
-	{"Postgres stopped in immediate mode", database, 6 * time.Second, 4, 1, turn.crashPostgres},
-	{"failover to a synchronous standby", database, 16 * time.Second, 3, 1, turn.failOver},
+	{"producers' Postgres stopped in immediate mode", database, 6 * time.Second, 3, 1, ofProducers(turn.crashPostgres)},
+	{"consumers' Postgres stopped in immediate mode", database, 6 * time.Second, 4, 1, ofConsumers(turn.crashPostgres)},
+	{"producers' failover to a synchronous standby", database, 14 * time.Second, 2, 1, ofProducers(turn.failOver)},
+	{"consumers' failover to a synchronous standby", database, 14 * time.Second, 2, 1, ofConsumers(turn.failOver)},
+	{"consumers' failover to an asynchronous standby", database, 12 * time.Second, 4, 1, turn.failOverBehind},
+	{"consumers' database restored from a dump", database, 10 * time.Second, 3, 1, turn.restore},
 
 	{"connections to Postgres cut", network, 0, 16, 2, turn.cutPostgres},
-	{"producer cut between COMMIT and its reply", network, time.Second, 14, 1, turn.cutProducerCommit},
-	{"consumer cut between COMMIT and its reply", network, time.Second, 20, 2, turn.cutConsumerCommit},
+	{"producer cut between COMMIT and its reply", network, time.Second, 14, 1, ofProducers(turn.cutAfterCommit)},
+	{"consumer cut between COMMIT and its reply", network, time.Second, 20, 2, ofConsumers(turn.cutAfterCommit)},
 	{"connections to a broker cut", network, 0, 14, 1, turn.cutBroker},
 	{"connections to Postgres go silent", network, 9 * time.Second, 6, 1, turn.silencePostgres},
 	{"connections to a broker go silent", network, 9 * time.Second, 4, 1, turn.silenceBroker},
-	{"consumer kept from Postgres past its jobs' leases", network, 27 * time.Second, 3, 1, turn.isolateConsumer},
+	{"consumer kept from Postgres past its jobs' leases", network, 27 * time.Second, 3, 1, turn.keepConsumerFromPostgres},
+	{"active relay kept from Postgres past its lease", network, 10 * time.Second, 4, 1, turn.keepRelayFromPostgres},
+
+	{"consumer kept from Kafka past its session", routes, 10 * time.Second, 5, 1, turn.keepConsumerFromKafka},
+	{"active relay kept from Kafka", routes, 10 * time.Second, 5, 1, turn.keepRelayFromKafka},
+
+	{"consumer's pool kept busy past its jobs' leases", pools, 27 * time.Second, 3, 1, turn.busyConsumerPool},
+	{"active relay's pool kept busy past its lease", pools, 10 * time.Second, 4, 1, turn.busyRelayPool},
+
+	{"snapshots held open", reports, longSnapshot, 5, 1, turn.holdSnapshots},
 
 	{"dead letters replayed", operator, 6 * time.Second, 24, 2, turn.replayDead},
 	{"a group paused", operator, 5 * time.Second, 3, 1, turn.pauseGroup},
 	{"an event type paused", operator, 5 * time.Second, 8, 1, turn.pauseType},
 
 	{"the provider is down", provider, 10 * time.Second, 8, 1, turn.stopProvider},
+	{"a burst of calls meets a shared rate", provider, 10 * time.Second, 8, 1, turn.burst},
 
 	{"two events kill their processes", killers, 80 * time.Second, 2, 1, turn.plantLethal},
 }
@@ -83,9 +100,19 @@ type turn struct {
 	*rand.Rand
 }
 
-func (t turn) pick(f fleet) *replica { return f[t.IntN(2)] }
+func ofProducers(inflict func(turn, context.Context, *fleet) error) func(turn, context.Context) error {
+	return func(t turn, ctx context.Context) error { return inflict(t, ctx, t.producers) }
+}
 
-func (t turn) anyReplica() *replica { return t.pick([]fleet{t.producers, t.consumers}[t.IntN(2)]) }
+func ofConsumers(inflict func(turn, context.Context, *fleet) error) func(turn, context.Context) error {
+	return func(t turn, ctx context.Context) error { return inflict(t, ctx, t.consumers) }
+}
+
+func (t turn) pick(f *fleet) *replica { return f.regulars()[t.IntN(2)] }
+
+func (t turn) anyReplica() *replica { return t.pick(t.fleets()[t.IntN(2)]) }
+
+func (t turn) anyGroup() string { return bank.Groups[t.IntN(len(bank.Groups))] }
 
 func (t turn) linger(ctx context.Context, least, most time.Duration) {
 	bank.Sleep(ctx, least+time.Duration(t.Int64N(int64(most-least))))

@@ -3,9 +3,12 @@ package chaos
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/kazmaps/eventkit/dev/chaos/bank"
+	"github.com/kazmaps/eventkit/dev/chaos/check"
 )
 
 // plantLethal waits until two events that kill their process, a job's and a transaction's,
@@ -17,13 +20,13 @@ func (t turn) plantLethal(ctx context.Context) error {
 	if err := errors.Join(jobErr, transactionErr); err != nil {
 		return err
 	}
-	awhile(ctx, patience, t.consumerDB, "SELECT count(DISTINCT token) = 2 FROM dead_letters WHERE token IN ($1, $2)", job[0], transaction[0])
+	awhile(ctx, patience, t.consumers.db, "SELECT count(DISTINCT token) = 2 FROM dead_letters WHERE token IN ($1, $2)", job[0], transaction[0])
 	return nil
 }
 
 // stopProvider lasts until both a job and a transactional handler are held, and a while longer.
 func (t turn) stopProvider(ctx context.Context) error {
-	if err := t.outside.StopProvider(); err != nil {
+	if err := t.outside.Begin(bank.ProviderDown); err != nil {
 		return err
 	}
 	for _, style := range []bank.Style{bank.Job, bank.SQL} {
@@ -31,20 +34,32 @@ func (t turn) stopProvider(ctx context.Context) error {
 			return err
 		}
 	}
-	awhile(ctx, 2*time.Minute, t.consumerDB, "SELECT count(*) >= 2 FROM eventkit.holds WHERE kind = 'outage'")
+	awhile(ctx, 2*time.Minute, t.consumers.db, "SELECT count(*) >= 2 FROM eventkit.holds WHERE kind = 'outage'")
 	t.linger(ctx, 3*time.Second, 6*time.Second)
-	return t.outside.StartProvider()
+	return t.outside.End(bank.ProviderDown)
 }
 
-func (t turn) pauseGroup(ctx context.Context) error { return t.pause(ctx) }
+// burst makes more calls due at once than their rate allows, in two groups.
+func (t turn) burst(ctx context.Context) error {
+	tokens, err := t.plant(ctx, 2*check.RateCalls, bank.Limited, bank.Entry{})
+	if err == nil {
+		awhile(ctx, 20*time.Second, t.consumers.db, plantedApplied, tokens, bank.SingleGroup, len(tokens))
+	}
+	return err
+}
+
+func (t turn) pauseGroup(ctx context.Context) error { return t.pause(ctx, "--group", t.anyGroup()) }
 
 func (t turn) pauseType(ctx context.Context) error {
-	types := bank.Types(0)
-	return t.pause(ctx, "--type", types[t.IntN(len(types))])
+	group := t.anyGroup()
+	types := bank.Types(group, 0)
+	return t.pause(ctx, "--group", group, "--type", types[t.IntN(len(types))])
 }
 
 func (t turn) pause(ctx context.Context, what ...string) error {
-	what = append(what, "--group", bank.Groups[t.IntN(len(bank.Groups))], "--reason", "chaos")
+	t.history.Lock()
+	defer t.history.Unlock()
+	what = append(what, "--reason", "chaos")
 	if err := t.operate(ctx, append([]string{"group", "pause"}, what...)...); err != nil {
 		return err
 	}
@@ -58,21 +73,43 @@ func (t turn) replayDead(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	awhile(ctx, 20*time.Second, t.consumerDB, "SELECT EXISTS (SELECT FROM dead_letters WHERE token = $1)", tokens[0])
+	awhile(ctx, 20*time.Second, t.consumers.db, "SELECT EXISTS (SELECT FROM dead_letters WHERE token = $1)", tokens[0])
 	t.linger(ctx, 0, 2*time.Second)
 	return t.replay(ctx)
 }
 
 // replay mends the cause of each dead letter so far, and has eventctl replay them all.
 func (w *world) replay(ctx context.Context) error {
-	err := execute(ctx, w.consumerDB, "INSERT INTO mended SELECT token FROM dead_letters ON CONFLICT DO NOTHING")
+	err := w.rememberDead(ctx)
+	for _, letter := range w.deadSoFar() {
+		err = errors.Join(err, w.outside.Begin(bank.Mended(letter.Token)))
+	}
 	for _, group := range bank.Groups {
 		err = errors.Join(err, w.operate(ctx, "dlq", "replay", "--all", "--group", group, "--reason", "mended"))
 	}
 	return err
 }
 
+// rememberDead keeps the database's record of dead letters, which a restore would lose.
+func (w *world) rememberDead(ctx context.Context) error {
+	return until(ctx, "Postgres lists the dead letters", func(ctx context.Context) error {
+		letters, err := check.LoadDeadLetters(ctx, w.consumers.db)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		for _, letter := range letters {
+			w.dead[letter] = true
+		}
+		return err
+	})
+}
+
+func (w *world) deadSoFar() []check.DeadLetter {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Collect(maps.Keys(w.dead))
+}
+
 // operate runs eventctl on the consumers' database until it succeeds.
 func (w *world) operate(ctx context.Context, args ...string) error {
-	return every(ctx, time.Second, "eventctl succeeds", func(ctx context.Context) error { return w.eventctl(ctx, "consumer", args...) })
+	return every(ctx, time.Second, "eventctl succeeds", func(ctx context.Context) error { return w.eventctl(ctx, w.consumers, args...) })
 }

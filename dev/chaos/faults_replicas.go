@@ -2,11 +2,8 @@ package chaos
 
 import (
 	"context"
-	"errors"
 	"syscall"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/kazmaps/eventkit/dev/chaos/bank"
 	"github.com/kazmaps/eventkit/dev/chaos/check"
@@ -78,41 +75,32 @@ func (t turn) restartRelay(ctx context.Context) error {
 	return r.restart(ctx, nil)
 }
 
-func (t turn) rollBackProducer(ctx context.Context) error {
-	// With both stopped, the lease is free for the released relay.
-	if err := errors.Join(t.producers[0].stop(ctx), t.producers[1].stop(ctx)); err != nil {
+func (t turn) busyConsumerPool(ctx context.Context) error {
+	r, err := t.busyConsumer(ctx)
+	if err != nil {
 		return err
 	}
-	return t.rollBack(ctx, t.producers, func(other *replica) error {
-		_, err := t.activeRelay(ctx)
-		return errors.Join(err, other.start())
-	})
+	return t.keepPoolBusy(ctx, r, pastJobLease)
 }
 
-func (t turn) rollBackConsumer(ctx context.Context) error {
-	return t.rollBack(ctx, t.consumers, func(*replica) error { return nil })
+func (t turn) busyRelayPool(ctx context.Context) error {
+	r, err := t.activeRelay(ctx)
+	if err != nil {
+		return err
+	}
+	return t.keepPoolBusy(ctx, r, pastRelayLease)
 }
 
-// rollBack has one replica run the released commit for a while, and then kills either.
-func (t turn) rollBack(ctx context.Context, f fleet, started func(other *replica) error) error {
-	at := t.IntN(2)
-	r := f[at]
-	if err := r.restart(ctx, func() { r.released = true }); err != nil {
+func (t turn) keepPoolBusy(ctx context.Context, r *replica, past time.Duration) error {
+	if err := t.outside.Begin(bank.PoolBusy(r.name)); err != nil {
 		return err
 	}
-	if err := started(f[1-at]); err != nil {
-		return err
-	}
-	t.linger(ctx, 5*time.Second, 7*time.Second)
-	if err := t.kill(ctx, t.pick(f)); err != nil {
-		return err
-	}
-	t.linger(ctx, 2*time.Second, 3*time.Second)
-	return r.restart(ctx, func() { r.released = false })
+	t.linger(ctx, past, past+2*time.Second)
+	return t.outside.End(bank.PoolBusy(r.name))
 }
 
-func (t turn) visit(ctx context.Context, f fleet) error {
-	f.guest().spec.Release = f[0].spec.Release
+func (t turn) visit(ctx context.Context, f *fleet) error {
+	f.guest().spec.Release = f.replicas[0].spec.Release
 	if err := f.guest().start(); err != nil {
 		return err
 	}
@@ -120,49 +108,31 @@ func (t turn) visit(ctx context.Context, f fleet) error {
 	return f.guest().stop(ctx)
 }
 
-func (t turn) visitProducers(ctx context.Context) error { return t.visit(ctx, t.producers) }
-
-func (t turn) visitConsumers(ctx context.Context) error { return t.visit(ctx, t.consumers) }
-
 // deploy upgrades one consumer, lets the new types flow while the other still runs
 // the old release, and then upgrades that one.
 func (t turn) deploy(ctx context.Context) error {
-	release := min(t.consumers[0].spec.Release+1, bank.LastRelease)
-	upgrade := func(r *replica) error { return r.restart(ctx, func() { r.spec.Release = release }) }
-	if err := upgrade(t.consumers[0]); err != nil {
+	first, second := t.consumers.replicas[0], t.consumers.replicas[1]
+	release := min(first.spec.Release+1, bank.LastRelease)
+	if err := t.introduce(ctx, first, release); err != nil {
 		return err
 	}
-	// Order is promised only among the types that a group has registered.
-	if err := untilTrue(ctx, t.consumerDB, "both groups have registered the new types",
-		"SELECT count(*) = $1 FROM eventkit.handlers", len(bank.Groups)*len(bank.Types(release))); err != nil {
-		return err
-	}
-	if err := execute(ctx, t.producerDB, "UPDATE orders SET release = $1", release); err != nil {
+	if err := execute(ctx, t.producers.db, "UPDATE orders SET release = $1", release); err != nil {
 		return err
 	}
 	t.linger(ctx, 5*time.Second, 8*time.Second)
-	return upgrade(t.consumers[1])
+	return second.restart(ctx, func() { second.spec.Release = release })
 }
 
-// rewind moves each committed offset back. Kafka allows that only for an empty group.
-func (t turn) rewind(ctx context.Context) error {
-	if err := errors.Join(t.consumers[0].stop(ctx), t.consumers[1].stop(ctx)); err != nil {
+// introduce returns once the release's handlers are registered: a group skips the types that it has none for.
+func (t turn) introduce(ctx context.Context, r *replica, release int) error {
+	t.history.Lock()
+	defer t.history.Unlock()
+	if err := r.restart(ctx, func() { r.spec.Release = release }); err != nil {
 		return err
 	}
+	handlers := 0
 	for _, group := range bank.Groups {
-		back := 50 + t.Int64N(250)
-		err := until(ctx, "the offsets of "+group+" are rewound", func(ctx context.Context) error {
-			committed, err := t.admin.FetchOffsets(ctx, group)
-			if err = errors.Join(err, committed.Error()); err != nil {
-				return err
-			}
-			var rewound kadm.Offsets
-			committed.Each(func(o kadm.OffsetResponse) { rewound.AddOffset(o.Topic, o.Partition, max(0, o.At-back), -1) })
-			return t.admin.CommitAllOffsets(ctx, group, rewound)
-		})
-		if err != nil {
-			return err
-		}
+		handlers += len(bank.Types(group, release))
 	}
-	return errors.Join(t.consumers[0].start(), t.consumers[1].start())
+	return untilTrue(ctx, t.consumers.db, "the groups have registered the new types", "SELECT count(*) = $1 FROM eventkit.handlers", handlers)
 }

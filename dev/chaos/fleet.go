@@ -9,10 +9,12 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/dev/chaos/bank"
 	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
@@ -31,33 +33,71 @@ func beReplica(spec string) error {
 	return r.Run(ctx)
 }
 
-// fleet is a service's two regular replicas, and a guest that comes and goes.
-type fleet []*replica
+// A fleet's role is also the name of its database.
+const (
+	producerRole = "producer"
+	consumerRole = "consumer"
+)
 
-func (f fleet) regulars() fleet { return slices.Clone(f[:2]) }
-func (f fleet) guest() *replica { return f[2] }
+// fleet is a service's two regular replicas, a guest that comes and goes, and their Postgres.
+type fleet struct {
+	role     string
+	replicas []*replica
 
-func (f *fleet) build(w *world, producer bool) error {
-	role := "consumer"
-	if producer {
-		role = "producer"
-	}
+	postgres *launch.Postgres
+	// front is the run's own way to it, which follows a failover. db goes through that.
+	front *faultproxy.Proxy
+	db    *pgxpool.Pool
+}
+
+func (f *fleet) regulars() []*replica { return f.replicas[:2] }
+func (f *fleet) guest() *replica      { return f.replicas[2] }
+
+func (f *fleet) startReplicas(w *world) error {
 	for _, suffix := range []string{"-1", "-2", "-guest"} {
-		proxy, err := faultproxy.Start(w.postgres.Addr)
+		proxy, err := faultproxy.Start(f.postgres.Addr)
 		if err != nil {
 			return err
 		}
-		*f = append(*f, &replica{world: w, name: role + suffix, proxy: proxy, spec: bank.Replica{
-			Producer: producer, Brokers: w.kafka.Brokers, Outside: w.dir, DatabaseURL: databaseURL(proxy.Addr(), role) + "&pool_max_conns=8",
+		name := f.role + suffix
+		f.replicas = append(f.replicas, &replica{world: w, name: name, proxy: proxy, spec: bank.Replica{
+			Name: name, Producer: f.role == producerRole, Brokers: w.kafka.Brokers, Outside: w.dir,
+			DatabaseURL: databaseURL(proxy.Addr(), f.role) + "&pool_max_conns=8",
 		}})
 	}
-	return nil
+	return f.start()
 }
 
-func (f fleet) close() {
-	for _, r := range f {
+func (f *fleet) start() error { return errors.Join(f.replicas[0].start(), f.replicas[1].start()) }
+
+func (f *fleet) stop(ctx context.Context) error {
+	return errors.Join(f.replicas[0].stop(ctx), f.replicas[1].stop(ctx))
+}
+
+// administer runs a statement on the server, outside the fleet's database.
+func (f *fleet) administer(ctx context.Context, statement string) error {
+	conn, err := pgx.Connect(ctx, f.postgres.URL)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	_, err = conn.Exec(ctx, statement)
+	return err
+}
+
+func (f *fleet) close() {
+	for _, r := range f.replicas {
 		r.kill()
 		r.proxy.Close()
+	}
+	if f.db != nil {
+		f.db.Close()
+	}
+	if f.front != nil {
+		f.front.Close()
+	}
+	if f.postgres != nil {
+		f.postgres.Close()
 	}
 }
 
@@ -67,9 +107,8 @@ type replica struct {
 	world *world
 	name  string
 	proxy *faultproxy.Proxy
-	// These two change only while it is stopped.
-	spec     bank.Replica
-	released bool // it runs the released commit's bank
+	// spec changes only while it is stopped.
+	spec bank.Replica
 
 	mu sync.Mutex
 	// process is nil while none is meant to run.
@@ -93,15 +132,12 @@ func (r *replica) launch() error {
 	if err != nil {
 		return err
 	}
-	if r.released {
-		program = r.world.program("released")
-	}
-	cmd := exec.Command(program) //nolint:gosec // this very program, or one that it built
+	cmd := exec.Command(program) //nolint:gosec // this very program
 	cmd.Env = []string{replicaVariable + "=" + string(encoded)}
 	if r.process, err = launch.Start(cmd, filepath.Join(r.world.dir, r.name+".log")); err != nil {
 		return err
 	}
-	r.world.trace("%s is process %d of %s", r.name, r.process.PID(), filepath.Base(program))
+	r.world.trace("%s is process %d", r.name, r.process.PID())
 	go r.supervise(r.process)
 	return nil
 }
@@ -189,7 +225,7 @@ func (r *replica) stop(ctx context.Context) error {
 func (w *world) activeRelay(ctx context.Context) (active *replica, err error) {
 	err = until(ctx, "a relay holds the lease", func(ctx context.Context) error {
 		var holder string
-		if err := w.producerDB.QueryRow(ctx, "SELECT holder FROM eventkit.outbox_relays WHERE expires_at > now()").Scan(&holder); err != nil {
+		if err := w.producers.db.QueryRow(ctx, "SELECT holder FROM eventkit.outbox_relays WHERE expires_at > now()").Scan(&holder); err != nil {
 			return err
 		}
 		for _, active = range w.producers.regulars() {

@@ -33,7 +33,7 @@ type recovery struct {
 var recoveries = []recovery{
 	{"another relay takes over after kill -9", "10 s", 3, (*world).timeRelayKill},
 	{"another relay takes over after a clean stop", "1 s", 5, (*world).timeRelayStop},
-	{"work resumes after Postgres crashed", "10 s", 3, (*world).timePostgres},
+	{"work resumes after both Postgres servers crashed", "10 s", 3, (*world).timePostgres},
 	{"work resumes after all brokers were killed", "10 s", 2, (*world).timeKafka},
 	{fmt.Sprintf("another consumer takes over after kill -9 (%s session)", bank.Session), "", 1, (*world).timeConsumerKill},
 }
@@ -84,13 +84,13 @@ func (w *world) probe(ctx context.Context, arrive func(context.Context, []string
 }
 
 func (w *world) relayed(ctx context.Context, accounts []string) error {
-	return untilTrue(ctx, w.producerDB, "a probe has left the outbox",
+	return untilTrue(ctx, w.producers.db, "a probe has left the outbox",
 		"SELECT NOT EXISTS (SELECT FROM eventkit.outbox WHERE aggregate_id = ANY ($1))", accounts)
 }
 
 func (w *world) applied(ctx context.Context, accounts []string) error {
-	return untilTrue(ctx, w.consumerDB, "a probe has taken effect",
-		"SELECT count(*) = $3 FROM turns WHERE grp = ANY ($1) AND account = ANY ($2)", bank.Groups, accounts, len(accounts)*len(bank.Groups))
+	return untilTrue(ctx, w.consumers.db, "a probe has taken effect",
+		"SELECT count(*) = $3 FROM turns WHERE grp = ANY ($1) AND account = ANY ($2)", bank.Books, accounts, len(accounts)*len(bank.Books))
 }
 
 // takeover times the end of r, and then starts it again.
@@ -123,16 +123,19 @@ func (w *world) timeRelayStop(ctx context.Context) (time.Duration, error) {
 }
 
 func (w *world) timeConsumerKill(ctx context.Context) (time.Duration, error) {
-	return w.takeover(ctx, w.consumers[0], false, w.applied)
+	return w.takeover(ctx, w.consumers.replicas[0], false, w.applied)
 }
 
 func (w *world) timePostgres(ctx context.Context) (time.Duration, error) {
-	w.postgres.Crash()
-	w.producerDB.Reset()
-	w.consumerDB.Reset()
+	for _, f := range w.fleets() {
+		f.postgres.Crash()
+		f.db.Reset()
+	}
 	bank.Sleep(ctx, 3*time.Second)
-	if err := w.postgres.Restart(ctx); err != nil { // returns when a fresh client has connected
-		return 0, err
+	for _, f := range w.fleets() {
+		if err := f.postgres.Restart(ctx); err != nil { // returns when a fresh client has connected
+			return 0, err
+		}
 	}
 	return w.timeResumption(ctx)
 }

@@ -25,7 +25,7 @@ const (
 	leastBacklog = 1000
 	// leastShare of all effects must be applied with a fault under way.
 	leastShare = 0.8
-	// Faults that last so long come only in the first round: they would hold up the work that later ones wait for.
+	// longFault is how long those faults last that a hurried profile has only once.
 	longFault = 15 * time.Second
 	// maxRounds ends a storm in which part of the work is stuck, so that the verdict can say which.
 	maxRounds = 12
@@ -67,14 +67,14 @@ func plan(profile Profile, seed, round uint64) (byTrack [tracks][]planned) {
 type progress struct{ events, effects int64 }
 
 // owed is the number of effects that the events call for.
-func (p progress) owed() int64 { return p.events * int64(len(bank.Groups)) }
+func (p progress) owed() int64 { return p.events * int64(len(bank.Books)) }
 
 // backlog is the number of events that have yet to take effect.
-func (p progress) backlog() int64 { return (p.owed() - p.effects) / int64(len(bank.Groups)) }
+func (p progress) backlog() int64 { return (p.owed() - p.effects) / int64(len(bank.Books)) }
 
 func (w *world) progress(ctx context.Context) (progress, error) {
-	effects, effectsErr := number(ctx, w.consumerDB, countEffects)
-	events, eventsErr := number(ctx, w.producerDB, countEvents)
+	effects, effectsErr := number(ctx, w.consumers.db, countEffects)
+	events, eventsErr := number(ctx, w.producers.db, countEvents)
 	return progress{events, effects}, errors.Join(eventsErr, effectsErr)
 }
 
@@ -84,7 +84,8 @@ type storm struct {
 	profile Profile
 	start   time.Time
 	took    time.Duration
-	counts  []int // of the faults that happened, by index in faults
+	counts  []int        // of the faults that happened, by index in faults
+	total   atomic.Int64 // of the counts
 	before  progress
 
 	struck  atomic.Int64 // the effects of those seconds that began and ended with a fault under way
@@ -128,7 +129,10 @@ func (w *world) storm(ctx context.Context, profile Profile) (s *storm, err error
 
 // enough reports whether the storm may end. Its margin is for the events that are committed as it does.
 func (s *storm) enough(p progress) bool {
-	return p.events >= s.profile.Events && s.share(p.owed()) >= leastShare+0.03
+	if p.events < s.profile.Events || s.total.Load() < int64(s.profile.Faults) {
+		return false
+	}
+	return s.share(p.owed()) >= leastShare+0.03
 }
 
 // share is the part of so many effects that came with a fault under way.
@@ -143,7 +147,7 @@ func (s *storm) round(ctx context.Context, round uint64) error {
 	for _, queue := range plan(s.profile, s.seed, round) {
 		running.Go(func() error {
 			for _, p := range queue {
-				if round > 0 && faults[p.fault].lasts >= longFault {
+				if round > 0 && s.profile.hurried && faults[p.fault].lasts >= longFault {
 					continue
 				}
 				if s.await(waitCtx, p, start); waitCtx.Err() != nil {
@@ -182,12 +186,16 @@ func (s *storm) await(ctx context.Context, p planned, start time.Duration) {
 func (s *storm) inflict(ctx context.Context, p planned) error {
 	f := faults[p.fault]
 	s.say("%s", f.name)
-	s.active.Add(1)
-	defer s.active.Add(-1)
+	// An open snapshot disturbs too little to count as a fault under way.
+	if f.track != reports {
+		s.active.Add(1)
+		defer s.active.Add(-1)
+	}
 	if err := f.inflict(turn{s.world, rand.New(rand.NewPCG(p.seed, 0))}, ctx); err != nil {
 		return fmt.Errorf("%s: %w", f.name, err)
 	}
 	s.counts[p.fault]++
+	s.total.Add(1)
 	return nil
 }
 
@@ -200,7 +208,8 @@ func (s *storm) pace(ctx context.Context) error {
 			return err
 		}
 		active := s.active.Load() > 0
-		if active && wasActive {
+		// The effects that a database has lost by going back will be counted again.
+		if active && wasActive || now.effects < last.effects {
 			s.struck.Add(now.effects - last.effects)
 		}
 		if s.flowing.Store(now.effects > last.effects); now.effects > last.effects {
@@ -228,7 +237,7 @@ func (s *storm) rate(now progress, elapsed time.Duration) int {
 	p := s.profile
 	usual := float64(p.Events) / p.Storm.Seconds()
 	needed := float64(p.Events-now.events) / max(p.Storm*9/10-elapsed, time.Second).Seconds()
-	done := float64(now.effects-s.before.effects) / float64(len(bank.Groups))
+	done := float64(now.effects-s.before.effects) / float64(len(bank.Books))
 	allowed := max(leastBacklog, done*backlogTime.Seconds()/max(elapsed, backlogTime).Seconds())
 	if now.events >= p.Events {
 		allowed /= 4 // less is then left for after the last fault
@@ -238,22 +247,23 @@ func (s *storm) rate(now progress, elapsed time.Duration) int {
 
 // setRate orders each producer to add that many events a second.
 func (w *world) setRate(ctx context.Context, rate int) error {
-	return execute(ctx, w.producerDB, "UPDATE orders SET rate = $1", rate)
+	return execute(ctx, w.producers.db, "UPDATE orders SET rate = $1", rate)
 }
 
-// report prints what the storm did, and returns an error if it met too few of the run's effects.
+// report prints what the storm did, and returns an error if it had too few faults, or met too few of the run's effects.
 func (s *storm) report(out io.Writer, effects int64) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprint(table, "\nFault\tTimes\n")
-	all := 0
 	for i, f := range faults {
 		fmt.Fprintf(table, "%s\t%d\n", f.name, s.counts[i])
-		all += s.counts[i]
 	}
 	_ = table.Flush()
 	share := s.share(effects)
 	fmt.Fprintf(out, "%d faults in %s. %.1f%% of all effects were applied with a fault under way.\n",
-		all, s.took.Round(time.Second), 100*share)
+		s.total.Load(), s.took.Round(time.Second), 100*share)
+	if s.total.Load() < int64(s.profile.Faults) {
+		return fmt.Errorf("there were fewer than %d faults", s.profile.Faults)
+	}
 	if share < leastShare {
 		return fmt.Errorf("less than %.0f%% of the effects were applied with a fault under way", 100*leastShare)
 	}

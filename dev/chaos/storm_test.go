@@ -63,3 +63,15 @@ func TestARunFailsIfTooFewEffectsCameUnderAFault(t *testing.T) {
 		t.Error("800 of 1,000 effects must pass, and 800 of 1,001 fail")
 	}
 }
+
+func TestAStormGoesOnUntilItHasHadItsFaults(t *testing.T) {
+	t.Parallel()
+	s := &storm{profile: Profile{Events: 100, Faults: 500}, counts: make([]int, len(faults))}
+	s.struck.Store(200)
+	for total, want := range map[int64]bool{499: false, 500: true} {
+		s.total.Store(total)
+		if enough, err := s.enough(progress{100, 200}), s.report(io.Discard, 200); enough != want || (err == nil) != want {
+			t.Errorf("after %d faults, enough is %v and the report says %v", total, enough, err)
+		}
+	}
+}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -19,12 +18,18 @@ import (
 	"github.com/kazmaps/eventkit/dev/chaos/check"
 )
 
+// leastSpanning of the events must be of aggregates that have events on several topics.
+const leastSpanning = 0.5
+
 // drain ends production, replays what dies, and waits until nothing is on its way.
 // No replica is restarted for it: they must finish in whatever state the storm left them.
 func (w *world) drain(ctx context.Context) error {
 	w.say("the storm is over; waiting for the rest")
+	if err := w.outside.Begin(bank.Closed); err != nil {
+		return err
+	}
 	// The constraint waits for the transactions in flight, and refuses later ones.
-	if err := execute(ctx, w.producerDB, "UPDATE orders SET rate = 0; ALTER TABLE facts ADD CHECK (false) NOT VALID"); err != nil {
+	if err := execute(ctx, w.producers.db, "UPDATE orders SET rate = 0; ALTER TABLE facts ADD CHECK (false) NOT VALID"); err != nil {
 		return err
 	}
 	least, since := int64(-1), time.Now()
@@ -33,15 +38,15 @@ func (w *world) drain(ctx context.Context) error {
 			return err
 		}
 		// In the order in which events travel, so that none slips between two looks.
-		pending, pendingErr := number(ctx, w.producerDB, "SELECT (SELECT count(*) FROM eventkit.outbox_scheduled) + count(*) FROM eventkit.outbox")
+		pending, pendingErr := number(ctx, w.producers.db, "SELECT (SELECT count(*) FROM eventkit.outbox_scheduled) + count(*) FROM eventkit.outbox")
 		lag, lagErr := w.lag(ctx)
-		parked, parkedErr := number(ctx, w.consumerDB, "SELECT count(*) FROM eventkit.parked")
-		if err := errors.Join(pendingErr, lagErr, parkedErr); err != nil {
+		stored, storedErr := number(ctx, w.consumers.db, "SELECT count(*) FROM eventkit.events")
+		if err := errors.Join(pendingErr, lagErr, storedErr); err != nil {
 			return err
 		}
-		state := fmt.Sprintf("%d in the outbox, %d unread, %d parked", pending, lag, parked)
+		state := fmt.Sprintf("%d in the outbox, %d unread, %d stored", pending, lag, stored)
 		w.say("  %s", state)
-		left := pending*int64(len(bank.Groups)+1) + lag + parked
+		left := pending*int64(len(bank.Groups)+1) + lag + stored
 		switch {
 		case left == 0:
 			return nil
@@ -54,6 +59,7 @@ func (w *world) drain(ctx context.Context) error {
 	}
 }
 
+// lag goes by the stored positions: after a restore, Kafka's commits are ahead of them.
 func (w *world) lag(ctx context.Context) (lag int64, err error) {
 	err = until(ctx, "Kafka tells the groups' lag", func(ctx context.Context) error {
 		ends, err := w.admin.ListEndOffsets(ctx, bank.Topics...)
@@ -62,13 +68,13 @@ func (w *world) lag(ctx context.Context) (lag int64, err error) {
 		}
 		lag = 0
 		for _, group := range bank.Groups {
-			committed, err := w.admin.FetchOffsets(ctx, group)
-			if err = errors.Join(err, committed.Error()); err != nil {
+			positions, err := w.positions(ctx, group)
+			if err != nil {
 				return err
 			}
-			ends.Each(func(end kadm.ListedOffset) {
-				at, _ := committed.Lookup(end.Topic, end.Partition)
-				lag += max(0, end.Offset-max(0, at.At))
+			positions.Each(func(next kadm.Offset) {
+				end, _ := ends.Lookup(next.Topic, next.Partition)
+				lag += max(0, end.Offset-next.At)
 			})
 		}
 		return nil
@@ -107,10 +113,11 @@ func (w *world) readTopics(ctx context.Context, each func(*kgo.Record), topics .
 // judge prints the verdict, and returns an error unless it is clean.
 func (w *world) judge(ctx context.Context, storm *storm) error {
 	journal := io.NewSectionReader(w.outside.Journal, 0, math.MaxInt64)
-	ledger, err := check.Load(ctx, w.producerDB, w.consumerDB, journal, bank.Groups...)
+	ledger, err := check.Load(ctx, w.producers.db, w.consumers.db, journal, bank.Books...)
 	if err != nil {
 		return err
 	}
+	ledger.DeadLetters = append(ledger.DeadLetters, w.deadSoFar()...)
 	var records, copies int
 	var all []string
 	for _, topic := range bank.Topics {
@@ -126,15 +133,20 @@ func (w *world) judge(ctx context.Context, storm *storm) error {
 		ledger.DeadLetters = append(ledger.DeadLetters, check.DeadLetter{Token: value.Token, Reason: "found in " + record.Topic})
 		copies++
 	}, all...)
-	stumbles, stumblesErr := number(ctx, w.consumerDB, "SELECT coalesce(sum(times), 0) FROM stumbles")
-	events, eventsErr := number(ctx, w.producerDB, countEvents)
-	aggregates, aggregatesErr := number(ctx, w.producerDB, "SELECT count(*) FROM accounts")
+	stumbles, stumblesErr := number(ctx, w.consumers.db, "SELECT coalesce(sum(times), 0) FROM stumbles")
+	events, eventsErr := number(ctx, w.producers.db, countEvents)
+	aggregates, aggregatesErr := number(ctx, w.producers.db, "SELECT count(*) FROM accounts")
 	if err := errors.Join(err, stumblesErr, eventsErr, aggregatesErr); err != nil {
 		return err
 	}
 	problems := []error{storm.report(w.out, int64(len(ledger.Effects)))}
 	fmt.Fprintf(w.out, "\n%d events on %d aggregates and %d topics became %d Kafka records and %d effects in %d groups. The .dlq topics got %d copies.\n",
-		events, aggregates, len(bank.Topics), records, len(ledger.Effects), len(bank.Groups), copies)
+		events, aggregates, len(bank.Topics), records, len(ledger.Effects), len(bank.Books), copies)
+	spanning := ledger.Spanning()
+	fmt.Fprintf(w.out, "%.1f%% of the events were of aggregates that span topics.\n", 100*spanning)
+	if spanning < leastSpanning {
+		problems = append(problems, fmt.Errorf("less than %.0f%% of the events were of aggregates that span topics", 100*leastSpanning))
+	}
 
 	// A zero means little unless the run gave it a chance to be more.
 	table := tabwriter.NewWriter(w.out, 0, 0, 2, ' ', 0)
@@ -154,7 +166,7 @@ func (w *world) judge(ctx context.Context, storm *storm) error {
 	}
 	_ = table.Flush()
 	for _, group := range bank.Groups {
-		err := w.eventctl(ctx, "consumer", "reconcile", "--group", group, "--brokers", strings.Join(w.kafka.Brokers, ","))
+		err := w.eventctl(ctx, w.consumers, "reconcile", "--group", group, "--brokers", strings.Join(w.kafka.Brokers, ","))
 		if problems = append(problems, err); err == nil {
 			fmt.Fprintf(w.out, "eventctl reconcile --group %s: clean\n", group)
 		}
@@ -162,7 +174,7 @@ func (w *world) judge(ctx context.Context, storm *storm) error {
 	if err := errors.Join(problems...); err != nil {
 		return err
 	}
-	for _, r := range slices.Concat(w.producers, w.consumers) {
+	for _, r := range w.replicas() {
 		problems = append(problems, r.stop(ctx))
 	}
 	return errors.Join(problems...)

@@ -2,14 +2,15 @@ package chaos
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kazmaps/eventkit/dev/chaos/bank"
+	"github.com/kazmaps/eventkit/dev/chaos/check"
 	"github.com/kazmaps/eventkit/internal/testenv/faultproxy"
 	"github.com/kazmaps/eventkit/internal/testenv/launch"
 	"github.com/kazmaps/eventkit/internal/testservers"
@@ -38,10 +40,12 @@ const recordDeaths = `
 	RETURN coalesce(substring(encode(payload, 'escape') FROM '"token":(\d+)')::bigint, 0);
 	CREATE FUNCTION record_death() RETURNS trigger LANGUAGE plpgsql AS $$
 	BEGIN
-		INSERT INTO public.dead_letters VALUES (public.token_of(NEW.record_value), NEW.group_name || ': ' || NEW.cause);
+		INSERT INTO public.dead_letters VALUES (
+			public.token_of((SELECT record_value FROM eventkit.events WHERE event_id = NEW.event_id AND group_name = NEW.group_name)),
+			NEW.group_name || ': ' || NEW.cause);
 		RETURN NULL;
 	END $$;
-	CREATE TRIGGER record_death AFTER INSERT OR UPDATE ON eventkit.parked
+	CREATE TRIGGER record_death AFTER INSERT OR UPDATE ON eventkit.failures
 	FOR EACH ROW WHEN (NEW.state = 'dead') EXECUTE FUNCTION record_death();`
 
 // world is everything that runs. Replicas reach Postgres and Kafka only through proxies.
@@ -56,16 +60,27 @@ type world struct {
 	outside   *bank.Outside
 	timeline  *log.Logger
 
-	postgres      *launch.Postgres  // the primary
-	front         *faultproxy.Proxy // the run's own way to it, which follows a failover
 	kafka         *launch.Kafka
 	brokerProxies []*faultproxy.Proxy
 	admin         *kadm.Client
 
-	producerDB, consumerDB *pgxpool.Pool
-	teller                 *bank.Teller
-	producers, consumers   fleet
-	starts                 atomic.Uint64 // of replicas
+	producers, consumers *fleet
+	teller               *bank.Teller
+	starts               atomic.Uint64 // of replicas
+
+	// history is held while the consumers' database goes back in time, and by the steps that
+	// this must not undo: their operator would have to take them again.
+	history sync.Mutex
+
+	mu sync.Mutex
+	// dead has the dead letters so far, of which the database may have lost some.
+	dead map[check.DeadLetter]bool
+}
+
+func (w *world) fleets() []*fleet { return []*fleet{w.producers, w.consumers} }
+
+func (w *world) replicas() []*replica {
+	return slices.Concat(w.producers.replicas, w.consumers.replicas)
 }
 
 // say prints a line of progress.
@@ -88,40 +103,38 @@ func (w *world) build(ctx context.Context) error {
 	if w.outside, err = bank.OpenOutside(w.dir); err != nil {
 		return err
 	}
-	w.say("starting Postgres and three Kafka brokers, and building the released commit")
+	w.say("starting two Postgres servers and three Kafka brokers")
 	parts, partCtx := errgroup.WithContext(ctx)
-	parts.Go(func() error { return w.buildReleased(partCtx) })
 	parts.Go(func() error { return w.buildKafka(partCtx) })
-	parts.Go(func() error { return w.buildPostgres(partCtx) })
+	parts.Go(func() error { return w.buildDatabases(partCtx) })
 	if err := parts.Wait(); err != nil {
 		return err
 	}
-	if err := errors.Join(w.producers.build(w, true), w.consumers.build(w, false)); err != nil {
-		return err
-	}
-	for _, r := range append(w.producers.regulars(), w.consumers.regulars()...) {
-		if err := r.start(); err != nil {
+	for _, f := range w.fleets() {
+		if err := f.startReplicas(w); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// buildReleased builds that commit's own chaos run, whose replicas start as ours do.
-func (w *world) buildReleased(ctx context.Context) error {
-	root, err := exec.CommandContext(ctx, "git", "rev-parse", "--show-toplevel").Output()
-	if err != nil {
-		return fmt.Errorf("find the repository, which has the released commit: %w", err)
-	}
-	return launch.BuildReleased(ctx, strings.TrimSpace(string(root)), "github.com/kazmaps/eventkit/internal/cmd/chaos", w.program("released"))
-}
-
-func (w *world) buildPostgres(ctx context.Context) (err error) {
+func (w *world) buildDatabases(ctx context.Context) (err error) {
 	build := exec.Command("go", "build", "-o", w.dir, "github.com/kazmaps/eventkit/cmd/eventctl") //nolint:gosec // our own directory
 	if err := launch.Run(ctx, build); err != nil {
 		return err
 	}
-	w.postgres, err = launch.StartPostgres(ctx, launch.PostgresConfig{Download: testservers.DownloadPostgres, Settings: map[string]string{
+	if err := w.buildDatabase(ctx, w.producers, bank.ProducerTables); err != nil {
+		return err
+	}
+	if err := w.buildDatabase(ctx, w.consumers, bank.ConsumerTables+recordDeaths); err != nil {
+		return err
+	}
+	w.teller, err = bank.NewTeller(w.producers.db)
+	return err
+}
+
+func (w *world) buildDatabase(ctx context.Context, f *fleet, tables string) (err error) {
+	f.postgres, err = launch.StartPostgres(ctx, launch.PostgresConfig{Download: testservers.DownloadPostgres, Settings: map[string]string{
 		// Connections that went silent stay open on the server.
 		"max_connections": "600",
 		"shared_buffers":  "512MB",
@@ -131,34 +144,19 @@ func (w *world) buildPostgres(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if w.front, err = faultproxy.Start(w.postgres.Addr); err != nil {
+	if f.front, err = faultproxy.Start(f.postgres.Addr); err != nil {
 		return err
 	}
-	server, err := pgxpool.New(ctx, w.postgres.URL)
-	if err != nil {
+	if err := f.administer(ctx, "CREATE DATABASE "+f.role); err != nil {
 		return err
 	}
-	defer server.Close()
-	create := func(name, tables string) (*pgxpool.Pool, error) {
-		if _, err := server.Exec(ctx, "CREATE DATABASE "+name); err != nil {
-			return nil, err
-		}
-		if err := w.eventctl(ctx, name, "migrate"); err != nil {
-			return nil, err
-		}
-		pool, err := pgxpool.New(ctx, databaseURL(w.front.Addr(), name)+"&pool_max_conns=8")
-		if err == nil {
-			_, err = pool.Exec(ctx, tables)
-		}
-		return pool, err
-	}
-	if w.producerDB, err = create("producer", bank.ProducerTables); err != nil {
+	if err := w.eventctl(ctx, f, "migrate"); err != nil {
 		return err
 	}
-	if w.consumerDB, err = create("consumer", bank.ConsumerTables+recordDeaths); err != nil {
+	if f.db, err = pgxpool.New(ctx, databaseURL(f.front.Addr(), f.role)+"&pool_max_conns=8"); err != nil {
 		return err
 	}
-	w.teller, err = bank.NewTeller(w.producerDB)
+	_, err = f.db.Exec(ctx, tables)
 	return err
 }
 
@@ -189,7 +187,7 @@ func (w *world) buildKafka(ctx context.Context) (err error) {
 		return err
 	}
 	w.admin = kadm.NewClient(client)
-	wanted := []topics.Topic{{Name: probeTopic, Partitions: 3}}
+	wanted := []topics.Topic{{Name: probeTopic, Partitions: 3}, {Name: bank.IdleTopic, Partitions: 1}}
 	for _, name := range bank.Topics {
 		wanted = append(wanted, topics.Topic{Name: name, Partitions: partitions})
 	}
@@ -210,9 +208,9 @@ func (w *world) kafkaClient(options ...kgo.Opt) (*kgo.Client, error) {
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }))...)
 }
 
-// eventctl runs the operators' command on a database.
-func (w *world) eventctl(ctx context.Context, database string, args ...string) error {
-	cmd := exec.Command(w.program("eventctl"), append(args, "--database-url", databaseURL(w.front.Addr(), database))...) //nolint:gosec // built by this run
+// eventctl runs the operators' command on a fleet's database.
+func (w *world) eventctl(ctx context.Context, f *fleet, args ...string) error {
+	cmd := exec.Command(w.program("eventctl"), append(args, "--database-url", databaseURL(f.front.Addr(), f.role))...) //nolint:gosec // built by this run
 	// The user's own settings name real systems.
 	cmd.Env = []string{}
 	if err := launch.Run(ctx, cmd); err != nil {
@@ -232,17 +230,6 @@ func (w *world) close() {
 	}
 	if w.kafka != nil {
 		w.kafka.Close()
-	}
-	for _, pool := range []*pgxpool.Pool{w.producerDB, w.consumerDB} {
-		if pool != nil {
-			pool.Close()
-		}
-	}
-	if w.front != nil {
-		w.front.Close()
-	}
-	if w.postgres != nil {
-		w.postgres.Close()
 	}
 	w.removeDir()
 }

@@ -18,8 +18,7 @@ import (
 // ConsumerTables sets up the consumer's database.
 const ConsumerTables = check.ConsumerTables + `
 	CREATE TABLE turns (grp text, account text, turn bigint NOT NULL, PRIMARY KEY (grp, account)) WITH (fillfactor = 50);
-	CREATE TABLE stumbles (grp text, token bigint, times integer NOT NULL, PRIMARY KEY (grp, token));
-	CREATE TABLE mended (token bigint PRIMARY KEY);`
+	CREATE TABLE stumbles (grp text, token bigint, times integer NOT NULL, PRIMARY KEY (grp, token));`
 
 const (
 	// The row lock makes turns follow commit order, whatever the library locks.
@@ -37,15 +36,15 @@ const LethalExit = 86
 
 const handlerTimeout = 5 * time.Second
 
-// exec runs a statement in a handler's transaction, and counts its rows.
-type exec func(statement string, args ...any) (int64, error)
+// exec runs a statement in a handler's transaction.
+type exec func(statement string) error
 
 // flaws are the ways in which a handler fails after it has written its effect.
 var flaws = []func(exec) error{
 	func(exec) error { return errors.New("flaky") },
 	func(exec) error { panic("flaky") },
 	func(tx exec) error {
-		_, _ = tx("SELECT 1/0") // swallowed
+		_ = tx("SELECT 1/0") // swallowed
 		return nil
 	},
 }
@@ -70,7 +69,9 @@ func (b bookkeeper) newConsumer(pool *pgxpool.Pool, release int) (*inbox.Consume
 		return nil, err
 	}
 	for _, k := range kindsOf(release) {
-		k.register(consumer, b)
+		if k.concerns(b.group) {
+			k.register(consumer, b)
+		}
 	}
 	return consumer, nil
 }
@@ -100,9 +101,9 @@ func (b bookkeeper) write(ctx context.Context, tx pgx.Tx, entries ...Entry) erro
 	if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
 		return err
 	}
-	return b.misbehave(ctx, func(statement string, args ...any) (int64, error) {
-		tag, err := tx.Exec(ctx, statement, args...)
-		return tag.RowsAffected(), err
+	return b.misbehave(ctx, func(statement string) error {
+		_, err := tx.Exec(ctx, statement)
+		return err
 	}, entries...)
 }
 
@@ -115,12 +116,9 @@ func (b bookkeeper) handleSQL(ctx context.Context, tx *sql.Tx, e Entry) error {
 	if err := b.outside.callProvider(); err != nil {
 		return err
 	}
-	return b.misbehave(ctx, func(statement string, args ...any) (int64, error) {
-		result, err := tx.ExecContext(ctx, statement, args...)
-		if err != nil {
-			return 0, err
-		}
-		return result.RowsAffected()
+	return b.misbehave(ctx, func(statement string) error {
+		_, err := tx.ExecContext(ctx, statement)
+		return err
 	}, e)
 }
 
@@ -131,7 +129,7 @@ func (b bookkeeper) misbehave(ctx context.Context, tx exec, entries ...Entry) er
 			return flaws[e.Flaw-1](tx)
 		}
 		if e.Poison {
-			if err := b.choke(tx, e); err != nil {
+			if err := b.choke(e); err != nil {
 				return err
 			}
 		}
@@ -148,11 +146,10 @@ func (b bookkeeper) stumbles(ctx context.Context, e Entry) bool {
 }
 
 // choke fails for good for half of the poisoned entries, and lets the rest use up their attempts.
-func (b bookkeeper) choke(tx exec, e Entry) error {
-	mended, err := tx("SELECT FROM mended WHERE token = $1", e.Token)
+func (b bookkeeper) choke(e Entry) error {
 	switch {
-	case err != nil || mended > 0:
-		return err
+	case b.outside.Is(Mended(e.Token)):
+		return nil
 	case e.Lethal:
 		if b.group == SingleGroup {
 			b.outside.Note(check.Sighting{Act: check.Crashed, Group: b.group, Token: e.Token})

@@ -1,9 +1,6 @@
 // Package bank is the application that the chaos run torments: a producer that
-// books entries to accounts, and a consumer that applies them in two groups. It
+// books entries to accounts, and a consumer that applies them in three groups. It
 // uses the library only as any service would.
-//
-// The released commit has an earlier bank, which runs beside this one. So the tables, the
-// first seven event types and Replica's JSON may only be added to.
 package bank
 
 import (
@@ -14,20 +11,30 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/kazmaps/eventkit/dev/chaos/check"
 	"github.com/kazmaps/eventkit/event"
 	"github.com/kazmaps/eventkit/inbox"
 )
 
-// The producer's service, and the consumer's groups. In one, each type has its own style
-// of handler, which takes a single event. In the other, all use HandleBatch.
+// Service is the producer's.
+const Service = "bank"
+
+// The consumer's groups.
 const (
-	Service     = "bank"
+	// SingleGroup has its own style of handler for each type, which takes a single event.
 	SingleGroup = "single"
-	BatchGroup  = "batch"
+	// BatchGroup uses HandleBatch for all types.
+	BatchGroup = "batch"
+	// MailGroup uses HandleJobBatch, for some types.
+	MailGroup = "mail"
 )
 
-// Groups lists the consumer's groups.
-var Groups = []string{SingleGroup, BatchGroup}
+var (
+	// Groups lists the consumer's groups.
+	Groups = []string{SingleGroup, BatchGroup, MailGroup}
+	// Books lists those that give each event an effect in Postgres.
+	Books = Groups[:2]
+)
 
 // Topics lists the topics of all releases.
 var Topics = []string{"bank.opened", "bank.credited", "bank.debited", "bank.frozen", "bank.closed"}
@@ -38,7 +45,7 @@ type Entry struct {
 	Account string `json:"account"`
 	// Flaw, unless 0, is the way in which its first two tries fail in each group.
 	Flaw int `json:"flaw"`
-	// Poison makes its handlers fail until its token is listed as mended.
+	// Poison makes its handlers fail until its token is Mended.
 	Poison bool `json:"poison"`
 	// Lethal makes a poisoned entry kill its process, in SingleGroup.
 	Lethal bool `json:"lethal,omitzero"`
@@ -63,6 +70,8 @@ type (
 	closed   struct{ Entry }
 	exported struct{ Entry }
 	audited  struct{ Entry }
+	texted   struct{ Entry }
+	ticked   struct{ Entry }
 )
 
 func spec(name, topic string) event.Spec {
@@ -78,6 +87,8 @@ func (charged) Spec() event.Spec  { return spec("charged", "debited") }
 func (closed) Spec() event.Spec   { return spec("closed", "closed") }
 func (exported) Spec() event.Spec { return spec("exported", "credited") }
 func (audited) Spec() event.Spec  { return spec("audited", "debited") }
+func (texted) Spec() event.Spec   { return spec("texted", "debited") }
+func (ticked) Spec() event.Spec   { return spec("ticked", "opened") }
 
 // Style is a kind of handler.
 type Style int
@@ -88,31 +99,44 @@ const (
 	SQL
 	Plain
 	Coalesced
+	// Limited is a job that shares a rate with the batch job of its type.
+	Limited
 )
 
-// kinds begins with one type of each style, in their order.
+// Whether MailGroup has a handler for a type.
+const (
+	mailed   = true
+	unmailed = false
+)
+
+// kinds begins with one type of each style, in their order. One with no weight is never drawn.
 var kinds = []kind{
-	// The released commit knows neither of these, and must leave them to the other replicas.
-	kindOf[exported](Job, 2), kindOf[audited](SQL, 3),
-	kindOf[debited](Plain, 6), kindOf[opened](Coalesced, 60), kindOf[credited](Coalesced, 6),
+	kindOf[exported](Job, 2, unmailed),
+	kindOf[audited](SQL, 3, mailed),
+	kindOf[debited](Plain, 10, mailed),
+	kindOf[opened](Coalesced, 40, unmailed),
+	kindOf[texted](Limited, 0, mailed),
+	kindOf[credited](Coalesced, 20, mailed),
+	kindOf[ticked](Plain, 0, unmailed),
 	// Each later release adds a type to a topic that old replicas read, and one to a new topic.
-	// What is a job here is a transactional handler in the released commit.
-	kindOf[refunded](Job, 1), kindOf[frozen](Coalesced, 10),
-	kindOf[charged](SQL, 2), kindOf[closed](Coalesced, 10),
+	kindOf[refunded](Job, 1, unmailed), kindOf[frozen](Coalesced, 10, unmailed),
+	kindOf[charged](SQL, 2, unmailed), kindOf[closed](Coalesced, 10, unmailed),
 }
 
 // LastRelease is the newest of the application's releases, which count from 0.
 const LastRelease = 2
 
-// Types lists the event types of a release.
-func Types(release int) (names []string) {
+// Types lists the event types that a group handles in a release.
+func Types(group string, release int) (names []string) {
 	for _, k := range kindsOf(release) {
-		names = append(names, k.name)
+		if k.concerns(group) {
+			names = append(names, k.Type)
+		}
 	}
 	return names
 }
 
-func kindsOf(release int) []kind { return kinds[:5+2*release] }
+func kindsOf(release int) []kind { return kinds[:len(kinds)-2*(LastRelease-release)] }
 
 // drawKind picks one of a release's kinds, by their weights.
 func drawKind(random *rand.Rand, release int) (drawn kind) {
@@ -127,41 +151,73 @@ func drawKind(random *rand.Rand, release int) (drawn kind) {
 
 // kind is one event type with its Go type erased.
 type kind struct {
-	name     string
+	event.Spec
 	weight   int
+	mailed   bool
 	event    func(Entry) event.Any
 	register func(*inbox.Consumer, bookkeeper)
 }
 
-func kindOf[T interface {
+func (k kind) concerns(group string) bool { return group != MailGroup || k.mailed }
+
+type payload interface {
 	~struct{ Entry }
 	event.Payload
 	entry() Entry
-}](style Style, weight int) kind {
-	register := func(c *inbox.Consumer, b bookkeeper) {
-		handle := func(ctx context.Context, tx pgx.Tx, e event.Event[T]) error {
-			return b.handle(ctx, tx, e.Payload.entry())
-		}
-		switch {
-		case b.group == BatchGroup:
-			inbox.HandleBatch(c, func(ctx context.Context, tx pgx.Tx, events []event.Event[T]) error {
-				entries := make([]Entry, len(events))
-				for i, e := range events {
-					entries[i] = e.Payload.entry()
-				}
-				return b.handle(ctx, tx, entries...)
-			})
-		case style == Job:
-			inbox.HandleJob(c, func(ctx context.Context, e event.Event[T]) error { return b.job(ctx, e.Payload.entry()) })
-		case style == SQL:
-			inbox.HandleSQL(c, func(ctx context.Context, tx *sql.Tx, e event.Event[T]) error {
-				return b.handleSQL(ctx, tx, e.Payload.entry())
-			})
-		case style == Coalesced:
-			inbox.Handle(c, handle, inbox.Coalesce(16))
-		default:
-			inbox.Handle(c, handle)
-		}
+}
+
+func kindOf[T payload](style Style, weight int, mailed bool) kind {
+	return kind{
+		Spec: T{}.Spec(), weight: weight, mailed: mailed,
+		event:    func(e Entry) event.Any { return event.New(T{e}) },
+		register: func(c *inbox.Consumer, b bookkeeper) { register[T](c, b, style) },
 	}
-	return kind{name: T{}.Spec().Type, weight: weight, register: register, event: func(e Entry) event.Any { return event.New(T{e}) }}
+}
+
+var (
+	// The jobs of both groups have one outage.
+	provider = inbox.Shared("provider")
+	rated    = inbox.Shared("rated", inbox.RateLimit(check.RateCalls, check.RatePer))
+)
+
+func register[T payload](c *inbox.Consumer, b bookkeeper, style Style) {
+	limit, beginCall := provider, func() {}
+	if style == Limited {
+		limit, beginCall = rated, func() { b.outside.Note(check.Sighting{Act: check.Limited, Group: b.group}) }
+	}
+	handle := func(ctx context.Context, tx pgx.Tx, e event.Event[T]) error {
+		return b.handle(ctx, tx, e.Payload.entry())
+	}
+	switch {
+	case b.group == MailGroup:
+		inbox.HandleJobBatch(c, func(ctx context.Context, events []event.Event[T]) error {
+			beginCall()
+			entries := map[string]Entry{}
+			for _, e := range events {
+				entries[e.ID] = e.Payload.entry()
+			}
+			return b.mail(ctx, entries)
+		}, limit)
+	case b.group == BatchGroup:
+		inbox.HandleBatch(c, func(ctx context.Context, tx pgx.Tx, events []event.Event[T]) error {
+			entries := make([]Entry, len(events))
+			for i, e := range events {
+				entries[i] = e.Payload.entry()
+			}
+			return b.handle(ctx, tx, entries...)
+		})
+	case style == Job || style == Limited:
+		inbox.HandleJob(c, func(ctx context.Context, e event.Event[T]) error {
+			beginCall()
+			return b.job(ctx, e.Payload.entry())
+		}, limit)
+	case style == SQL:
+		inbox.HandleSQL(c, func(ctx context.Context, tx *sql.Tx, e event.Event[T]) error {
+			return b.handleSQL(ctx, tx, e.Payload.entry())
+		})
+	case style == Coalesced:
+		inbox.Handle(c, handle, inbox.Coalesce(16))
+	default:
+		inbox.Handle(c, handle)
+	}
 }

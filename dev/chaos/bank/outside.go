@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"os"
@@ -14,17 +15,33 @@ import (
 	"github.com/kazmaps/eventkit/dlq"
 )
 
-// Outside stands for other systems: a journal of what they see, and a provider that may be
-// down. Both are files, which no fault touches and no transaction rolls back.
+// Outside stands for all that is not in Postgres: a journal of what other systems see, and the
+// conditions in which the replicas run. Both are files, which no fault touches and no transaction rolls back.
 type Outside struct {
 	Journal *os.File
-	outage  string
+	dir     string
 }
+
+// Condition is something that the run begins and ends, and that replicas look for.
+type Condition string
+
+const (
+	// ProviderDown makes the handlers that call the provider return dlq.Unavailable.
+	ProviderDown Condition = "provider-down"
+	// Closed ends the recurring events.
+	Closed Condition = "closed"
+)
+
+// Mended lets a poisoned entry through, as a corrected program would.
+func Mended(token int64) Condition { return Condition(fmt.Sprint("mended-", token)) }
+
+// PoolBusy has a replica's other work take all the connections of its pool.
+func PoolBusy(replica string) Condition { return Condition("pool-busy-" + replica) }
 
 // OpenOutside opens the one that is kept in dir.
 func OpenOutside(dir string) (*Outside, error) {
 	journal, err := os.OpenFile(filepath.Join(filepath.Clean(dir), "journal.log"), os.O_CREATE|os.O_APPEND|os.O_RDWR, 0o600)
-	return &Outside{Journal: journal, outage: filepath.Join(dir, "outage")}, err
+	return &Outside{Journal: journal, dir: dir}, err
 }
 
 // Note appends to the journal, in one write. It ends the process if it cannot: a journal
@@ -55,14 +72,22 @@ func (o *Outside) BusiestWorker() (pid int) {
 	return pid
 }
 
-// StopProvider begins an outage.
-func (o *Outside) StopProvider() error { return os.WriteFile(o.outage, nil, 0o600) }
+func (o *Outside) file(c Condition) string { return filepath.Join(o.dir, string(c)) }
 
-// StartProvider ends it.
-func (o *Outside) StartProvider() error { return os.Remove(o.outage) }
+// Begin makes a condition hold.
+func (o *Outside) Begin(c Condition) error { return os.WriteFile(o.file(c), nil, 0o600) }
+
+// End undoes Begin.
+func (o *Outside) End(c Condition) error { return os.Remove(o.file(c)) }
+
+// Is reports whether a condition holds.
+func (o *Outside) Is(c Condition) bool {
+	_, err := os.Stat(o.file(c))
+	return err == nil
+}
 
 func (o *Outside) callProvider() error {
-	if _, err := os.Stat(o.outage); err == nil {
+	if o.Is(ProviderDown) {
 		o.Note(check.Sighting{Act: check.Refused})
 		return dlq.Unavailable(errors.New("the provider is down"), 0)
 	}

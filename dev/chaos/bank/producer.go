@@ -23,21 +23,25 @@ import (
 const ProducerTables = check.ProducerTables + `
 	CREATE TABLE accounts (name text PRIMARY KEY, entries bigint NOT NULL) WITH (fillfactor = 50);
 	CREATE TABLE orders AS SELECT 0 AS rate, 0 AS release, true AS calm;
-	CREATE INDEX scheduled ON facts (token) WHERE seq = 0;`
+	CREATE INDEX scheduled ON facts (token) WHERE seq = 0;` + recordTicks
 
 const book = `
 	WITH account AS (
 		INSERT INTO accounts AS a VALUES ($2, 1) ON CONFLICT (name) DO UPDATE SET entries = a.entries + 1 RETURNING entries)
-	INSERT INTO facts SELECT $1, $2, entries, $3 FROM account`
+	INSERT INTO facts (token, aggregate, seq, poison, topic, mailed, origin) SELECT $1, $2, entries, $3, $4, $5, $6 FROM account`
+
+const addEvent = `SELECT eventkit.add_event($1, $2, $3, $4, topic => $5)`
 
 const (
-	writers      = 3
-	accounts     = 1000 // of each event type, and as many that all types share
-	busyAccounts = 20   // among the shared ones
-	maxEntries   = 9    // in a transaction
-	flawedOneIn  = 500
-	poisonOneIn  = 5000
-	undoneOneIn  = 30
+	writers        = 3
+	accounts       = 1000 // of each event type
+	sharedAccounts = 400  // that all types share
+	busyAccounts   = 20   // among the shared ones
+	maxEntries     = 9    // in a transaction
+	flawedOneIn    = 500
+	poisonOneIn    = 5000
+	undoneOneIn    = 30
+	inSQLOneIn     = 8
 )
 
 var errUndone = errors.New("rolled back on purpose")
@@ -54,34 +58,36 @@ func NewTeller(pool *pgxpool.Pool) (*Teller, error) {
 	return &Teller{pool: pool, outbox: box}, err
 }
 
+// booking is an entry, with the type of its event.
+type booking struct {
+	Entry
+	kind kind
+}
+
 // Probe commits a healthy entry to each of n new accounts, spread over three topics,
 // and returns those accounts.
 func (t *Teller) Probe(ctx context.Context, n int) ([]string, error) {
-	entries, events, names := make([]Entry, n), make([]event.Any, n), make([]string, n)
+	spread := []kind{kinds[Plain], kinds[Coalesced], kinds[Limited+1]}
+	bookings, names := make([]booking, n), make([]string, n)
 	for i := range n {
 		names[i] = fmt.Sprint("probe-", newToken())
-		entries[i] = Entry{Token: newToken(), Account: names[i]}
-		events[i] = kindsOf(0)[int(Plain)+i%3].event(entries[i])
+		bookings[i] = booking{Entry{Token: newToken(), Account: names[i]}, spread[i%len(spread)]}
 	}
-	return names, t.commit(ctx, entries, events, nil)
+	return names, t.commit(ctx, bookings, check.FromGo, nil)
 }
 
 // Plant commits n entries like the model for a handler of the style, and returns their
 // tokens. Each opens a new account, so nothing holds it back, and has a healthy successor.
 func (t *Teller) Plant(ctx context.Context, n int, style Style, model Entry) (tokens []int64, err error) {
-	var (
-		entries []Entry
-		events  []event.Any
-	)
+	var bookings []booking
 	for range n {
 		model.Token = newToken()
 		model.Account = fmt.Sprint("planted-", model.Token)
 		next := Entry{Token: newToken(), Account: model.Account, Calm: model.Calm}
-		entries = append(entries, model, next)
-		events = append(events, kinds[style].event(model), kinds[Coalesced].event(next))
+		bookings = append(bookings, booking{model, kinds[style]}, booking{next, kinds[Coalesced]})
 		tokens = append(tokens, model.Token)
 	}
-	return tokens, t.commit(ctx, entries, events, nil)
+	return tokens, t.commit(ctx, bookings, check.FromGo, nil)
 }
 
 // newToken is not drawn from the seed: replicas must never repeat each other's.
@@ -96,11 +102,19 @@ func (t *Teller) transact(ctx context.Context, do func(context.Context, pgx.Tx) 
 }
 
 // commit writes the facts and their events, and then ends the transaction with outcome.
-func (t *Teller) commit(ctx context.Context, entries []Entry, events []event.Any, outcome error) error {
+func (t *Teller) commit(ctx context.Context, bookings []booking, origin check.Origin, outcome error) error {
 	return t.transact(ctx, func(ctx context.Context, tx pgx.Tx) error {
-		var batch pgx.Batch
-		for _, e := range entries {
-			batch.Queue(book, e.Token, e.Account, e.Poison)
+		var (
+			batch  pgx.Batch
+			events []event.Any
+		)
+		for _, b := range bookings {
+			batch.Queue(book, b.Token, b.Account, b.Poison, b.kind.Topic, b.kind.mailed, origin)
+			if origin == check.FromSQL {
+				batch.Queue(addEvent, Service, b.kind.Type, b.Account, b.Entry, b.kind.Topic)
+			} else {
+				events = append(events, b.kind.event(b.Entry))
+			}
 		}
 		if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
 			return err
@@ -145,25 +159,19 @@ func (t *Teller) orders(ctx context.Context) (o orders) {
 }
 
 func (t *Teller) commitRandom(ctx context.Context, random *rand.Rand, o orders) int {
-	type drawn struct {
-		Entry
-		kind kind
-	}
-	draws := make([]drawn, 1+random.IntN(maxEntries))
+	draws := make([]booking, 1+random.IntN(maxEntries))
 	for i := range draws {
 		k := drawKind(random, o.release)
 		e := Entry{Token: newToken(), Calm: o.calm}
-		// Under a backlog most events of shared accounts must be parked, which costs several
-		// times as much. With more of them, the full profile would not fit its time.
 		switch roll := random.IntN(100); {
 		case roll < 3:
 			e.Account = fmt.Sprint("account-", random.IntN(busyAccounts))
-		case roll < 10:
-			e.Account = fmt.Sprint("account-", random.IntN(accounts))
-		case roll < 16 && i > 0: // neighbours on different topics race each other
+		case roll < 60:
+			e.Account = fmt.Sprint("account-", random.IntN(sharedAccounts))
+		case roll < 68 && i > 0: // neighbours on different topics race each other
 			e.Account = draws[i-1].Account
 		default:
-			e.Account = fmt.Sprint(k.name, "-", random.IntN(accounts))
+			e.Account = fmt.Sprint(k.Type, "-", random.IntN(accounts))
 		}
 		switch {
 		case o.calm:
@@ -172,19 +180,19 @@ func (t *Teller) commitRandom(ctx context.Context, random *rand.Rand, o orders) 
 		default:
 			e.Poison = random.IntN(poisonOneIn) == 0
 		}
-		draws[i] = drawn{e, k}
+		draws[i] = booking{e, k}
 	}
-	slices.SortFunc(draws, func(a, b drawn) int { return cmp.Compare(a.Account, b.Account) }) // against deadlocks
-	entries, events := make([]Entry, len(draws)), make([]event.Any, len(draws))
-	for i, d := range draws {
-		entries[i], events[i] = d.Entry, d.kind.event(d.Entry)
+	slices.SortFunc(draws, func(a, b booking) int { return cmp.Compare(a.Account, b.Account) }) // against deadlocks
+	origin := check.FromGo
+	if random.IntN(inSQLOneIn) == 0 {
+		origin = check.FromSQL
 	}
 	var outcome error
 	if random.IntN(undoneOneIn) == 0 {
 		outcome = errUndone
 	}
-	_ = t.commit(ctx, entries, events, outcome)
-	return len(entries)
+	_ = t.commit(ctx, draws, origin, outcome)
+	return len(draws)
 }
 
 // Sleep waits for d, or until ctx ends.

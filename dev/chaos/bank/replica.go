@@ -2,7 +2,6 @@ package bank
 
 import (
 	"context"
-	"log/slog"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -16,6 +15,7 @@ const Session = 6 * time.Second
 
 // Replica is one process of the application.
 type Replica struct {
+	Name        string
 	Producer    bool // or else a consumer
 	Release     int
 	Seed        uint64
@@ -30,16 +30,24 @@ func (r Replica) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	broker := r.connect(ctx)
-	if broker == nil {
-		return nil
+	outside, err := OpenOutside(r.Outside)
+	if err != nil {
+		return err
+	}
+	broker, err := kafka.New(kafka.Config{Brokers: r.Brokers, ClientID: ClientID(r.Name), SessionTimeout: Session})
+	if err != nil {
+		return err
 	}
 	// The pools are left to the exit: closing one waits for its silent connections.
 	defer broker.Close()
 	group, ctx := errgroup.WithContext(ctx)
+	go r.competeFor(ctx, pool, outside)
 	if r.Producer {
 		teller, err := NewTeller(pool)
 		if err != nil {
+			return err
+		}
+		if err := teller.tick(outside); err != nil {
 			return err
 		}
 		group.Go(func() error { return teller.outbox.Relay(ctx, broker) })
@@ -47,10 +55,6 @@ func (r Replica) Run(ctx context.Context) error {
 		return group.Wait()
 	}
 	aside, err := pgxpool.New(ctx, r.DatabaseURL)
-	if err != nil {
-		return err
-	}
-	outside, err := OpenOutside(r.Outside)
 	if err != nil {
 		return err
 	}
@@ -64,14 +68,25 @@ func (r Replica) Run(ctx context.Context) error {
 	return group.Wait()
 }
 
-// connect tries until ctx ends, as a supervisor would by restarting the process.
-func (r Replica) connect(ctx context.Context) *kafka.Broker {
-	for ; ctx.Err() == nil; Sleep(ctx, time.Second) {
-		broker, err := kafka.Connect(ctx, kafka.Config{Brokers: r.Brokers, SessionTimeout: Session})
-		if err == nil {
-			return broker
+// ClientID is a replica's in Kafka. No record has it.
+func ClientID(replica string) string { return "client-" + replica }
+
+// competeFor takes each connection of the pool that comes free, and keeps it, for as long as PoolBusy holds.
+func (r Replica) competeFor(ctx context.Context, pool *pgxpool.Pool, outside *Outside) {
+	const pause = 200 * time.Millisecond
+	for ; ctx.Err() == nil; Sleep(ctx, pause) {
+		var taken []*pgxpool.Conn
+		for outside.Is(PoolBusy(r.Name)) && ctx.Err() == nil {
+			attempt, cancel := context.WithTimeout(ctx, pause)
+			if conn, err := pool.Acquire(attempt); err == nil {
+				taken = append(taken, conn)
+			} else {
+				<-attempt.Done()
+			}
+			cancel()
 		}
-		slog.Warn("cannot start yet", "error", err)
+		for _, conn := range taken {
+			conn.Release()
+		}
 	}
-	return nil
 }

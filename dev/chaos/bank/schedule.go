@@ -9,6 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+const promise = `INSERT INTO facts (token, aggregate, seq, poison, due, topic, mailed) VALUES ($1, $2, 0, false, $3, $4, $5)`
+
 // remind schedules an entry twice a second until ctx ends, and tries to cancel every other
 // one at about the time when it falls due. The facts table alone says what came of that.
 func (t *Teller) remind(ctx context.Context, random *rand.Rand) {
@@ -20,12 +22,13 @@ func (t *Teller) remind(ctx context.Context, random *rand.Rand) {
 			continue
 		}
 		e := Entry{Token: newToken(), Account: fmt.Sprint("account-", random.IntN(busyAccounts))}
+		k := drawKind(random, o.release)
 		key, due := fmt.Sprint(e.Token), time.Now().Add(time.Duration(random.Int64N(int64(2*pause))))
 		_ = t.transact(ctx, func(ctx context.Context, tx pgx.Tx) error {
-			if _, err := tx.Exec(ctx, "INSERT INTO facts VALUES ($1, $2, 0, false, $3)", e.Token, e.Account, due.Truncate(time.Millisecond)); err != nil {
+			if _, err := tx.Exec(ctx, promise, e.Token, e.Account, due.Truncate(time.Millisecond), k.Topic, k.mailed); err != nil {
 				return err
 			}
-			return t.outbox.Schedule(ctx, tx, key, due, drawKind(random, o.release).event(e))
+			return t.outbox.Schedule(ctx, tx, key, due, k.event(e))
 		})
 		if Sleep(ctx, pause); !cancel {
 			continue

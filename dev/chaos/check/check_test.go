@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,15 +27,21 @@ const goodRun = check.ProducerTables + check.ConsumerTables + `
 	INSERT INTO facts VALUES (31, 'b', 0, false, now() - interval '1s', false), (32, 'b', 0, false, now(), true);
 	INSERT INTO effects VALUES ('one', 31, 2), ('two', 31, 2);`
 
+const mailA = `UPDATE facts SET mailed = true WHERE token IN (11, 13)`
+
 type counts map[check.Breach]int
 
-// journal turns "act process run second" lines about one job into JSON.
+// journal turns "act process run second" lines about one job into JSON. A line
+// "mailed token 0 second" is of that token.
 func journal(t *testing.T, lines ...string) io.Reader {
 	var file bytes.Buffer
 	for _, line := range lines {
 		s, second := check.Sighting{Group: "one", Token: 11, Step: "charge"}, int64(0)
 		_, err := fmt.Sscanf(line, "%s %d %d %d", &s.Act, &s.PID, &s.Run, &second)
 		testenv.Check(t, err)
+		if s.Act == check.Mailed {
+			s.Token = int64(s.PID)
+		}
 		s.At = time.Unix(second, 0)
 		testenv.Check(t, json.NewEncoder(&file).Encode(s))
 	}
@@ -86,6 +93,19 @@ func TestCheckerFindsEachBrokenPromise(t *testing.T) {
 		"a stored step runs again": {seen: []string{"step 1 1 0", "stored 1 1 0", "step 2 2 20"}, want: counts{check.StepRepeated: 1}},
 		"a repeat in a deploy":     {seen: []string{"called 1 0 0", "called 2 0 1", "storm 9 0 2"}, want: counts{check.RepeatedInDeploy: 1}},
 		"a repeat under faults":    {seen: []string{"called 1 0 0", "storm 9 0 1", "called 2 0 2"}},
+
+		"a time recurs twice":  {damage: `INSERT INTO facts VALUES (21, 'b', 1, false)`, want: counts{check.Recurred: 1}},
+		"mail is repeated":     {damage: mailA, seen: []string{"mailed 11 0 0", "mailed 13 0 1", "mailed 11 0 2"}},
+		"mail is lost":         {damage: mailA, seen: []string{"mailed 11 0 0"}, want: counts{check.Lost: 1}},
+		"mail is out of order": {damage: mailA, seen: []string{"mailed 13 0 0", "mailed 11 0 1", "mailed 13 0 2"}, want: counts{check.OutOfOrder: 1}},
+		"calls at the rate":    {seen: append(slices.Repeat([]string{"limited 1 0 0"}, check.RateCalls), "limited 2 0 3")},
+		"calls over the rate":  {seen: append(slices.Repeat([]string{"limited 1 0 0"}, check.RateCalls), "limited 2 0 0"), want: counts{check.OverRate: 1}},
+
+		"a restore loses a step":      {seen: []string{"saved 9 0 0", "stored 1 1 1", "back 9 0 5", "step 2 2 6"}},
+		"a restore keeps a step":      {seen: []string{"stored 1 1 0", "saved 9 0 1", "stored 1 2 2", "back 9 0 5", "step 2 3 6"}, want: counts{check.StepRepeated: 1}},
+		"a restore loses a lease":     {seen: []string{"saved 9 0 0", "began 1 1 1", "back 9 0 5", "began 2 2 6", "worked 1 1 7"}},
+		"a restore keeps a lease":     {seen: []string{"began 1 1 0", "saved 9 0 1", "back 9 0 5", "began 2 2 6", "worked 1 1 7"}, want: counts{check.RanAtOnce: 1}},
+		"a lost lease goes unnoticed": {seen: []string{"saved 9 0 0", "began 1 1 1", "back 9 0 5", "began 2 2 6", "worked 1 1 26"}, want: counts{check.RanAtOnce: 1}},
 	}
 	shown := counts{}
 	for name, c := range cases {
@@ -106,6 +126,16 @@ func TestCheckerFindsEachBrokenPromise(t *testing.T) {
 		if shown[b] == 0 {
 			t.Errorf("no case shows that %q can be counted", b)
 		}
+	}
+}
+
+func TestOnlyAggregatesWithSeveralTopicsSpanThem(t *testing.T) {
+	t.Parallel()
+	ledger := check.Ledger{Facts: []check.Fact{
+		{Aggregate: "a", Topic: "x"}, {Aggregate: "b", Topic: "y"}, {Aggregate: "a", Topic: "x"}, {Aggregate: "b", Topic: "y"}, {Aggregate: "a", Topic: "y"},
+	}}
+	if got := ledger.Spanning(); got != 0.6 {
+		t.Errorf("%v of the events span topics, want 0.6", got)
 	}
 }
 

@@ -94,6 +94,9 @@ func (p *Proxy) pump(ctx context.Context, l *link, from, to net.Conn, replies bo
 		if err != nil {
 			break
 		}
+		if marker := p.shunned.Load(); !replies && marker != nil && bytes.Contains(buffer[:n], *marker) {
+			l.silent.Store(true)
+		}
 		if l.silent.Load() {
 			continue
 		}

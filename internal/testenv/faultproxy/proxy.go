@@ -27,6 +27,7 @@ type Proxy struct {
 	delay    atomic.Int64
 	perByte  atomic.Int64
 	trap     atomic.Pointer[trap]
+	shunned  atomic.Pointer[[]byte]
 
 	requests, replyBytes atomic.Int64
 
@@ -108,6 +109,13 @@ func (p *Proxy) SilenceOpen() { p.each(func(l *link) { l.silent.Store(true) }) }
 func (p *Proxy) Silence() {
 	p.setMode(silent)
 	p.SilenceOpen()
+}
+
+// Shun silences each connection as soon as its client sends marker, such as its name, until the
+// function that it returns is called. Restore does not end it.
+func (p *Proxy) Shun(marker string) (end func()) {
+	p.shunned.Store(new([]byte(marker)))
+	return func() { p.shunned.Store(nil) }
 }
 
 // Delay holds every reply back for d, without limiting throughput.

@@ -96,3 +96,16 @@ func TestDelayHoldsRepliesBack(t *testing.T) {
 		t.Errorf("got %v, want no answer yet", err)
 	}
 }
+
+func TestOnlyAClientThatSendsTheMarkerIsShunned(t *testing.T) {
+	proxy, url, _ := setUp(t)
+	shunned, other := connect(t, url), connect(t, url)
+	end := proxy.Shun("outcast")
+	if _, err := shunned.Exec(briefly(t), "SELECT 'outcast'"); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("the shunned client got %v, want no answer", err)
+	}
+	testenv.Check(t, other.Ping(t.Context()))
+	end()
+	_, err := other.Exec(t.Context(), "SELECT 'outcast'")
+	testenv.Check(t, err)
+}
