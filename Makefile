@@ -24,7 +24,7 @@ ifeq ($(shell golangci-lint version --short 2>/dev/null),$(GOLANGCI_LINT_VERSION
 GOLANGCI_LINT := $(shell command -v golangci-lint 2>/dev/null)
 endif
 
-.PHONY: help demo example test lint fuzz compat compat-test chaos catalog bench growth
+.PHONY: help demo example test lint fuzz compat compat-test chaos catalog bench growth endurance
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1|/p' Makefile | while IFS='|' read -r name text; do printf '  make %-12s %s\n' "$$name" "$$text"; done
@@ -63,6 +63,9 @@ bench: ## Measure against the peers, and update docs/performance.md (ARGS='-help
 
 growth: ## Measure at ten times the usual size, and update docs/performance.md
 	@go -C dev run ./bench -suite growth $(ARGS)
+
+endurance: ## Run a steady load for 15 minutes, beside a snapshot, and update docs/performance.md (ARGS='-length 1m')
+	@go -C dev run ./bench -suite endurance $(ARGS)
 
 $(TOOLS)/%/golangci-lint:
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*

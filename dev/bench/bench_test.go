@@ -174,6 +174,7 @@ func TestOnlyARunAtTheUsualSizesWithEnoughRoundsIsPublished(t *testing.T) {
 	for _, o := range []options{
 		{scale: 1, rounds: 5}, {docs: "d", scale: 0.5, rounds: 5}, {docs: "d", scale: 1, rounds: 4},
 		{docs: "d", scale: 1, rounds: 5, whole: true}, {docs: "d", scale: 1, rounds: 5, profiles: "p"},
+		{docs: "d", scale: 1, rounds: 5, suite: "endurance", length: time.Minute},
 	} {
 		if o.unpublished() == "" {
 			t.Errorf("%+v would be published", o)

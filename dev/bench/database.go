@@ -36,7 +36,7 @@ func (db database) count(ctx context.Context, sql string, args ...any) (n int, e
 // withoutFlush is added to the URL for work that is not timed.
 const withoutFlush = "&synchronous_commit=off"
 
-const createTables = createEffects + ";" + createReviews + ";" + createPlainOutbox + ";" + createPlainInbox + ";" + createDebeziumOutbox
+const createTables = createEffects + ";" + createDelays + ";" + createReviews + ";" + createPlainOutbox + ";" + createPlainInbox + ";" + createDebeziumOutbox
 
 // blank has every contender's tables, all empty.
 var blank = fixture{key: "the tables", fill: func(ctx context.Context, db database) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -21,7 +20,7 @@ type gatedBroker struct {
 }
 
 func gated(broker *kafka.Broker, watch *stopwatch) inbox.Broker {
-	watch.startedByGate = !slices.Contains(watch.Withheld, watch.Topic)
+	watch.startedByIntake = !slices.Contains(watch.Withheld, watch.Topic)
 	return gatedBroker{broker, watch}
 }
 
@@ -55,11 +54,10 @@ func (g *gate) Fetch(ctx context.Context, topics []string, limit int) ([]transpo
 	case g.total < g.watch.Warm:
 		limit = min(limit, g.watch.Warm-g.total)
 	case g.watch.Warm > 0 && !g.warm:
-		if err := await(ctx, time.Millisecond, func() (bool, error) { return g.watch.handled() >= g.total, nil }); err != nil {
+		if err := g.watch.beginAfter(ctx, g.total); err != nil {
 			return nil, err
 		}
 		g.warm = true
-		g.watch.begin(g.total)
 	}
 	batches, err := g.BatchSubscriber.Fetch(ctx, g.open(topics), limit)
 	for _, batch := range batches {

@@ -30,9 +30,14 @@ const (
 	roleHandleBatch role = "handle-batch"
 	roleHandWritten role = "hand-written"
 	roleJob         role = "job"
+	roleRiver       role = "river"
+	roleLoad        role = "load"
+	roleNoteDelay   role = "note-delay"
 )
 
-func (r role) isPeer() bool { return r == roleForwarder || r == roleInsert || r == roleHandWritten }
+func (r role) isPeer() bool {
+	return r == roleForwarder || r == roleInsert || r == roleHandWritten || r == roleRiver
+}
 
 var roles = map[role]func(*worker, context.Context) error{
 	roleRelay:       (*worker).relay,
@@ -45,6 +50,9 @@ var roles = map[role]func(*worker, context.Context) error{
 	roleHandleBatch: (*worker).consume,
 	roleHandWritten: (*worker).consumeByHand,
 	roleJob:         (*worker).consume,
+	roleRiver:       (*worker).workRiver,
+	roleLoad:        (*worker).load,
+	roleNoteDelay:   (*worker).consume,
 }
 
 // job is a child's orders.
@@ -65,6 +73,7 @@ type job struct {
 	Wait       time.Duration // in each call of the handler
 	WorstOrder bool
 	FailFirst  bool          // each aggregate's first event becomes a dead letter
+	Length     time.Duration // of a load
 	Retention  time.Duration // of claims
 	Watch      time.Duration // count the statements of this long, after a pause to settle
 	Trace      bool          // report the longest statement at the end

@@ -71,6 +71,12 @@ func (w *worker) consume(ctx context.Context) error {
 			_, err := tx.Exec(ctx, insertReview, r.N, r.PlaceID, r.UserID, r.Rating, r.Text)
 			return err
 		})
+	case roleNoteDelay:
+		inbox.Handle(consumer, func(ctx context.Context, tx pgx.Tx, e event.Event[created]) error {
+			order.note(e.Payload.N)
+			_, err := tx.Exec(ctx, insertDelay, e.Payload.N, milliseconds(time.Since(e.OccurredAt)))
+			return err
+		})
 	case roleHandleBatch:
 		inbox.HandleBatch(consumer, func(ctx context.Context, tx pgx.Tx, events []event.Event[created]) error {
 			if w.FailFirst {

@@ -45,6 +45,7 @@ type lab struct {
 	streams    map[workload]*stream
 	topicOf    map[string]string // for the key of a fixture, the topic that its consumer has read
 	standing   map[snapshotRun]*standing
+	endured    func() ([]report.Sample, error) // by phase
 	programs   map[string]string
 	connect    *connect
 
@@ -136,6 +137,9 @@ func (l *lab) try(ctx context.Context, c contender, round int) (report.Sample, e
 	limit := time.Duration(float64(runLimit) * max(l.options.scale, 1))
 	if l.options.whole {
 		limit *= 10
+	}
+	if l.options.suite == "endurance" {
+		limit += l.options.length
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("not finished after %s", limit))
 	defer cancel()

@@ -1,5 +1,6 @@
-// Command bench measures eventkit beside its peers (-suite bench) and with large tables
-// (-suite growth). docs/performance.md has the method and the flags.
+// Command bench measures eventkit beside its peers (-suite bench), with large tables
+// (-suite growth) and under a long load (-suite endurance). docs/performance.md has
+// the method and the flags.
 //
 // The parent process starts the servers, prepares backlogs and checks the outcome. Each
 // contender runs in a child, which is this program again with a job in its environment.
@@ -13,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/kazmaps/eventkit/dev/bench/report"
 )
@@ -24,6 +26,7 @@ type options struct {
 	suite, rows    string
 	scale          float64
 	rounds         int
+	length         time.Duration
 	whole, list    bool
 	serve, reuse   string
 	profiles, docs string
@@ -46,11 +49,12 @@ func main() {
 
 func parseFlags() options {
 	var o options
-	flag.StringVar(&o.suite, "suite", "bench", "bench or growth")
+	flag.StringVar(&o.suite, "suite", "bench", "bench, growth or endurance")
 	flag.StringVar(&o.rows, "rows", "", "run only these: names or patterns such as 'memory*', separated by commas")
 	flag.BoolVar(&o.list, "list", false, "list the rows, and run nothing")
 	flag.Float64Var(&o.scale, "scale", 1, "multiply every size by this")
 	flag.IntVar(&o.rounds, "rounds", minRounds, "how often each contender runs")
+	flag.DurationVar(&o.length, "length", usualLength, "how long the endurance run lasts")
 	flag.BoolVar(&o.whole, "whole", false, "give slow contenders as many events as the others, and work every backlog to its end (takes hours)")
 	flag.StringVar(&o.serve, "serve", "", "only start the servers, describe them in this `file`, and wait for an interrupt")
 	flag.StringVar(&o.reuse, "reuse", "", "use the servers of a running -serve `file`")
@@ -68,10 +72,12 @@ func run(ctx context.Context, o options) error {
 		return fmt.Errorf("-scale is %v, want more than 0 and at most 100", o.scale)
 	case o.rounds < 1:
 		return fmt.Errorf("-rounds is %d, want 1 or more", o.rounds)
+	case o.length < 3*time.Second:
+		return fmt.Errorf("-length is %s, want 3s or more", o.length)
 	case o.serve != "":
 		return serve(ctx, o.serve, o.scale)
 	case suites[o.suite] == nil:
-		return fmt.Errorf("-suite is %q, want bench or growth", o.suite)
+		return fmt.Errorf("-suite is %q, want bench, growth or endurance", o.suite)
 	}
 	s := suites[o.suite]()
 	chosen, err := s.choose(o.rows)
@@ -93,7 +99,7 @@ func run(ctx context.Context, o options) error {
 	}
 	results, err := measure(ctx, o, chosen, keep)
 	if len(results) > 0 {
-		fmt.Print(results.Figures(o.suite, layout), "\n", results.Contenders(layout))
+		fmt.Print(results.Verdicts(o.suite, layout), "\n", results.Contenders(layout))
 	}
 	for _, r := range layout {
 		if failure := results[r.Name].Failure; failure != "" {
@@ -110,6 +116,8 @@ func (o options) unpublished() string {
 		return "-docs is empty"
 	case o.scale != 1 || o.whole:
 		return "the sizes are not the usual ones"
+	case o.suite == "endurance" && o.length != usualLength:
+		return fmt.Sprintf("it does not last %s", usualLength)
 	case o.rounds < minRounds:
 		return fmt.Sprintf("it has fewer than %d rounds", minRounds)
 	case o.profiles != "":

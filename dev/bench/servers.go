@@ -45,13 +45,17 @@ func startServers(ctx context.Context, undo *cleanups) (servers, error) {
 	postgres, err := launch.StartPostgres(ctx, launch.PostgresConfig{Download: testservers.DownloadPostgres, Settings: map[string]string{
 		"fsync": "on", "synchronous_commit": "on", "wal_level": "logical",
 		"shared_buffers": "512MB",
-		// Copying a run's database makes a checkpoint, and its fixture is vacuumed. Neither is to strike during the run.
-		"autovacuum": "off", "checkpoint_timeout": "1h", "max_wal_size": "8GB", "min_wal_size": "2GB",
+		// Copying a run's database makes a checkpoint. No other is to strike during the run.
+		"checkpoint_timeout": "1h", "max_wal_size": "8GB", "min_wal_size": "2GB",
 	}})
 	if err != nil {
 		return s, err
 	}
 	undo.add(postgres.Close)
+	// Fixtures are vacuumed by hand. It is not among the Settings, since the endurance run turns it on.
+	if err := postgres.Set(ctx, "autovacuum", "off"); err != nil {
+		return s, err
+	}
 
 	var addresses [3]string
 	for i := range addresses {

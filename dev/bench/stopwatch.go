@@ -11,10 +11,10 @@ import (
 // Either leaves out joining the group.
 type stopwatch struct {
 	*worker
-	// startedByGate is false for a peer, and for events that are stored already. Their handler starts it.
-	startedByGate bool
-	calls         atomic.Int64
-	reached       chan struct{}
+	// startedByIntake is set where events are stored ahead of their handler. Otherwise the handler starts it.
+	startedByIntake bool
+	calls           atomic.Int64
+	reached         chan struct{}
 	// calledAt has each event's time, if the job asks for them.
 	calledAt []time.Time
 
@@ -64,7 +64,7 @@ func (s *stopwatch) count(r review) {
 		s.calledAt[r.N] = time.Now()
 	}
 	total := int(s.calls.Add(1))
-	if total > s.Warm && !s.startedByGate {
+	if total > s.Warm && !s.startedByIntake {
 		s.begin(s.Warm)
 	}
 	if total == s.Until {
@@ -72,4 +72,11 @@ func (s *stopwatch) count(r review) {
 	}
 }
 
-func (s *stopwatch) handled() int { return int(s.calls.Load()) }
+// beginAfter starts the clock once the handler has been called with so many events.
+func (s *stopwatch) beginAfter(ctx context.Context, events int) error {
+	err := await(ctx, time.Millisecond, func() (bool, error) { return int(s.calls.Load()) >= events, nil })
+	if err == nil {
+		s.begin(events)
+	}
+	return err
+}

@@ -35,11 +35,13 @@ type heat struct {
 	rows []row
 	// rehearse adds a first round that does not count, for work on which a JVM goes on getting faster.
 	rehearse bool
+	// once is for work that is too long for several rounds.
+	once bool
 }
 
 type suite []heat
 
-var suites = map[string]func() suite{"bench": benchSuite, "growth": growthSuite}
+var suites = map[string]func() suite{"bench": benchSuite, "growth": growthSuite, "endurance": enduranceSuite}
 
 func rows(rows ...row) heat { return heat{rows: rows} }
 
@@ -98,6 +100,9 @@ func (h heat) measure(ctx context.Context, rounds int, origin report.Origin, try
 	first := 1
 	if h.rehearse {
 		first = 0
+	}
+	if h.once {
+		rounds = 1
 	}
 	for round := first; round <= rounds; round++ {
 		for _, c := range h.lineUp(round, failures) {
@@ -163,7 +168,7 @@ func measure(ctx context.Context, o options, chosen suite, keep func(report.Resu
 			return all, err
 		}
 		maps.Copy(all, results)
-		fmt.Fprint(os.Stderr, "\n", results.Figures(o.suite, suite{h}.layout()), "\n")
+		fmt.Fprint(os.Stderr, "\n", results.Verdicts(o.suite, suite{h}.layout()), "\n")
 		if err := keep(results); err != nil {
 			return all, err
 		}

@@ -38,21 +38,20 @@ func consumerHeats() suite {
 
 		replayed = contender{"replayed", parkedRun{parked: 10_000}.drain}
 		jobs     = contender{"jobs", consumerRun{role: roleJob, backlog: 25_000}.run}
+		river    = contender{"river", riverRun(25_000)}
 		chain    = contender{"chain", parkedRun{parked: 2_500, chain: true}.drain}
 		single   = contender{"one-aggregate", consumerRun{role: roleHandle, backlog: 2_500, single: true}.run}
 	)
 	return suite{
 		rows(
 			row{"handle", "`Handle` against the hand-written consumer", rate, handle, byHand, atLeast(1.25)},
-			row{"wal", "The WAL that they write for each event", report.WAL, handle, byHand, report.Target{}},
 			row{"coalesce", "The same with `Coalesce(16)`", rate, coalesce, byHand, atLeast(2.5)},
 			row{"batch", "`HandleBatch` against the hand-written consumer", rate, batch, byHand, atLeast(4.3)}),
 		rows(row{"distant", "`Handle` against hand-written, with Postgres 1 ms away", rate, distant, distantByHand, atLeast(2.5)}),
 		rows(row{"slow", "`Handle` against hand-written, with a 10 ms handler on one partition", rate, slow, slowByHand, atLeast(8)}),
 		rows(row{"worst-order", "A backlog across three topics in the worst order, against normal", rate, worst, cold, atLeast(0.6)}),
-		rows(
-			row{"replayed", "Draining replayed events, spread out, against normal", rate, replayed, handle, atLeast(0.8)},
-			row{"jobs", "Jobs that do nothing, against `Handle`", rate, jobs, handle, atLeast(2)}),
+		rows(row{"jobs", "Jobs that do nothing, against River", rate, jobs, river, atLeast(1.25)}),
+		rows(row{"replayed", "Draining replayed events, spread out, against normal", rate, replayed, handle, atLeast(0.8)}),
 		rows(row{"chain", "Draining one long chain, against one aggregate read from Kafka", rate, chain, single, atLeast(0.8)}),
 		rows(row{"latency-handler", "Commit to handler at 200 events a second, p99", report.P99, contender{"to-handler", latencyToHandler}, nobody, report.Target{}}),
 	}

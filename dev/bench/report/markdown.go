@@ -29,6 +29,7 @@ var columns = []column{
 	{WAL, "WAL, bytes/event", "bytes"},
 	{IdleCPU, "Idle Postgres, µs/s", "µs/s"},
 	{Stored, "Most stored", "events"},
+	{Tables, "Tables, MB", "MB"},
 	{PeakMemory, "Peak MB", "MB"},
 }
 
@@ -38,11 +39,31 @@ func unitOf(m Metric) string {
 
 // Figures renders a line for each row, under a caption that says where they were measured.
 func (r Results) Figures(suite string, rows []Row) string {
+	return r.table(suite, rows, "WAL for an event", Result.wal)
+}
+
+// Verdicts is Figures for whoever runs the benchmark: it says whether each row meets its target.
+func (r Results) Verdicts(suite string, rows []Row) string {
+	return r.table(suite, rows, "Target", Result.verdict)
+}
+
+func (r Results) table(suite string, rows []Row, lastHeading string, lastCell func(Result, Row) string) string {
 	var b strings.Builder
-	b.WriteString(r.caption(suite, rows))
-	b.WriteString("\n| Row | Work | eventkit | Compared with | Median (range) | Target | |\n|---|---|--:|--:|--:|--:|---|\n")
+	b.WriteString(r.caption(suite, rows) + "\n")
+	tableLine(&b, []string{"Row", "Work", "eventkit", "Compared with", "Median (range)", lastHeading})
+	b.WriteString("|---|---|--:|--:|--:|--:|\n")
 	for _, row := range rows {
-		tableLine(&b, append([]string{"`" + row.Name + "`", row.Work}, r[row.Name].verdict(row)...))
+		result, cells := r[row.Name], []string{"`" + row.Name + "`", row.Work}
+		switch {
+		case result.Failure != "":
+			cells = append(cells, "", "", "**failed**", "")
+		case len(result.figures(row.Metric)) == 0:
+			cells = append(cells, "", "", "not measured", "")
+		default:
+			ours, theirs := result.medians(row.Metric)
+			cells = append(cells, ours, theirs, result.figures(row.Metric).withRange(result.unit(row.Metric)), lastCell(result, row))
+		}
+		tableLine(&b, cells)
 	}
 	return b.String()
 }
@@ -56,7 +77,11 @@ func (r Results) caption(suite string, rows []Row) string {
 		if !ran || result.Failure != "" {
 			continue
 		}
-		origin := fmt.Sprintf("%d rounds on %s at commit %s. %s.\n", len(result.Ours.Rounds), result.Date, result.Commit, result.Machine)
+		rounds := fmt.Sprintf("%d rounds", len(result.Ours.Rounds))
+		if len(result.Ours.Rounds) == 1 {
+			rounds = "one round"
+		}
+		origin := fmt.Sprintf("%s on %s at commit %s. %s.\n", rounds, result.Date, result.Commit, result.Machine)
 		if names[origin] == nil {
 			origins = append(origins, origin)
 		}
@@ -72,28 +97,40 @@ func (r Results) caption(suite string, rows []Row) string {
 	return caption
 }
 
-func (r Result) verdict(row Row) []string {
-	figures := r.figures(row.Metric)
-	switch {
-	case r.Failure != "":
-		return []string{"", "", "", "", "**failed**"}
-	case len(figures) == 0:
-		return []string{"", "", "", "", "not measured"}
-	}
-	unit := unitOf(row.Metric)
-	ours, theirs, scale := "", "", unit
+// unit is that of a row's figure, which is a ratio if the row compares.
+func (r Result) unit(m Metric) string {
 	if r.Theirs.Contender != "" {
-		ours, theirs = number(r.Ours.series(row.Metric).median())+unit, number(r.Theirs.series(row.Metric).median())+unit
-		scale = "×"
+		return "×"
 	}
-	target, verdict := "", ""
-	if row.Target != (Target{}) {
-		target, verdict = fmt.Sprintf("%s %s%s", row.Target.Bound, number(row.Target.Limit), scale), "**short**"
-		if row.Target.met(figures.median()) {
-			verdict = "met"
-		}
+	return unitOf(m)
+}
+
+// medians are empty for a row that compares nothing.
+func (r Result) medians(m Metric) (ours, theirs string) {
+	if r.Theirs.Contender == "" {
+		return "", ""
 	}
-	return []string{ours, theirs, figures.withRange(scale), target, verdict}
+	return number(r.Ours.series(m).median()) + unitOf(m), number(r.Theirs.series(m).median()) + unitOf(m)
+}
+
+// wal is our side's, in a row of rates.
+func (r Result) wal(row Row) string {
+	written := r.Ours.series(WAL)
+	if row.Metric != Rate || len(written) == 0 {
+		return ""
+	}
+	return number(written.median()) + unitOf(WAL)
+}
+
+func (r Result) verdict(row Row) string {
+	if row.Target == (Target{}) {
+		return ""
+	}
+	verdict := "**short**"
+	if row.Target.met(r.figures(row.Metric).median()) {
+		verdict = "met"
+	}
+	return fmt.Sprintf("%s %s%s: %s", row.Target.Bound, number(row.Target.Limit), r.unit(row.Metric), verdict)
 }
 
 func (s series) withRange(unit string) string {

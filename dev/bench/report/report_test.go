@@ -40,19 +40,26 @@ func TestPercentileIsTheNearestRank(t *testing.T) {
 func TestAFigureIsTheMedianOfTheRoundsRatios(t *testing.T) {
 	const want = `Suite 'bench', 3 rounds on 2026-01-02 at commit abc. 2 cores.
 
-| Row | Work | eventkit | Compared with | Median (range) | Target | |
-|---|---|--:|--:|--:|--:|---|
-| 'twice' | Twice | 4,000 events/s | 2,000 events/s | 1.5× (1 to 4.5) | ≥ 2× | **short** |
-| 'memory' | Memory |  |  | 41.3 MB (40 to 500) | < 100 MB | met |
-| 'broken' | Broken |  |  |  |  | **failed** |
-| 'absent' | Absent |  |  |  |  | not measured |
+| Row | Work | eventkit | Compared with | Median (range) | Target |
+|---|---|--:|--:|--:|--:|
+| 'twice' | Twice | 4,000 events/s | 2,000 events/s | 1.5× (1 to 4.5) | ≥ 2×: **short** |
+| 'memory' | Memory |  |  | 41.3 MB (40 to 500) | < 100 MB: met |
+| 'broken' | Broken |  |  | **failed** |  |
+| 'absent' | Absent |  |  | not measured |  |
 | Rows | Contender | Events/s | Peak MB |
 |---|---|--:|--:|
 | 'twice', 'memory' | ours | 4,000 | 41.3 |
 | 'twice' | peer | 2,000 |  |
 `
-	if got := strings.ReplaceAll(results().Figures("bench", rows)+results().Contenders(rows), "`", "'"); got != want {
+	if got := strings.ReplaceAll(results().Verdicts("bench", rows)+results().Contenders(rows), "`", "'"); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
+func TestPublishedFiguresHaveTheWALInPlaceOfATarget(t *testing.T) {
+	r := Results{"twice": {Ours: Side{"ours", []Sample{{Rate: 30, WAL: 1800}}}, Theirs: Side{"peer", []Sample{{Rate: 10, WAL: 500}}}}}
+	if got := r.Figures("bench", rows[:1]); !strings.HasSuffix(got, "| 3× | 1,800 bytes |\n") {
+		t.Errorf("got\n%s", got)
 	}
 }
 
@@ -85,7 +92,7 @@ func TestPublishingOneRowKeepsTheOthersAndTheRestOfThePage(t *testing.T) {
 			t.Errorf("%s is\n%s", name, got)
 		}
 	}
-	if caption := all.caption("bench", rows); !strings.Contains(caption, "- `broken`: 1 rounds on 2026-01-03 at commit def") {
+	if caption := all.caption("bench", rows); !strings.Contains(caption, "- `broken`: one round on 2026-01-03 at commit def") {
 		t.Errorf("the caption does not tell the rerun apart:\n%s", caption)
 	}
 }

@@ -30,6 +30,7 @@ const (
 	WAL         Metric = "wal_bytes"
 	IdleCPU     Metric = "idle_postgres_cpu_us_per_s"
 	Stored      Metric = "most_stored"
+	Tables      Metric = "tables_mb"
 	PeakMemory  Metric = "peak_mb"
 )
 
