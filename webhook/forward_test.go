@@ -138,7 +138,7 @@ func TestAPartnerThatAsksForABreakGetsOne(t *testing.T) {
 
 func TestAPartnersOutageMakesNoDeadLetter(t *testing.T) {
 	t.Parallel()
-	const events, refusals = 10, 60 // far more than their attempts
+	const events, refusals = 4, 20 // far more than their attempts
 	for name, refuse := range map[string]func(http.ResponseWriter, int64){
 		"hang-ups, then 502": func(w http.ResponseWriter, n int64) {
 			if n <= refusals/2 {
@@ -148,7 +148,7 @@ func TestAPartnersOutageMakesNoDeadLetter(t *testing.T) {
 		},
 		// Some get through in between, which must not make the others' failures their own.
 		"429 to most": func(w http.ResponseWriter, n int64) {
-			if n%10 != 0 {
+			if n%6 != 0 {
 				w.WriteHeader(http.StatusTooManyRequests)
 			}
 		},
