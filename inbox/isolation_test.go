@@ -15,7 +15,7 @@ import (
 	"github.com/kazmaps/eventkit/inbox"
 )
 
-// window is more records than one transaction stores.
+// window is far more events than a handler has in memory.
 const window = 1200
 
 // knocked shares its topic with opened.
@@ -172,7 +172,7 @@ func TestAChangedRateHoldsAtOnce(t *testing.T) {
 
 func TestALongBacklogStaysInKafkaUnlessItsHandlerIsPaused(t *testing.T) {
 	t.Parallel()
-	const events = 16_000
+	const events = 20_000
 	r := newRig(t, openedTopic)
 	backlog := make([]event.Any, events)
 	for i := range backlog {
@@ -186,7 +186,7 @@ func TestALongBacklogStaysInKafkaUnlessItsHandlerIsPaused(t *testing.T) {
 	r.await(`SELECT (count(*) >= 10000)::text FROM events`, "true")
 	// Several heartbeats later, reading has stopped.
 	r.await(`SELECT (seen_at > (SELECT max(stored_at) + interval '3 s' FROM events))::text FROM replicas`, "true")
-	if stored, _ := strconv.Atoi(r.query(storedEvents)); stored > 14_000 {
+	if stored, _ := strconv.Atoi(r.query(storedEvents)); stored > 15_000 {
 		t.Errorf("%d events are stored", stored)
 	}
 	r.pause(openedTopic)

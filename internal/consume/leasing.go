@@ -169,14 +169,18 @@ func (ls *leasing) exchange(ctx context.Context, x inboxdb.Exchange) (time.Durat
 	leases := map[string][]*lease{}
 	for _, leased := range result.Leases {
 		l := &lease{Lease: leased, leasedAt: now}
-		leases[l.Handler] = append(leases[l.Handler], l)
 		ls.held[l.Number] = true
+		if l.Left() == 0 {
+			ls.giveBack(l)
+		} else {
+			leases[l.Handler] = append(leases[l.Handler], l)
+		}
 	}
 	ls.suspects.update(now, returned, result.Leases)
 	for i, w := range ls.watches {
 		asked := slices.ContainsFunc(x.Wants, func(want inboxdb.Want) bool { return want.Handler == w.line.name })
 		got := leases[w.line.name]
-		w.learn(now, result.Due[i], len(got) > 0, asked)
+		w.learn(now, result.Due[i], got, asked)
 		w.line.Push(got...)
 	}
 	for _, l := range returned {

@@ -22,7 +22,7 @@ func (s *suspects) update(now time.Time, returned []*lease, leased []*inboxdb.Le
 		*s = suspects{}
 	}
 	for _, l := range leased {
-		if !l.Suspect {
+		if !l.Suspect || len(l.Events) == 0 {
 			continue
 		}
 		// Most events that kill their process do so at once. One more crash would be the last for this one.

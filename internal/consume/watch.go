@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"slices"
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/consume/dispatch"
@@ -29,6 +30,9 @@ type watch struct {
 	// suspect means that a suspect is due.
 	suspect  bool
 	leasedAt time.Time
+	// longestRun is that of the latest leases. Where an aggregate's events alternate between
+	// handlers, it is short, and asking for much more would read events in vain.
+	longestRun int
 }
 
 // active reports whether the handler has lately had events.
@@ -72,7 +76,8 @@ func (w *watch) want(now time.Time, room dispatch.Room, suspectMayBegin bool) (w
 	}
 
 	h := w.line.handler
-	want = inboxdb.Want{Handler: w.line.name, Since: w.since, Events: min(room.Events, maxWant), Run: room.Run, JobTimeout: h.JobTimeout(), Suspect: suspect}
+	want = inboxdb.Want{Handler: w.line.name, Since: w.since, Events: min(room.Events, maxWant), JobTimeout: h.JobTimeout(), Suspect: suspect}
+	want.Run = min(room.Run, 2*w.longestRun+1)
 	if h.Job != nil && h.BatchSize > 0 {
 		want.Run = 1 // a job may fail one event and not the next
 	}
@@ -82,11 +87,12 @@ func (w *watch) want(now time.Time, room dispatch.Room, suspectMayBegin bool) (w
 	return want, now
 }
 
-// learn takes in the answer to an exchange, in which the handler has asked for queues or not, and got some or not.
-func (w *watch) learn(now time.Time, due inboxdb.Due, got, asked bool) {
+// learn takes in the answer to an exchange, in which the handler has asked for queues or not, and got some or none.
+func (w *watch) learn(now time.Time, due inboxdb.Due, got []*lease, asked bool) {
 	w.since, w.dueAt, w.suspect = due.Now.Add(-commitLag), time.Time{}, due.Suspect
-	if got {
+	if len(got) > 0 {
 		w.leasedAt = now
+		w.longestRun = slices.MaxFunc(got, func(a, b *lease) int { return a.Left() - b.Left() }).Left()
 	}
 	if due.At == nil {
 		return
@@ -95,7 +101,7 @@ func (w *watch) learn(now time.Time, due inboxdb.Due, got, asked bool) {
 		w.since = *due.At
 	}
 	w.dueAt = now.Add(due.At.Sub(due.Now))
-	if asked && !got && w.dueAt.Before(now.Add(lockedPause)) {
+	if asked && len(got) == 0 && w.dueAt.Before(now.Add(lockedPause)) {
 		w.dueAt = now.Add(lockedPause)
 	}
 }

@@ -187,7 +187,7 @@ func (in *Intake) Commit(ctx context.Context, plan admit.Plan, c Commitment) (*L
 	if c.Lease != nil {
 		s.addOwnLease(b, *c.Lease, &leases)
 	}
-	if err := s.commitOn(ctx, in.conn.Conn(), b, c.Confirm); err != nil || len(leases) == 0 {
+	if err := s.commitOn(ctx, in.conn.Conn(), b, c.Confirm); err != nil || len(leases) == 0 || len(leases[0].Events) == 0 {
 		return nil, err
 	}
 	return leases[0], nil

@@ -24,17 +24,19 @@ type Lease struct {
 	Suspect bool
 	// More means that the queue has further events.
 	More bool
-	// Events are in their order.
+	// Events are in their order. There are none if the leases before it have too many bytes.
 	Events []Event
 	// Size is that of their payloads and headers, in bytes.
 	Size int
+
+	lastPlace int64
 }
 
 // Event is a stored event under a lease.
 type Event struct {
-	ID, Aggregate, CorrelationID string
-	Place                        int64
-	Record                       envelope.Record
+	ID, CorrelationID string
+	Place             int64
+	Record            envelope.Record
 
 	// HasFailure means that it has a row in failures, which the other fields are from.
 	HasFailure        bool
@@ -97,16 +99,18 @@ type Exchanged struct {
 }
 
 const (
-	leaseSQL = `SELECT lease, queue_id, due_at, suspect, last_place, place, event_id, aggregate_id, correlation_id,
-			has_failure, attempts, crashes, failures, unavailable_for, ` + RecordColumns + `
-		FROM {{schema}}.inbox_lease(me => $1::text, wanted => $2::text, first_lease => $3::bigint, most_events => $4::integer,
-			most_bytes => $5::bigint, run => $6::integer, timeout => nullif($7::interval, '0'), candidates => `
-	leaseEventSQL = leaseSQL + `ARRAY(SELECT q.queue_id FROM ` + queueOfEvent + ` WHERE e.group_name = $8::text AND e.event_id = $9::text AND e.place = q.first_place))`
-	leaseDueSQL   = leaseSQL + `{{schema}}.inbox_due($8::text, $2::text, $9::timestamptz, $4::integer, $10::boolean))`
+	leaseSQL = `SELECT * FROM {{schema}}.inbox_lease(
+		me => $1::text, wanted => $2::text, most => $3::integer, run => $4::integer, first_lease => $5::bigint,
+		timeout => nullif($6::interval, '0'), candidates => `
+	leaseDueSQL   = leaseSQL + `{{schema}}.inbox_due($7::text, $2::text, $8::timestamptz, $3::integer, $4::integer, $9::boolean))`
 	leaseProbeSQL = leaseSQL + `ARRAY(
-		(SELECT queue_id FROM {{schema}}.queues
-		 WHERE group_name = $8::text AND handler = $2::text AND state = 'ready' AND NOT suspect AND due_at <= now() ORDER BY due_at LIMIT 1)
-		UNION ALL SELECT unnest({{schema}}.inbox_due($8::text, $2::text, 'epoch', 1, $9::boolean))))`
+		SELECT queue_id FROM {{schema}}.queues
+		WHERE group_name = $7::text AND handler = $2::text AND state = 'ready' AND NOT suspect AND due_at <= now() ORDER BY due_at LIMIT 1)
+		|| {{schema}}.inbox_due($7::text, $2::text, 'epoch', 1, 1, $8::boolean))`
+	leaseEventSQL = leaseSQL + `ARRAY(
+		SELECT q.queue_id FROM ` + queueOfEvent + ` WHERE e.group_name = $7::text AND e.event_id = $8::text AND e.place = q.first_place))`
+	leasedEventsSQL = `SELECT lease, plain, place, event_id, correlation_id, has_failure, attempts, crashes, failures, unavailable_for, ` + RecordColumns + `
+		FROM {{schema}}.inbox_leased_events($1, $2::bigint, $3::bigint, $4::bigint)`
 	nextDueSQL = `SELECT * FROM {{schema}}.inbox_next_due($1, $2::text[], $3::timestamptz[])`
 )
 
@@ -138,30 +142,41 @@ func (s *Store) Exchange(ctx context.Context, x Exchange) (Exchanged, error) {
 
 // addLease adds one of the statements that begin with leaseSQL, and appends what it gets to leases.
 func (s *Store) addLease(b *batch, replica string, w Want, leases *[]*Lease, sql string, candidateArgs ...any) {
-	args := append([]any{replica, w.Handler, w.FirstNumber, w.Events, maxLeaseBytes, w.Run, w.JobTimeout}, candidateArgs...)
+	byNumber := map[int64]*Lease{}
+	args := append([]any{replica, w.Handler, w.Events, w.Run, w.FirstNumber, w.JobTimeout}, candidateArgs...)
+	b.add(sql, args...).Query(each(func(rows pgx.Rows) error {
+		l := &Lease{Handler: w.Handler, More: true}
+		err := rows.Scan(&l.Number, &l.QueueID, &l.DueAt, &l.Suspect, &l.lastPlace)
+		byNumber[l.Number] = l
+		*leases = append(*leases, l)
+		return err
+	}))
+
 	var (
-		row       Lease
-		lastPlace int64
-		e         Event
-		record    RecordRow
-		current   *Lease
+		number, cutLease int64
+		plain            bool
+		e                Event
+		record           RecordRow
 	)
 	targets := append([]any{
-		&row.Number, &row.QueueID, &row.DueAt, &row.Suspect, &lastPlace, &e.Place, &e.ID, &e.Aggregate, &e.CorrelationID,
-		&e.HasFailure, &e.Attempts, &e.Crashes, &e.Failures, &e.UnavailableFor,
+		&number, &plain, &e.Place, &e.ID, &e.CorrelationID, &e.HasFailure, &e.Attempts, &e.Crashes, &e.Failures, &e.UnavailableFor,
 	}, record.Targets()...)
-	b.add(sql, args...).Query(each(func(rows pgx.Rows) error {
+	b.add(leasedEventsSQL, replica, w.FirstNumber, w.FirstNumber+int64(w.Events)-1, maxLeaseBytes).Query(each(func(rows pgx.Rows) error {
 		if err := rows.Scan(targets...); err != nil {
 			return err
 		}
-		if current == nil || current.Number != row.Number {
-			current = &Lease{Number: row.Number, QueueID: row.QueueID, Handler: w.Handler, DueAt: row.DueAt, Suspect: row.Suspect}
-			*leases = append(*leases, current)
+		l := byNumber[number]
+		if l == nil || number == cutLease {
+			return nil
+		}
+		if len(l.Events) > 0 && !plain {
+			cutLease = number
+			return nil
 		}
 		e.Record = record.Record()
-		current.Events = append(current.Events, e)
-		current.Size += len(e.Record.Value) + len(record.headers)
-		current.More = e.Place < lastPlace
+		l.Events = append(l.Events, e)
+		l.Size += len(e.Record.Value) + len(record.headers)
+		l.More = e.Place < l.lastPlace
 		return nil
 	}))
 }

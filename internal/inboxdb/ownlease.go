@@ -32,7 +32,7 @@ func (s *Store) LeaseOwn(ctx context.Context, own OwnLease) (lease *Lease, soon 
 	b := s.begin()
 	s.addOwnLease(b, own, &leases)
 	b.add(turnComesSQL, s.group, own.EventID).QueryRow(into(&soon))
-	if err := s.commit(ctx, b); err != nil || len(leases) == 0 {
+	if err := s.commit(ctx, b); err != nil || len(leases) == 0 || len(leases[0].Events) == 0 {
 		return nil, soon, err
 	}
 	return leases[0], false, nil

@@ -93,21 +93,18 @@ LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    held     bigint[];
-    queue    bigint;
     finished text[];
     deleted  text[];
 BEGIN
-    FOR i IN 1 .. cardinality(leases) LOOP
-        SELECT q.queue_id INTO queue FROM {{schema}}.queues q
-        WHERE q.replica_id = me AND q.lease = leases[i] AND (q.first_place = places[i] OR (
-            SELECT true FROM {{schema}}.events p WHERE p.queue_id = q.queue_id AND p.place >= q.first_place AND p.place < places[i] LIMIT 1) IS NULL)
-        FOR KEY SHARE OF q;
-        held := held || queue;
-    END LOOP;
     WITH gone AS (
         DELETE FROM {{schema}}.events e
-        WHERE e.event_id = ANY (ids) AND e.group_name = grp AND coalesce(e.own_queue, e.queue_id) = ANY (held)
+        WHERE e.event_id = ANY (ids) AND e.group_name = grp AND coalesce(e.own_queue, e.queue_id) = ANY (ARRAY(
+            SELECT (SELECT q.queue_id FROM {{schema}}.queues q
+                    WHERE q.replica_id = me AND q.lease = leases[i] AND (q.first_place = places[i] OR (
+                        SELECT true FROM {{schema}}.events p
+                        WHERE p.queue_id = q.queue_id AND p.place >= q.first_place AND p.place < places[i] LIMIT 1) IS NULL)
+                    FOR KEY SHARE)
+            FROM generate_series(1, cardinality(leases)) i))
         RETURNING e.event_id, e.type_hash, e.aggregate_hash
     ), claimed AS (
         INSERT INTO {{schema}}.inbox AS c (event_id, group_name, outcome, type_hash, aggregate_hash)
@@ -135,25 +132,35 @@ BEGIN
     END IF;
 END $$;
 
--- The queues of a handler that are due, from the one that has waited longest. While an old snapshot
--- is open the index keeps every entry that it ever had, so the caller says where to begin.
-CREATE OR REPLACE FUNCTION {{schema}}.inbox_due(grp text, wanted text, since timestamptz, most integer, with_suspect boolean) RETURNS bigint[]
+-- The queues of a handler that are due, from the one that has waited longest, until they have about
+-- so many events, counting up to run of each. While an old snapshot is open the index keeps every
+-- entry that it ever had, so the caller says where to begin.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_due(grp text, wanted text, since timestamptz, events integer, run integer, with_suspect boolean)
+RETURNS bigint[]
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
+    due    bigint[] := '{}';
+    queue  record;
 BEGIN
-    RETURN ARRAY(
-        (SELECT q.queue_id FROM {{schema}}.queues q
+    FOR queue IN
+        (SELECT q.queue_id, 1 AS length FROM {{schema}}.queues q
          WHERE with_suspect AND q.group_name = grp AND q.handler = wanted AND q.state IN ('ready', 'retrying', 'snoozed') AND q.suspect
              AND q.due_at <= moment
          ORDER BY q.due_at LIMIT 1)
         UNION ALL
-        (SELECT q.queue_id FROM {{schema}}.queues q
+        (SELECT q.queue_id, least(q.last_place - q.first_place + 1, run) FROM {{schema}}.queues q
          WHERE q.group_name = grp AND q.handler = wanted AND q.state IN ('ready', 'retrying', 'snoozed') AND NOT q.suspect
              AND q.due_at BETWEEN since AND moment
-         ORDER BY q.due_at LIMIT most));
+         ORDER BY q.due_at)
+    LOOP
+        due := array_append(due, queue.queue_id);
+        events := events - queue.length;
+        EXIT WHEN events <= 0;
+    END LOOP;
+    RETURN due;
 END $$;
 
 -- For each handler, when its first queue is due, whether it has a suspect that is, and how long
@@ -178,69 +185,63 @@ BEGIN
     FROM unnest(handlers, since) h (name, since);
 END $$;
 
--- Leases those of the candidates that are still due, until it has about so many events or bytes.
--- A lease covers up to run events from the front of its queue, as long as they are of this handler
--- and nothing has gone wrong with them. The leases are numbered from first_lease.
+-- Leases up to so many of the candidates, if they are still due, and numbers the leases from
+-- first_lease. Each covers up to run events from the front of its queue.
 CREATE OR REPLACE FUNCTION {{schema}}.inbox_lease(
-    me text, wanted text, candidates bigint[], first_lease bigint, most_events integer, most_bytes bigint, run integer, timeout interval)
-RETURNS TABLE (
-    lease bigint, queue_id bigint, parent_id bigint, due_at timestamptz, suspect boolean, last_place bigint,
-    place bigint, event_id text, aggregate_id text, correlation_id text,
-    topic text, kafka_partition integer, kafka_offset bigint, record_time timestamptz, record_key bytea, record_value bytea, record_headers bytea,
-    has_failure boolean, attempts integer, crashes integer, failures integer, unavailable_for interval)
+    me text, wanted text, candidates bigint[], most integer, run integer, first_lease bigint, timeout interval)
+RETURNS TABLE (lease bigint, queue_id bigint, due_at timestamptz, suspect boolean, last_place bigint)
 LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    moment      timestamptz := clock_timestamp();
-    candidate   bigint;
-    first_place bigint;
-    fits        boolean;
-    leased      bigint[] := '{}';
-    through     bigint[] := '{}';
+    moment timestamptz := clock_timestamp();
 BEGIN
     -- Only a replica that has a row can be found silent, and so lose its leases.
     PERFORM FROM {{schema}}.replicas r WHERE r.replica_id = me AND NOT r.expired FOR KEY SHARE;
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    FOREACH candidate IN ARRAY candidates LOOP
-        EXIT WHEN most_events <= 0 OR most_bytes <= 0;
-        SELECT q.queue_id, q.parent_id, q.due_at, q.suspect, q.first_place, q.last_place
-        INTO queue_id, parent_id, due_at, suspect, first_place, last_place
-        FROM {{schema}}.queues q
-        WHERE q.queue_id = candidate AND (q.state IN ('ready', 'retrying', 'snoozed') AND q.handler = wanted AND q.due_at <= moment) IS TRUE
-        FOR NO KEY UPDATE SKIP LOCKED;
-        CONTINUE WHEN NOT FOUND;
-        lease := first_lease + cardinality(leased);
-        leased := leased || queue_id;
-        through := through || first_place;
-        FOR fits, place, event_id, aggregate_id, correlation_id, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers,
-            has_failure, attempts, crashes, failures, unavailable_for IN
-            SELECT e.handler = wanted AND e.own_queue IS NULL AND (f.state IS NULL OR f.state = 'ready' AND f.crashes = 0),
-                e.place, e.event_id, e.aggregate_id, e.correlation_id,
-                e.topic, e.kafka_partition, e.kafka_offset, e.record_time, e.record_key, e.record_value, e.record_headers,
-                f.state IS NOT NULL, coalesce(f.attempts, 0), coalesce(f.crashes, 0), coalesce(cardinality(f.errors), 0),
-                CASE WHEN f.unavailable THEN moment - f.failed_at[cardinality(f.failed_at)] END
-            FROM {{schema}}.events e
+    RETURN QUERY
+    UPDATE {{schema}}.queues q
+    SET state = 'running', changed_at = moment, replica_id = me, lease = first_lease + free.n - 1, job_timeout = timeout,
+        leased_through = CASE WHEN q.suspect THEN q.first_place ELSE least(q.last_place, q.first_place + run - 1) END
+    FROM unnest(ARRAY(
+        SELECT locked.queue_id FROM unnest(candidates) id, LATERAL (
+            SELECT c.queue_id FROM {{schema}}.queues c
+            WHERE c.queue_id = id AND (c.state IN ('ready', 'retrying', 'snoozed') AND c.handler = wanted AND c.due_at <= moment) IS TRUE
+            FOR NO KEY UPDATE SKIP LOCKED) locked
+        LIMIT most)) WITH ORDINALITY AS free (id, n)
+    WHERE q.queue_id = free.id
+    RETURNING q.lease, q.queue_id, q.due_at, q.suspect, q.last_place;
+END $$;
+
+-- The events under a range of leases, in order, until they have so many bytes. One that is not first
+-- in its queue is plain if it can run straight after the one before it.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_leased_events(me text, first_lease bigint, last_lease bigint, most_bytes bigint)
+RETURNS TABLE (
+    lease bigint, plain boolean, place bigint, event_id text, correlation_id text,
+    has_failure boolean, attempts integer, crashes integer, failures integer, unavailable_for interval,
+    topic text, kafka_partition integer, kafka_offset bigint, record_time timestamptz, record_key bytea, record_value bytea, record_headers bytea,
+    bytes_before bigint)
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN QUERY
+    SELECT * FROM (
+        SELECT q.lease, e.handler = q.handler AND e.own_queue IS NULL AND (f.state IS NULL OR f.state = 'ready' AND f.crashes = 0),
+            e.place, e.event_id, e.correlation_id,
+            f.state IS NOT NULL, coalesce(f.attempts, 0), coalesce(f.crashes, 0), coalesce(cardinality(f.errors), 0),
+            CASE WHEN f.unavailable THEN clock_timestamp() - f.failed_at[cardinality(f.failed_at)] END,
+            e.topic, e.kafka_partition, e.kafka_offset, e.record_time, e.record_key, e.record_value, e.record_headers,
+            sum(e.size) OVER (ROWS UNBOUNDED PRECEDING) - e.size AS before
+        FROM (SELECT * FROM {{schema}}.queues q WHERE q.replica_id = me AND q.lease BETWEEN first_lease AND last_lease ORDER BY q.lease OFFSET 0) q,
+            LATERAL (SELECT *, coalesce(octet_length(e.record_value), 0) + octet_length(e.record_headers) AS size FROM {{schema}}.events e
+                     WHERE e.queue_id = coalesce(q.parent_id, q.queue_id) AND e.place BETWEEN q.first_place AND q.leased_through
+                     ORDER BY e.place OFFSET 0) e
             LEFT JOIN LATERAL (SELECT * FROM {{schema}}.failures f WHERE f.event_id = e.event_id AND f.group_name = e.group_name LIMIT 1) f ON true
-            WHERE e.queue_id = coalesce(parent_id, candidate)
-                AND e.place BETWEEN first_place AND least(last_place, first_place + CASE WHEN suspect THEN 1 ELSE run END - 1)
-            ORDER BY e.place
-        LOOP
-            EXIT WHEN place > first_place AND (NOT fits OR most_bytes <= 0);
-            RETURN NEXT;
-            through[cardinality(through)] := place;
-            most_events := most_events - 1;
-            most_bytes := most_bytes - coalesce(octet_length(record_value), 0) - octet_length(record_headers);
-        END LOOP;
-    END LOOP;
-    IF cardinality(leased) > 0 THEN
-        UPDATE {{schema}}.queues q
-        SET state = 'running', changed_at = moment, replica_id = me, job_timeout = timeout,
-            lease = first_lease + array_position(leased, q.queue_id) - 1, leased_through = through[array_position(leased, q.queue_id)]
-        WHERE q.queue_id = ANY (leased);
-    END IF;
+    ) leased WHERE leased.before < most_bytes;
 END $$;
 
 -- Locks leased queues and their parents, in the one order in which queues are ever locked.

@@ -52,7 +52,7 @@ CREATE TABLE {{schema}}.queues (
 
     replica_id     text COLLATE "C",
     lease          bigint,                         -- unique in its replica
-    leased_through bigint,                         -- the last place that the lease covers
+    leased_through bigint,                         -- the last place that may run under the lease
     job_timeout    interval,                       -- NULL unless the handler is a job
 
     -- The queue of an Unordered event is the one place that the event has in this queue, its aggregate's.
