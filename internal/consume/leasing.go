@@ -15,7 +15,7 @@ const (
 	// pollInterval is how soon a replica finds the queues that others have made ready.
 	pollInterval = 250 * time.Millisecond
 	// returnDelay is how long a queue that is done with waits for others to go back with it, while the workers are busy.
-	returnDelay = 20 * time.Millisecond
+	returnDelay = 50 * time.Millisecond
 	// maxWant bounds the events that one statement leases for a handler.
 	maxWant = 2000
 )

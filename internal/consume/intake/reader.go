@@ -23,7 +23,7 @@ const (
 	BrokerTimeout = 10 * time.Second
 
 	// fetchRecords is about how many records share a transaction.
-	fetchRecords = 2000
+	fetchRecords = 1000
 	// fetchTime is how long the reader waits for records before it sees to its other duties.
 	fetchTime = 250 * time.Millisecond
 	// discoveryInterval is how often the broker is asked for topics that fit a pattern.
