@@ -17,6 +17,10 @@ type Action struct {
 	Reason string
 }
 
+func (a Action) internal() admin.Action {
+	return admin.Action{Group: a.Group, Actor: a.Actor, Reason: a.Reason}
+}
+
 // Replay makes dead letters due again, under the same ids and with a full set of
 // attempts; a retrying or snoozed event only loses its wait. It returns before a
 // consumer has run them: [Queue.Audit] has the outcome. However many callers replay an event, it
@@ -41,7 +45,7 @@ func (q *Queue) Discard(ctx context.Context, a Action, ids ...string) error {
 }
 
 func (q *Queue) apply(ctx context.Context, verb admin.Verb, a Action, ids []string) error {
-	results, err := q.store.Apply(ctx, verb, admin.Action(a), ids)
+	results, err := q.store.Apply(ctx, verb, a.internal(), ids)
 	errs := each(results, func(r admin.Result) error { return wrapped(r.Refused) })
 	return errors.Join(append(errs, wrapped(err))...)
 }

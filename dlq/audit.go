@@ -28,6 +28,8 @@ type AuditEntry struct {
 	Outcome string
 	// These are set for an event that was discarded or cancelled, until it is erased.
 	AggregateID, ScheduleKey, CorrelationID string
+	// ActionID is shared by the entries of one replay or discard. It may be empty for other actions.
+	ActionID string
 }
 
 // AuditFilter selects audit entries. The zero value selects the latest 100.

@@ -21,6 +21,6 @@ type Correction struct {
 //
 // A refusal matches [ErrNotFound], [ErrNotDead], [ErrConflict] or [ErrPayload].
 func (q *Queue) Correct(ctx context.Context, a Action, c Correction) error {
-	_, err := q.store.Correct(ctx, admin.Action(a), admin.Correction{ID: c.ID, Data: c.Payload, Revision: &c.Revision})
+	_, err := q.store.Correct(ctx, a.internal(), admin.Correction{ID: c.ID, Data: c.Payload, Revision: &c.Revision})
 	return wrapped(err)
 }

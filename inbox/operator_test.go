@@ -31,18 +31,18 @@ func (r *rig) admin() *admin.Store {
 // pause pauses a type, or the group for "".
 func (r *rig) pause(eventType string) (resume func()) {
 	r.t.Helper()
-	_, err := r.admin().Pause(r.t.Context(), admin.Action(byOperator), eventType, 0)
+	_, err := r.admin().Pause(r.t.Context(), adminAction, eventType, 0)
 	testenv.Check(r.t, err)
 	r.heartbeats()
 	return func() {
-		_, err := r.admin().Resume(r.t.Context(), admin.Action(byOperator), eventType)
+		_, err := r.admin().Resume(r.t.Context(), adminAction, eventType)
 		testenv.Check(r.t, err)
 	}
 }
 
 func (r *rig) unregister(eventType string, major int) {
 	r.t.Helper()
-	_, err := r.admin().Unregister(r.t.Context(), admin.Action(byOperator), admin.Selection{Type: eventType, Major: &major}, false)
+	_, err := r.admin().Unregister(r.t.Context(), adminAction, admin.Selection{Type: eventType, Major: &major}, false)
 	testenv.Check(r.t, err)
 }
 
@@ -50,3 +50,5 @@ func (r *rig) discard(id string) {
 	r.t.Helper()
 	testenv.Check(r.t, r.deadLetters().Discard(r.t.Context(), byOperator, id))
 }
+
+var adminAction = admin.Action{Group: byOperator.Group, Actor: byOperator.Actor, Reason: byOperator.Reason}

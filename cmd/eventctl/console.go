@@ -6,14 +6,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/netip"
-	"net/url"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kazmaps/eventkit/dlq/console"
+	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/kafkaclient"
 	"github.com/kazmaps/eventkit/internal/monitor"
 	"github.com/kazmaps/eventkit/internal/schema"
@@ -25,6 +23,7 @@ func (a *app) consoleCommand() *cobra.Command {
 		readOnly       bool
 		named          databaseFlags
 		maxAge         time.Duration
+		catalogs       catalogFlag
 	)
 	cmd := &cobra.Command{
 		Use:   "console",
@@ -32,7 +31,7 @@ func (a *app) consoleCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if host, _, err := net.SplitHostPort(address); err != nil || !isLoopback(host) {
-				return usagef("--listen is %q, want a loopback host:port: the page has no login", address)
+				return usagef("--listen is %q, want a loopback host:port: the page is plain HTTP", address)
 			}
 			if maxAge <= 0 {
 				return usagef("--max-age is %s, want a positive duration", maxAge)
@@ -41,17 +40,23 @@ func (a *app) consoleCommand() *cobra.Command {
 			if name := a.actor(actor); !readOnly {
 				config.Operator = func(*http.Request) string { return name }
 			}
+			known, err := catalogs.load()
+			if err != nil {
+				return err
+			}
 			page, err := a.console(cmd.Context(), named, config)
 			if err != nil {
 				return err
 			}
-			return a.serve(cmd.Context(), address, loopbackOnly(page))
+			page.(admin.CatalogUser).UseCatalog(known)
+			return a.serve(cmd.Context(), address, page)
 		},
 	}
 	cmd.Flags().StringVar(&address, "listen", "127.0.0.1:8642", "loopback `host:port`; port 0 picks a free one")
 	cmd.Flags().BoolVar(&readOnly, "read-only", false, "offer no actions")
 	cmd.Flags().DurationVar(&maxAge, "max-age", monitor.DefaultMaxAge, "how long an event may be under way before it is a problem")
 	named.register(cmd)
+	catalogs.register(cmd)
 	registerActor(cmd, &actor)
 	return cmd
 }
@@ -94,37 +99,21 @@ func (a *app) console(ctx context.Context, named databaseFlags, config console.C
 	return console.NewMulti(databases, config)
 }
 
-func (a *app) serve(ctx context.Context, address string, handler http.Handler) error {
+func (a *app) serve(ctx context.Context, address string, page http.Handler) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return err
 	}
-	location := "http://" + listener.Addr().String() + "/"
+	login := newLogin()
+	location := login.address(listener.Addr().String())
 	a.out.line("The console is at %s", location)
 	a.out.object(struct {
 		URL string `json:"url"`
 	}{location})
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, BaseContext: func(net.Listener) context.Context { return ctx }}
+	server := &http.Server{Handler: login.guard(page), ReadHeaderTimeout: 10 * time.Second, BaseContext: func(net.Listener) context.Context { return ctx }}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil
-}
-
-// loopbackOnly refuses foreign Host names: a site can point its own name at 127.0.0.1,
-// and would then count as the page's origin.
-func loopbackOnly(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !isLoopback((&url.URL{Host: r.Host}).Hostname()) {
-			http.Error(w, "the console answers only as localhost", http.StatusForbidden)
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
-}
-
-func isLoopback(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && addr.IsLoopback()
 }

@@ -3,14 +3,9 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"net"
-	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/internal/admin"
@@ -79,7 +74,7 @@ func ping(ctx context.Context, pool *pgxpool.Pool) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*conn.ConnectTimeout)
 	defer cancel()
 	if err := pool.Ping(ctx); err != nil {
-		return fmt.Errorf("cannot connect to Postgres at %s: %w", net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port))), firstCause(err))
+		return admin.CannotConnect(&conn.Config, err)
 	}
 	return nil
 }
@@ -96,15 +91,4 @@ func (a *app) store(ctx context.Context) (*admin.Store, error) {
 	}
 	store := admin.New(pool, name)
 	return store, store.Check(ctx)
-}
-
-// firstCause picks the telling error out of pgx's list of attempts.
-func firstCause(err error) error {
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return refusal
-	}
-	if network, ok := errors.AsType[*net.OpError](err); ok {
-		return network.Err
-	}
-	return err
 }

@@ -102,6 +102,10 @@ func (a *app) printTrace(t trace.Trace, o trace.Options) error {
 			trace.Event
 		}{"event", t.CorrelationID, e})
 	}
+	if t.BeganEarlier {
+		a.out.line("")
+		a.out.line("The request seems to have begun before %s: look further back with --since.", display.Time(o.Since))
+	}
 	for _, gap := range t.Gaps {
 		text := errorLine(errors.New(gap))
 		a.out.warn("%s", text)
@@ -119,13 +123,19 @@ func (a *app) printTrace(t trace.Trace, o trace.Options) error {
 func (a *app) printTraced(e trace.Event) {
 	indent := strings.Repeat("    ", e.Depth)
 	a.out.line("")
-	if e.At.IsZero() {
+	switch {
+	case e.At.IsZero() && e.Removed != nil:
+		a.out.line("%s%s  %s  from %s", indent, e.Type, e.ID, e.Source)
+	case e.At.IsZero():
 		a.out.line("%s%s  (its record was not found: try an earlier --since)", indent, e.ID)
-	} else {
+	default:
 		a.out.line("%s%s  %s  %s  from %s", indent, cmp.Or(e.Type, e.Topic), e.ID, e.At.Format(millisecondTime), cmp.Or(e.Source, "an unnamed service"))
 	}
 	if e.Depth == 0 && e.CausationID != "" {
 		a.out.line("%s  caused by %s, which was not found", indent, e.CausationID)
+	}
+	if e.Removed != nil {
+		a.out.line("%s  in the outbox: %s %s", indent, e.Removed.Outcome, e.Removed.Credit())
 	}
 	if e.Outbox != "" {
 		a.out.line("%s  in the outbox: %s", indent, e.Outbox)

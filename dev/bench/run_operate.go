@@ -4,13 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
+	"io"
 	"net/http"
+	"net/http/cookiejar"
 	"os"
 	"os/exec"
-	"strconv"
 	"time"
 
 	"github.com/kazmaps/eventkit/dev/bench/report"
@@ -77,25 +78,23 @@ func timeStatus(ctx context.Context, e eventctl, db database) (time.Duration, er
 
 // timeConsole opens each view once, and returns the time of the slowest.
 func timeConsole(ctx context.Context, e eventctl, db database) (time.Duration, error) {
-	port, err := launch.FreePort()
+	printed, stdout, err := os.Pipe()
 	if err != nil {
 		return 0, err
 	}
-	address := "127.0.0.1:" + strconv.Itoa(port)
-	cmd := e.command(db, "console", "--listen", address)
-	cmd.Stderr = os.Stderr
+	defer printed.Close()
+	cmd := e.command(db, "console", "--json", "--listen", "127.0.0.1:0")
+	cmd.Stdout, cmd.Stderr = stdout, os.Stderr
 	console, err := launch.Start(cmd, "")
+	_ = stdout.Close() // the process has its own
 	if err != nil {
 		return 0, err
 	}
 	defer console.Kill()
 	ctx = whileAlive(ctx, console, "eventctl console")
-	err = await(ctx, 20*time.Millisecond, func() (bool, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-		return err == nil && conn.Close() == nil, nil
-	})
-	if err != nil {
-		return 0, err
+	var announced struct{ URL string }
+	if err := json.NewDecoder(printed).Decode(&announced); err != nil {
+		return 0, fmt.Errorf("reading the console's address: %w", err)
 	}
 
 	var dead string
@@ -109,10 +108,29 @@ func timeConsole(ctx context.Context, e eventctl, db database) (time.Duration, e
 	var longest time.Duration
 	for _, view := range views {
 		start := time.Now()
-		if _, err := call(ctx, http.MethodGet, "http://"+address+"/?"+view, nil); err != nil {
+		if err := visit(ctx, announced.URL+"&"+view); err != nil {
 			return 0, err
 		}
 		longest = max(longest, time.Since(start))
 	}
 	return longest, nil
+}
+
+// visit reads a page as a browser does, which keeps the cookie that it is given on the way.
+func visit(ctx context.Context, url string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	jar, _ := cookiejar.New(nil) // it cannot fail
+	response, err := (&http.Client{Jar: jar}).Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("the console's page %s: %s", response.Request.URL.RawQuery, response.Status)
+	}
+	_, err = io.Copy(io.Discard, response.Body)
+	return err
 }

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"strings"
+	"regexp"
 
 	"github.com/kazmaps/eventkit/internal/admin"
 	"github.com/kazmaps/eventkit/internal/display"
@@ -17,6 +17,9 @@ const (
 	maxIDs = 1000
 )
 
+// actionID matches the field "action", which names one confirmation, and so all that is done by it.
+var actionID = regexp.MustCompile(`^[A-Za-z0-9]{16,64}$`)
+
 // action is something that an operator can do. Each is confirmed on a page that asks for a reason.
 type action struct {
 	verb, past string
@@ -24,6 +27,8 @@ type action struct {
 	noun    string
 	warning string
 	danger  bool
+	// runs says that its events go on to run, and so get their outcomes later.
+	runs bool
 	// back is the view that its confirmation returns to.
 	back string
 	// fields are what its confirmation passes on.
@@ -32,16 +37,20 @@ type action struct {
 	check func(form query) error
 	// preview fills in the confirmation.
 	preview func(context.Context, *page, *database) error
-	// do returns the page to go to.
+	// do returns the page to go to. It changes nothing more if the form is sent again.
 	do func(context.Context, *page, *database, admin.Action) (query, error)
+	// fate says why it does nothing with an event.
+	fate func(ctx context.Context, s *admin.Store, group, id string) (string, error)
 }
 
-// actions go by the form's field "do". Replay and discard take the suffix "-all" for a whole list.
+// actions go by the form's field "do", which is the audit's name with a hyphen for a space.
+// Replay and discard take the suffix "-all" for a whole list.
 var actions = map[string]*action{
 	"replay":         &replayAction,
 	"replay-all":     &replayAction,
 	"discard":        &discardAction,
 	"discard-all":    &discardAction,
+	"correct":        &correctAction,
 	"pause":          &pauseAction,
 	"resume":         &resumeAction,
 	"outbox-retry":   &outboxRetryAction,
@@ -51,16 +60,20 @@ var actions = map[string]*action{
 
 // confirmation is the page between choosing and acting.
 type confirmation struct {
+	action *action
+
 	Warning, Cancel string
 	Danger          bool
 	// Fields are hidden in the form.
 	Fields []field
 	// Empty says that there is nothing to act on.
 	Empty bool
+	// Outcome is a link to what it did, if it has been confirmed already.
+	Outcome string
 	// Cautions are about this case, where Warning is about the action.
 	Cautions []string
-	// Timed asks how long the action lasts.
-	Timed bool
+	// Timed asks how long the action lasts, and Edits for a payload.
+	Timed, Edits bool
 
 	Filters []field
 	Causes  listing[admin.Cause]
@@ -70,20 +83,23 @@ type confirmation struct {
 
 // begin reads the action of the page's query, and makes the page its confirmation.
 func (p *page) begin() (*action, error) {
-	a := actions[p.Query.Get("do")]
+	do, id := p.Query.Get("do"), p.Query.Get("action")
+	a := actions[do]
 	switch {
 	case p.Operator == "":
 		return nil, refusef(http.StatusForbidden, "this page is read-only")
 	case a == nil:
-		return nil, refusef(http.StatusBadRequest, "there is no action %q", p.Query.Get("do"))
+		return nil, refusef(http.StatusBadRequest, "there is no action %q", do)
+	case id != "" && !actionID.MatchString(id):
+		return nil, refusef(http.StatusBadRequest, "the action's id is damaged: begin again")
 	}
 	p.template = "confirm.html"
 	p.Tab = a.back
 	p.Confirm = &confirmation{
-		Warning: a.warning, Danger: a.danger, Timed: p.Query.Get("do") == "pause",
+		action: a, Warning: a.warning, Danger: a.danger, Timed: do == "pause", Edits: do == "correct",
 		Cancel: p.Query.only(append([]string{"db", "service"}, filterFields...)...).With("view", a.back),
 	}
-	p.describe(a)
+	p.describe()
 	err := a.check(p.Query)
 	p.Confirm.Empty = err != nil
 	return a, err
@@ -91,12 +107,16 @@ func (p *page) begin() (*action, error) {
 
 // describe takes the confirmation's title and hidden fields from the query alone, so that
 // the form can be drawn again after any failure, with the same events chosen.
-func (p *page) describe(a *action) {
-	p.Confirm.Fields = p.Query.Fields(append([]string{"db", "do", "count"}, a.fields...)...)
+func (p *page) describe() {
+	a := p.Confirm.action
+	p.Confirm.Fields = p.Query.Fields(append([]string{"db", "do", "action", "count"}, a.fields...)...)
+	handler := cmp.Or(p.Query.Get("handler"), "the whole group")
 	count, _ := p.Query.number("count")
 	switch count = cmp.Or(count, int64(len(p.Query["id"]))); {
+	case p.Query.Get("replaces") != "":
+		p.Title = "Replace the pause of " + handler
 	case a.noun == "":
-		p.Title = a.verb + " " + cmp.Or(p.Query.Get("handler"), "the whole group")
+		p.Title = a.verb + " " + handler
 	case count == 0:
 		p.Title = a.verb + " " + a.noun + "s"
 	default:
@@ -109,70 +129,84 @@ func (p *page) confirm(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d, err := p.target(ctx)
-	if err == nil {
-		err = a.preview(ctx, p, d)
+	if p.Query.Get("action") == "" {
+		// With its id in its address, Back leads to this confirmation, and not to a new one of other events.
+		p.location = p.Query.With("action", admin.NewActionID())
+		return nil
 	}
+	err = p.preview(ctx, a)
 	p.Confirm.Empty = p.Confirm.Empty || err != nil
-	p.describe(a)
+	p.describe()
 	return err
 }
 
-// act carries out a POST, and returns where to go next.
-func (p *page) act(w http.ResponseWriter, post *http.Request) (query, error) {
+func (p *page) preview(ctx context.Context, a *action) error {
+	d, err := p.target(ctx)
+	if err != nil {
+		return err
+	}
+	taken, err := d.store.Taken(ctx, p.Query.Get("action"))
+	if err != nil {
+		return err
+	}
+	if taken {
+		p.Confirm.Outcome = p.Query.only("db", "action").With("view", "outcome")
+		return nil
+	}
+	return a.preview(ctx, p, d)
+}
+
+// act carries out a POST, and says where to go next.
+func (p *page) act(w http.ResponseWriter, post *http.Request) error {
 	if err := checkOrigin(post); err != nil {
-		return nil, err
+		return err
 	}
 	post.Body = http.MaxBytesReader(w, post.Body, maxForm)
 	if err := post.ParseForm(); err != nil {
-		return nil, refusef(http.StatusBadRequest, "reading the form: %w", err)
+		return refusef(http.StatusBadRequest, "reading the form: %w", err)
 	}
 	p.Query = query(post.PostForm)
 	if err := p.narrow(); err != nil {
-		return nil, err
+		return err
 	}
 	a, err := p.begin()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	request := admin.Action{Group: p.Query.Get("group"), Actor: p.Operator, Reason: p.Query.Get("reason")}
+	request := admin.Action{
+		ID: cmp.Or(p.Query.Get("action"), admin.NewActionID()), Group: p.Query.Get("group"), Actor: p.Operator, Reason: p.Query.Get("reason"),
+	}
 	if err := admin.CheckReason(request.Reason); err != nil {
-		return nil, refusal{err, http.StatusBadRequest}
+		return refusal{err, http.StatusBadRequest}
 	}
 	// What was confirmed is done in full, also if the tab is closed, a second click
 	// replaces the request, or a proxy tires of waiting. Each step has a time limit.
 	ctx := context.WithoutCancel(post.Context())
 	d, err := p.target(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	next, err := a.do(ctx, p, d, request)
-	return next.set("db", d.Name, "done", strings.TrimSuffix(p.Query.Get("do"), "-all")), err
+	if err == nil {
+		p.location = next.With("db", d.Name)
+	}
+	return err
 }
 
-// Done says what the operator has just done; "" if nothing.
-func (p *page) Done() string {
-	a := actions[p.Query.Get("done")]
-	count, _ := p.Query.number("count")
-	switch {
-	case a == nil:
-		return ""
-	case a.noun == "":
-		return a.past + "."
-	case count == 0:
-		return "Nothing was left to " + strings.ToLower(a.verb) + "."
+// once is for an action of one transaction, which is skipped if its form has been sent before.
+func once(ctx context.Context, d *database, request admin.Action, do func() error) error {
+	if taken, err := d.store.Taken(ctx, request.ID); taken || err != nil {
+		return err
 	}
-	text := display.Count(count, a.noun) + " " + a.past + "."
-	if left, _ := p.Query.number("left"); left > 0 {
-		text += " Left alone, being under way or changed since the count: " + display.Number(left) + "."
+	err := do()
+	if err == nil {
+		return nil
 	}
-	if sent, _ := p.Query.number("sent"); sent > 0 {
-		text += " An earlier send of " + display.Number(sent) + " may have arrived."
+	// Of two clicks at once, the second is refused for what the first has just done.
+	if taken, _ := d.store.Taken(ctx, request.ID); taken {
+		return nil
 	}
-	if kept, _ := p.Query.number("kept"); kept > 0 {
-		text += " Kafka may have no copy of " + display.Number(kept) + ", whose records are kept in the table discarded_records."
-	}
-	return text
+	return err
 }
 
 func needsGroup(form query) error {

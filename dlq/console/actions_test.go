@@ -86,7 +86,7 @@ func TestADoubleClickEndsAsOneClickDoes(t *testing.T) {
 	s.Want(`SELECT action || ' ' || event_id FROM audit ORDER BY 1`, "discard e0", "discard e1", "discard e2", "replay a1")
 
 	// An event that is refused for a reason of its own is still told of.
-	s.do(http.StatusConflict, post(formOf(s.get(http.StatusOK, "?view=confirm&group=g&do=replay&id=a2"), "reason", "r")), "it waits for a1")
+	s.get(http.StatusOK, s.submit(s.get(http.StatusOK, "?view=confirm&group=g&do=replay&id=a2"), "reason", "r"), "Event a2 was left alone", "waits for a1")
 }
 
 func TestTryNowWorksOnAReplayedEventThatIsRetrying(t *testing.T) {
@@ -141,7 +141,7 @@ func stageOutbox(db *admintest.Database) {
 			SELECT n, 'shop', 'order:' || greatest(n, 2), 'row-' || n, 'c', 'placed', 'placed', '', '', '{}' FROM generate_series(1, 62) n;
 		INSERT INTO outbox_failures VALUES (1, now(), now() + interval '1 hour', 3, true, 'shop', 'order:2', 'the record is too large');
 		INSERT INTO outbox_scheduled (due_at, key_seconds, service, key, aggregate_id, event_id, event_type, correlation_id, entry, topics, header_sets, payloads)
-			SELECT now() + n * interval '1 hour', 0, 'shop', 'remind:' || n, 'order:' || n, 'later-' || n, 'due', 'c', '', '{}', '{}', '{}' FROM generate_series(1, 60) n`)
+			SELECT now() + n * interval '1 hour', 0, 'shop', 'remind:' || n, 'order:' || n, 'later-' || n, 'due', 'c', '', '{due}', '{""}', '{""}' FROM generate_series(1, 60) n`)
 }
 
 func TestOutboxRowsAreListedRetriedDiscardedAndCancelled(t *testing.T) {
@@ -161,9 +161,9 @@ func TestOutboxRowsAreListedRetriedDiscardedAndCancelled(t *testing.T) {
 		s.get(http.StatusOK, s.submit(confirm, "reason", "r"), done)
 		return confirm
 	}
-	act("outbox-retry", "the record is too large", "1 outbox row made due")
+	act("outbox-retry", "the record is too large", "1 outbox event made due")
 	s.Want(`SELECT (retry_at < now())::text FROM outbox_failures`, "true")
-	s.get(http.StatusOK, s.submit(act("outbox-discard", "never published", "1 outbox row discarded"), "reason", "r"), "Nothing was left to discard")
+	s.get(http.StatusOK, s.submit(act("outbox-discard", "never published", "1 outbox event discarded"), "reason", "r"), "1 outbox event discarded")
 	act("outbox-cancel", "remind:1<", "1 scheduled event cancelled")
 	s.Want(`SELECT min(id)::text FROM outbox UNION ALL SELECT min(id)::text FROM outbox_scheduled`, "2", "2")
 	s.Want(`SELECT actor || ' ' || event_id FROM audit ORDER BY id`, "on-call row-1", "on-call row-1", "on-call later-1")
@@ -174,7 +174,7 @@ func TestADiscardSaysThatAnEarlierSendMayHaveArrived(t *testing.T) {
 	stageOutbox(s.Database)
 	s.Exec(`INSERT INTO outbox_relays (service, expires_at) VALUES ('shop', now())`)
 	confirm := s.get(http.StatusOK, "?view=confirm&do=outbox-discard&id=3&id=4")
-	s.get(http.StatusOK, s.submit(confirm, "reason", "r"), "2 outbox rows discarded. An earlier send of 2 may have arrived.")
+	s.get(http.StatusOK, s.submit(confirm, "reason", "r"), "2 outbox events discarded", "An earlier send of 2 events may have arrived.")
 }
 
 func TestARecurringEventIsListedAndCannotBeSelected(t *testing.T) {
@@ -201,6 +201,6 @@ func TestAProxyMayMoveTheHostToAForwardedHeader(t *testing.T) {
 		{http.StatusForbidden, "null", []string{"X-Forwarded-Host", "null"}},
 		{http.StatusForbidden, "http://ops.example", []string{"X-Forwarded-Host", "ops.example", "Sec-Fetch-Site", "cross-site"}},
 	} {
-		s.do(c.status, post("do=pause&group=g&reason=r", append(c.headers, "Origin", c.origin)...))
+		s.do(c.status, post("do=resume&group=g&reason=r", append(c.headers, "Origin", c.origin)...))
 	}
 }

@@ -1,6 +1,6 @@
 // Package console is the web page that a team keeps open. It shows what is stuck in its
-// services and why, follows a request across them, and lets an operator replay, discard,
-// pause and resume, with every action audited.
+// services and why, follows a request across them, and lets an operator replay, correct,
+// discard, pause and resume, with every action audited.
 //
 // Mount the handler under any path, with or without [http.StripPrefix]:
 //
@@ -69,6 +69,9 @@ type Database struct {
 type handler struct {
 	config    Config
 	databases []*database
+	kafka     *probe
+	catalog   admin.Catalog // may be nil
+	timeout   time.Duration
 }
 
 // New returns the page of one database. It starts nothing and does not use the pool yet.
@@ -108,13 +111,14 @@ func newHandler(databases []Database, config Config) (http.Handler, error) {
 	}
 	config.MaxAge = cmp.Or(config.MaxAge, monitor.DefaultMaxAge)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	h := &handler{config: config}
+	h := &handler{config: config, kafka: kafkaProbe(config.Broker), timeout: pageTimeout}
 	for _, d := range databases {
 		name, err := schema.Parse(cmp.Or(d.Schema, config.Schema))
 		if err != nil {
 			return nil, fmt.Errorf("console: the Schema of database %q: %w", d.Name, err)
 		}
-		h.databases = append(h.databases, &database{Name: d.Name, pool: d.Pool, store: admin.New(d.Pool, name)})
+		store := admin.New(d.Pool, name)
+		h.databases = append(h.databases, &database{Name: d.Name, probe: postgresProbe(d.Pool), store: store, readOnly: store.ReadOnly()})
 	}
 	return h, nil
 }
@@ -137,16 +141,16 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case http.MethodGet, http.MethodHead:
 		err = p.view(r.Context())
 	case http.MethodPost:
-		var next query
-		if next, err = p.act(w, r); err == nil {
-			// http.Redirect would resolve it against a path that may have been stripped.
-			header.Set("Location", next.With())
-			w.WriteHeader(http.StatusSeeOther)
-			return
-		}
+		err = p.act(w, r)
 	default:
 		header.Set("Allow", "GET, HEAD, POST")
 		err = refusef(http.StatusMethodNotAllowed, "the method %s is not allowed", r.Method)
+	}
+	if p.location != "" {
+		// http.Redirect would resolve it against a path that may have been stripped.
+		header.Set("Location", p.location)
+		w.WriteHeader(http.StatusSeeOther)
+		return
 	}
 	if err != nil {
 		p.fail(r.Context(), err)
@@ -170,6 +174,7 @@ var views = map[string]struct {
 	"event":   {"Event", "letters", "event.html", usualRefresh, (*page).event},
 	"outbox":  {"Outbox", "outbox", "outbox.html", usualRefresh, (*page).outbox},
 	"audit":   {"Audit", "audit", "audit.html", usualRefresh, (*page).audit},
+	"outcome": {"Outcome", "audit", "outcome.html", usualRefresh, (*page).outcome},
 	"search":  {"Search", "", "found.html", 0, (*page).search},
 	"trace":   {"Trace", "", "trace.html", 0, (*page).trace},
 	"confirm": {"", "", "error.html", 0, (*page).confirm},
@@ -187,6 +192,12 @@ func (p *page) view(ctx context.Context) error {
 	p.Tab = v.tab
 	p.template = v.template
 	p.Refresh = v.refresh
+	timeout := p.timeout
+	if p.Query.Get("view") == "trace" {
+		timeout = traceTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
 	start := time.Now()
 	err := v.load(p, ctx)
 	if p.Refresh > 0 {

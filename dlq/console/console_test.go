@@ -1,6 +1,7 @@
 package console_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"html"
@@ -64,7 +65,22 @@ func (s site) do(status int, r *http.Request, parts ...string) string {
 
 func (s site) get(status int, query string, parts ...string) string {
 	s.t.Helper()
+	if strings.Contains(query, "view=confirm") && !strings.Contains(query, "action=") {
+		query = cmp.Or(s.redirect(query), query)
+	}
 	return s.do(status, httptest.NewRequest(http.MethodGet, "/"+query, nil), parts...)
+}
+
+// redirect returns where an address leads, or "" if it is a page.
+func (s site) redirect(query string) string {
+	w := httptest.NewRecorder()
+	s.page.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/"+query, nil))
+	return w.Header().Get("Location")
+}
+
+func (s site) await(query, text string) {
+	s.t.Helper()
+	testenv.Eventually(s.t, text, func() bool { return strings.Contains(s.get(http.StatusOK, query), text) })
 }
 
 // submit sends the POST form of a page with these fields added, and returns where it leads.
@@ -145,7 +161,7 @@ func TestWithoutAnOperatorThePageIsReadOnly(t *testing.T) {
 			for _, query := range []string{"?view=letters&group=g", "?view=event&group=g&id=a1", "?view=group&group=g", "?view=outbox", "?view=outbox&state=scheduled"} {
 				s.lacks(s.get(http.StatusOK, query, "read-only"), `name="do"`, "do=", "checkbox")
 			}
-			for _, do := range []string{"replay", "replay-all", "discard", "discard-all", "pause", "resume", "outbox-retry", "outbox-discard", "outbox-cancel"} {
+			for _, do := range []string{"replay", "replay-all", "discard", "discard-all", "correct", "pause", "resume", "outbox-retry", "outbox-discard", "outbox-cancel"} {
 				form := "group=g&id=1&reason=r&do=" + do
 				s.get(http.StatusForbidden, "?view=confirm&"+form)
 				s.do(http.StatusForbidden, post(form), "read-only")
@@ -175,7 +191,7 @@ func TestOnlyAPostFromThePageItselfWithAReasonActs(t *testing.T) {
 	s.Want(`SELECT action FROM audit`)
 
 	s.do(http.StatusSeeOther, post(replayA1, "Sec-Fetch-Site", "same-origin"))
-	s.do(http.StatusConflict, post(replayA1+"+of+another"), "already being replayed")
+	s.get(http.StatusOK, s.send(replayA1+"+of+another"), "Nothing was replayed", "replay by on-call")
 	s.Want(`SELECT actor || ' ' || action FROM audit`, "on-call replay")
 }
 
@@ -268,7 +284,7 @@ func TestWhatEventsAndPeopleWriteStaysText(t *testing.T) {
 	for _, query := range []string{
 		"", "?view=letters&type=" + id, "?view=letters&group=g", "?view=event&group=g&id=" + id, "?view=search&q=" + id, "?view=audit",
 		"?view=confirm&do=discard&group=g&id=" + id, "?view=confirm&do=replay-all&group=g", "?view=group&group=g", "?view=trace&q=" + id,
-		"?view=outbox&match=" + id, "?view=confirm&do=pause&group=g&handler=" + id,
+		"?view=outbox&match=" + id, "?view=confirm&do=pause&group=g&handler=" + id, "?view=outcome&do=discard&group=g&count=1&id=" + id,
 	} {
 		body := s.get(http.StatusOK, query, "&lt;img")
 		if strings.Contains(body, "<img") || strings.Contains(body, "secret") || strings.Contains(body, "\u202e") {

@@ -3,69 +3,27 @@ package console
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
-
-	"github.com/jackc/pgx/v5/pgxpool"
-	"golang.org/x/sync/singleflight"
 
 	"github.com/kazmaps/eventkit/internal/admin"
 )
 
-const (
-	// A page waits this long for a database to answer at all, and briefly for one that last did not.
-	reachTimeout = 5 * time.Second
-	reachAgain   = 300 * time.Millisecond
-	// partTimeout bounds what one of several databases may cost the others' page.
-	partTimeout = 20 * time.Second
-)
-
 // database is a Database in use. Name is "" for that of New.
 type database struct {
-	Name     string
-	pool     *pgxpool.Pool
-	store    *admin.Store
-	activity admin.Activity
-
-	probes singleflight.Group
-	down   atomic.Pointer[error] // the result of the last probe, if it failed
+	Name string
+	*probe
+	store, readOnly *admin.Store
+	activity        admin.Activity
 }
 
-// reach fails soon for a database that is away, where a query could wait for a minute.
-func (d *database) reach(ctx context.Context) error {
-	// The probe outlasts a page that gives up on it, so that the next page has its answer.
-	probe := d.probes.DoChan("", func() (any, error) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reachTimeout)
-		defer cancel()
-		err := d.pool.Ping(ctx)
-		if err == nil {
-			d.down.Store(nil)
-			return nil, nil
-		}
-		if ctx.Err() != nil {
-			err = fmt.Errorf("no answer within %s", reachTimeout)
-		}
-		err = refusef(http.StatusServiceUnavailable, "cannot reach Postgres: %w", err)
-		d.down.Store(&err)
-		return nil, err
-	})
-	var giveUp <-chan time.Time
-	down := d.down.Load()
-	if down != nil {
-		giveUp = time.After(reachAgain)
+// watcher is the store to read a status from. For an operator it remembers the losses that it finds.
+func (p *page) watcher(d *database) *admin.Store {
+	if p.Operator == "" {
+		return d.readOnly
 	}
-	select {
-	case result := <-probe:
-		return result.Err
-	case <-giveUp:
-		return *down
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return d.store
 }
 
 // part is what one database has for a page.
@@ -79,11 +37,6 @@ type part[T any] struct {
 // gather reads the databases that the page is about, all at once. One that fails becomes a
 // notice on the page, so gather fails only if all do.
 func gather[T any](ctx context.Context, p *page, read func(context.Context, *database) (T, error)) ([]part[T], error) {
-	if len(p.scope) > 1 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, partTimeout)
-		defer cancel()
-	}
 	values, errs := make([]T, len(p.scope)), make([]error, len(p.scope))
 	var wg sync.WaitGroup
 	for i, d := range p.scope {

@@ -26,12 +26,17 @@ type event struct {
 	Headers                 map[string]string
 	Masked, Cut, Tombstone  bool
 	MoreBehind, MoreHistory bool
+	// Replay are the hidden fields of its form, which is a confirmation of its own.
+	Replay []field
 }
 
 func (p *page) event(ctx context.Context) error {
 	id := p.Query.Get("id")
-	d, err := single(ctx, p, func(ctx context.Context, d *database) (admin.Detail, error) {
-		return d.store.Show(ctx, p.Query.Get("group"), id)
+	if err := needsGroup(p.Query); err != nil {
+		return err
+	}
+	v, err := single(ctx, p, func(ctx context.Context, d *database) (*event, error) {
+		return readEvent(ctx, d, p.Query.Get("group"), id)
 	})
 	if errors.Is(err, admin.ErrNotFound) && id != "" {
 		// It may have been handled since the link was made.
@@ -43,45 +48,37 @@ func (p *page) event(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	slices.Reverse(d.Failures)
-	r, masked := d.Masked()
-	v := &event{
-		Detail: d, Key: string(r.Key), Value: retry.Clip(string(r.Value), maxShown), Headers: r.Headers,
-		Masked: masked, Cut: len(r.Value) > maxShown, Tombstone: r.Value == nil,
-		MoreBehind: len(d.Behind) == admin.MaxBehind, MoreHistory: len(d.History) == fullList,
-	}
-	var indented bytes.Buffer
-	if len(r.Value) <= maxIndented && json.Indent(&indented, r.Value, "", "  ") == nil && indented.Len() <= maxShown {
-		v.Value = indented.String()
-	}
-	p.Title = d.ID
+	p.Title = v.ID
 	p.Event = v
 	return nil
 }
 
-// found is where an id is known.
-type found struct {
-	ID string
-	// Parts are the databases that know it.
-	Parts []part[admin.Found]
-}
-
-// Full is the length of a list that may go on.
-func (*found) Full() int { return fullList }
-
-func (p *page) search(ctx context.Context) error {
-	id := p.Query.text("q")
-	if id == "" {
-		return nil
+func readEvent(ctx context.Context, db *database, group, id string) (*event, error) {
+	// It is chosen before it is read, so that its form does nothing after an action that the page does not show.
+	chosen, err := db.store.Choose(ctx, admin.Filter{Group: group, State: admin.AnyState, IDs: []string{id}})
+	if err != nil {
+		return nil, err
 	}
-	return p.find(ctx, id)
+	d, err := db.store.Show(ctx, group, id)
+	if err != nil {
+		return nil, err
+	}
+	slices.Reverse(d.Failures)
+	r, masked := d.Masked()
+	form := query{}.set("db", db.Name, "group", group, "id", id, "do", "replay", "chosen", chosen.String(), "action", admin.NewActionID())
+	return &event{
+		Detail: d, Key: string(r.Key), Value: retry.Clip(layOut(r.Value), maxShown), Headers: r.Headers,
+		Masked: masked, Cut: len(r.Value) > maxShown, Tombstone: r.Value == nil,
+		MoreBehind: len(d.Behind) == admin.MaxBehind, MoreHistory: len(d.History) == fullList,
+		Replay: form.Fields("db", "group", "id", "do", "chosen", "action"),
+	}, nil
 }
 
-func (p *page) find(ctx context.Context, id string) error {
-	p.Title = id
-	p.template = "found.html"
-	p.Notices = nil
-	parts, err := gather(ctx, p, func(ctx context.Context, d *database) (admin.Found, error) { return d.store.Find(ctx, id) })
-	p.Found = &found{id, slices.DeleteFunc(parts, func(in part[admin.Found]) bool { return in.Value.Empty() })}
-	return err
+// layOut indents a payload, if that is JSON and small.
+func layOut(value []byte) string {
+	var indented bytes.Buffer
+	if len(value) <= maxIndented && json.Indent(&indented, value, "", "  ") == nil && indented.Len() <= maxShown {
+		return indented.String()
+	}
+	return string(value)
 }

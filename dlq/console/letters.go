@@ -26,7 +26,7 @@ type filter struct {
 func (q query) filter() (f filter, err error) {
 	f.Filter = admin.Filter{
 		Group: q.Get("group"), State: cmp.Or(inboxdb.State(q.Get("state")), inboxdb.Dead), Type: q.text("type"),
-		AggregateID: q.text("aggregate"), Error: q.text("error"), Cause: q.Get("cause"), Match: q.text("match"),
+		AggregateID: q.text("aggregate"), Error: q.text("error"), Cause: q.Get("cause"), Mention: q.text("match"),
 	}
 	if err := admin.CheckState(f.State); err != nil {
 		return f, refusal{err, http.StatusBadRequest}

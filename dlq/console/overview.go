@@ -30,6 +30,7 @@ func (*overview) MaxScheduled() int64 { return outboxdb.MaxCounted }
 type health struct {
 	admin.Status
 	failures
+	problems []problem
 }
 
 // failures are the commonest causes among dead letters, and among events that are being retried.
@@ -46,49 +47,19 @@ func (f *failures) read(ctx context.Context, reads *errgroup.Group, d *database,
 	})
 }
 
-// problem is an admin.Problem with the page that deals with it, if there is one.
-type problem struct {
-	admin.Problem
-	DB, Link, Label string
-}
-
-func newProblem(db string, of admin.Problem) problem {
-	p := problem{Problem: of, DB: db, Label: "See them"}
-	at := query{}.set("db", db, "group", of.Group, "service", of.Service)
-	if db == of.Group || db == of.Service {
-		p.DB = "" // the text has that name
-	}
-	switch {
-	case of.Code == "dead-letters":
-		p.Link = at.With("view", "letters")
-		p.Advice = ""
-	case of.Code == "parked-long":
-		p.Link = at.With("view", "letters", "state", "all")
-		p.Advice = ""
-	case of.Code == "rejected":
-		p.Link = at.With("view", "outbox", "state", "rejected")
-		p.Advice = ""
-	case of.Code == "schedule-overdue":
-		p.Link = at.With("view", "outbox", "state", scheduled)
-	case of.Service != "":
-		p.Link = at.With("view", "outbox")
-		p.Label = "See the outbox"
-	case of.Code != "no-broker":
-		p.Link = at.With("view", "group")
-		p.Label = "See the group"
-	}
-	return p
-}
-
 func (p *page) overview(ctx context.Context) error {
+	broker := p.reachKafka(ctx)
 	parts, err := gather(ctx, p, func(ctx context.Context, d *database) (h health, err error) {
 		var reads errgroup.Group
 		reads.Go(func() (err error) {
-			h.Status, err = d.store.Status(ctx, p.config.Broker)
+			h.Status, err = p.watcher(d).Status(ctx, broker)
 			return err
 		})
 		h.read(ctx, &reads, d, "")
-		err = reads.Wait()
+		if err := reads.Wait(); err != nil {
+			return h, err
+		}
+		h.problems, err = describeProblems(ctx, d, h.Problems(p.config.MaxAge), h.failures)
 		return h, err
 	})
 	if err != nil {
@@ -98,11 +69,11 @@ func (p *page) overview(ctx context.Context) error {
 	var blind []problem // groups whose lag is unknown
 	for _, in := range parts {
 		h := in.Value
-		for _, found := range h.Problems(p.config.MaxAge) {
+		for _, found := range h.problems {
 			if found.Code == "no-broker" {
-				blind = append(blind, newProblem(in.DB, found))
+				blind = append(blind, found)
 			} else {
-				v.Problems = append(v.Problems, newProblem(in.DB, found))
+				v.Problems = append(v.Problems, found)
 			}
 		}
 		for _, g := range h.Groups {

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"html/template"
-	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -26,6 +25,9 @@ const (
 	pageSize = 50
 	// previewSize is the length of a list that is one of several on its page.
 	previewSize = 10
+
+	// pageTimeout is how long a page waits for its databases, as for a table that is locked.
+	pageTimeout = 30 * time.Second
 
 	// Seconds between refreshes.
 	usualRefresh   = 10
@@ -47,8 +49,9 @@ var (
 	style, styleSource   = inline(styleFile)
 	script, scriptSource = inline(scriptFile)
 
+	// There is no form-action: it would stop a form that an expired login redirects to another origin.
 	contentPolicy = "default-src 'none'; style-src " + styleSource + "; script-src " + scriptSource +
-		"; connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+		"; connect-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'"
 )
 
 // inline returns a file as a browser will hash it, and its name in a Content-Security-Policy.
@@ -81,6 +84,8 @@ var templates = sync.OnceValue(func() *template.Template {
 		"line":   display.Line,
 		"lines":  display.Lines,
 		"brief":  brief,
+		"tick":   tick,
+		"hold":   holdOn,
 		"age":    display.Age,
 		"time":   func(t time.Time) string { return t.UTC().Format(time.DateTime) },
 		"now":    time.Now,
@@ -103,6 +108,8 @@ type page struct {
 	Query     query
 	Operator  string
 
+	// location, if set, is where the browser is sent instead.
+	location   string
 	template   string
 	status     int
 	Title, Tab string
@@ -119,7 +126,8 @@ type page struct {
 	Letters  *letters
 	Event    *event
 	Outbox   *outbox
-	Audit    []part[audit]
+	Audit    []part[listing[admin.AuditEntry]]
+	Outcome  *outcome
 	Found    *found
 	Trace    *flow
 	Confirm  *confirmation
@@ -180,14 +188,11 @@ func (r reported) Unwrap() error { return r.error }
 // explain returns an error's status, and its text for an operator.
 func explain(err error) (status int, text string) {
 	status, text = http.StatusInternalServerError, err.Error()
-	if connect, ok := errors.AsType[*pgconn.ConnectError](err); ok {
-		// pgx lists each of its attempts.
-		if dial, ok := errors.AsType[*net.OpError](err); ok {
-			text = strings.Replace(text, connect.Error(), dial.Error(), 1)
-		}
-	}
 	if r, ok := errors.AsType[refusal](err); ok {
 		return r.status, text
+	}
+	if connect, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		return http.StatusServiceUnavailable, strings.Replace(text, connect.Error(), admin.CannotConnect(connect.Config, connect).Error(), 1)
 	}
 	switch server, ok := errors.AsType[*pgconn.PgError](err); {
 	case ok && server.Code == insufficientPrivilege:
@@ -195,7 +200,7 @@ func explain(err error) (status int, text string) {
 	case errors.Is(err, admin.ErrNotFound):
 		return http.StatusNotFound, text
 	case errors.Is(err, context.DeadlineExceeded):
-		return http.StatusServiceUnavailable, "it took too long: " + text
+		return http.StatusServiceUnavailable, "the database took too long, perhaps because a table is locked: " + text
 	}
 	return status, text
 }

@@ -17,8 +17,8 @@ import (
 // query is a page's address, or a form's fields.
 type query url.Values
 
-// passing are the fields that belong to one page of a list, or to the moment after an action.
-var passing = []string{"after", "before", "causes", "done", "count", "left", "kept"}
+// passing are the fields that belong to one page of a list.
+var passing = []string{"after", "before", "causes"}
 
 // Get returns the first value of name.
 func (q query) Get(name string) string { return url.Values(q).Get(name) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/kazmaps/eventkit/internal/admin"
@@ -12,7 +13,7 @@ import (
 
 var (
 	replayAction = recovery(admin.Replay, action{
-		verb: "Replay", past: "replayed",
+		verb: "Replay", past: "replayed", runs: true,
 		warning: "Each runs again under the same id, in this group only, and what waits behind it follows in order.",
 	})
 	discardAction = recovery(admin.Discard, action{
@@ -25,23 +26,14 @@ var (
 func recovery(verb admin.Verb, a action) action {
 	a.noun = "event"
 	a.back = "letters"
-	a.fields = append([]string{"id", "chosen", "audit"}, filterFields...)
+	a.fields = append([]string{"id", "chosen"}, filterFields...)
 	a.check = checkRecovery
 	a.preview = func(ctx context.Context, p *page, d *database) error { return previewRecovery(ctx, verb, p, d) }
 	a.do = func(ctx context.Context, p *page, d *database, request admin.Action) (query, error) {
-		r := &recovering{page: p, database: d, verb: verb, name: strings.ToLower(a.verb), request: request}
-		err := r.run(ctx)
-		switch summary := display.Count(r.done, "event") + " " + a.past; {
-		case err != nil && r.done > 0:
-			return nil, fmt.Errorf("%s, then: %w", summary, err)
-		case err != nil:
-			return nil, err
-		case len(p.Notices) > 0:
-			p.Confirm.Empty = true
-			return nil, refusef(http.StatusConflict, "%s", summary)
-		}
-		return query{}.set("view", "audit", "group", request.Group, "count", decimal(r.done), "left", decimal(r.left), "kept", decimal(r.kept),
-			"first", decimal(r.batch.First), "last", decimal(r.batch.Last)), nil
+		return doRecovery(ctx, verb, p, d, request)
+	}
+	a.fate = func(ctx context.Context, s *admin.Store, group, id string) (string, error) {
+		return s.Fate(ctx, group, id)
 	}
 	return a
 }
@@ -65,19 +57,13 @@ func previewRecovery(ctx context.Context, verb admin.Verb, p *page, d *database)
 	if err != nil {
 		return err
 	}
+	v, ticked, size := p.Confirm, p.Query["id"], len(p.Query["id"])
 	if leftOut > 0 {
-		p.Confirm.Cautions = append(p.Confirm.Cautions, "Left out: "+display.Count(leftOut, "event")+
+		v.Cautions = append(v.Cautions, "Left out: "+display.Count(leftOut, "event")+
 			" that came late, or whose handler's writes may be committed. Replay such an event by itself, or by its cause.")
 	}
-	last, err := d.store.LastAuditID(ctx)
-	if err != nil {
-		return err
-	}
-	p.Query = p.Query.set("chosen", chosen.String(), "count", decimal(chosen.Len()), "audit", decimal(last))
-	v, size := p.Confirm, len(p.Query["id"])
 	if takesAll(p.Query) {
-		p.Query = p.Query.set("id", "")
-		size = previewSize
+		ticked, size = nil, previewSize
 		v.Filters = p.Query.Fields("state", "type", "aggregate", "error", "match", "since", "until")
 	}
 	f := admin.Filter{Group: p.Query.Get("group"), State: admin.AnyState, Chosen: &chosen, Limit: size + 1}
@@ -85,9 +71,22 @@ func previewRecovery(ctx context.Context, verb admin.Verb, p *page, d *database)
 		return err
 	}
 	rows, err := d.store.List(ctx, f)
+	if err != nil {
+		return err
+	}
 	v.Letters = cut(rows, size, func(last admin.Letter) string { return decimal(last.Seq) })
 	v.Empty = len(rows) == 0
-	return err
+
+	p.Query = p.Query.set("id", "", "chosen", chosen.String(), "count", decimal(chosen.Len()))
+	var gone []string
+	for _, id := range ticked {
+		if slices.ContainsFunc(rows, func(l admin.Letter) bool { return l.ID == id }) {
+			p.Query["id"] = append(p.Query["id"], id)
+		} else {
+			gone = append(gone, id)
+		}
+	}
+	return p.cautionOfGone(ctx, d, gone)
 }
 
 func choose(ctx context.Context, verb admin.Verb, form query, d *database) (none admin.Chosen, leftOut int64, _ error) {
@@ -105,86 +104,52 @@ func choose(ctx context.Context, verb admin.Verb, form query, d *database) (none
 	return d.store.ChooseFor(ctx, verb, f)
 }
 
-// recovering is a replay or a discard under way. A form that is sent twice ends on the same
-// totals both times: what the other request did counts as done.
-type recovering struct {
-	*page
-	*database
-	verb    admin.Verb
-	name    string // of the action in the audit
-	request admin.Action
-
-	batch            admin.Batch
-	done, left, kept int64
-	refusals         []notice
+// confirmed returns the events that a form carries. One that a program sends may have only ids or a filter.
+func confirmed(ctx context.Context, verb admin.Verb, form query, d *database) (c admin.Chosen, leftOut int64, err error) {
+	if _, ok := form["chosen"]; !ok {
+		return choose(ctx, verb, form, d)
+	}
+	if c, err = admin.ParseChosen(form.Get("chosen")); err != nil {
+		return c, 0, refusal{err, http.StatusBadRequest}
+	}
+	return c, 0, nil
 }
 
-func (r *recovering) run(ctx context.Context) error {
-	if _, ok := r.Query["chosen"]; ok {
-		return r.confirmed(ctx)
-	}
-	if !takesAll(r.Query) {
-		return r.named(ctx)
-	}
-	// A form with only a filter, as a program sends it.
-	chosen, leftOut, err := choose(ctx, r.verb, r.Query, r.database)
+// doRecovery needs no guard against a form that is sent again: an event that has been acted on
+// since it was chosen is left alone. So a second request does only what a failed first one left.
+func doRecovery(ctx context.Context, verb admin.Verb, p *page, d *database, request admin.Action) (query, error) {
+	chosen, leftOut, err := confirmed(ctx, verb, p.Query, d)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	r.left = leftOut
-	return r.store.ApplyChosen(ctx, r.verb, r.request, chosen, r.note)
-}
+	var done, kept, ran, hung int64
+	err = d.store.ApplyChosen(ctx, verb, request, chosen, func(r admin.Result) {
+		done += oneIf(r.Refused == nil)
+		kept += oneIf(r.Kept)
+		ran += oneIf(r.MayHaveRun)
+		hung += oneIf(r.StillRunning)
+	})
+	if err != nil && done > 0 {
+		return nil, fmt.Errorf("%s %s, then: %w", display.Count(done, "event"), p.Confirm.action.past, err)
+	}
+	if err != nil {
+		return nil, err
+	}
 
-func (r *recovering) note(result admin.Result) {
-	if result.Refused != nil {
-		if len(r.refusals) < pageSize {
-			r.refusals = append(r.refusals, notice{Text: result.Refused.Error()})
+	ids := slices.Compact(slices.Sorted(slices.Values(p.Query["id"])))
+	count := max(chosen.Len(), int64(len(ids)))
+	var left []string
+	if done < count {
+		if left, err = d.store.LeftAlone(ctx, request, ids, chosen, maxExplained); err != nil {
+			return nil, err
 		}
-		return
 	}
-	r.batch = r.batch.With(result.AuditID)
-	r.done++
-	if result.Kept {
-		r.kept++
-	}
+	return p.outcomeOf(request, count, left).remark("kept", kept).remark("ran", ran).remark("hung", hung).remark("unsafe", leftOut), nil
 }
 
-func (r *recovering) named(ctx context.Context) error {
-	results, applyErr := r.store.Apply(ctx, r.verb, r.request, r.Query["id"])
-	for _, result := range results {
-		if result.Refused != nil {
-			earlier, err := r.store.Repeat(ctx, r.name, r.request, result.ID)
-			if err != nil {
-				return err
-			}
-			if earlier != 0 {
-				result = admin.Result{AuditID: earlier}
-			}
-		}
-		r.note(result)
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
 	}
-	r.Notices = r.refusals
-	return applyErr
-}
-
-func (r *recovering) confirmed(ctx context.Context) error {
-	chosen, err := admin.ParseChosen(r.Query.Get("chosen"))
-	if err != nil {
-		return refusal{err, http.StatusBadRequest}
-	}
-	before, err := r.Query.number("audit")
-	if err != nil {
-		return err
-	}
-	if err := r.store.ApplyChosen(ctx, r.verb, r.request, chosen, r.note); err != nil {
-		return err
-	}
-	if counted := chosen.Len(); r.done < counted {
-		r.batch, r.done, err = r.store.BatchAfter(ctx, r.name, r.request, before)
-		r.left = max(0, counted-r.done)
-	}
-	if r.done == 0 {
-		r.Notices = r.refusals
-	}
-	return err
+	return 0
 }

@@ -14,9 +14,24 @@ addEventListener("DOMContentLoaded", () => {
 
   const idOf = part => part.getAttribute("id"); // a form's property id is its field of that name
 
+  // A control that is replaced is found again as the nth of those that do the same.
+  const purpose = control => [
+    control.tagName, control.getAttribute("href"), control.getAttribute("name"), control.getAttribute("value"), control.closest("details")?.id,
+    control.closest("form")?.getAttribute("id"),
+  ].join(" ");
+  const alike = wanted => [...main.querySelectorAll("a, button, input, select, summary")].filter(control => purpose(control) == wanted);
+  function rememberFocus() {
+    const wanted = purpose(document.activeElement), nth = alike(wanted).indexOf(document.activeElement);
+    return () => {
+      if (nth < 0 || document.activeElement != document.body) return;
+      const controls = alike(wanted);
+      (controls[nth] ?? controls.at(-1))?.focus({preventScroll: true});
+    };
+  }
+
   // Parts are matched by id. One that is in use or unchanged stays in the document, and so keeps its focus.
   function show(page) {
-    const fresh = page.querySelector("main"), focused = document.activeElement?.getAttribute("href");
+    const fresh = page.querySelector("main"), restoreFocus = rememberFocus();
     const opened = new Map([...main.querySelectorAll("details[id]")].map(details => [details.id, details.open]));
     const kept = new Map();
     for (const part of [...main.children]) {
@@ -35,9 +50,7 @@ addEventListener("DOMContentLoaded", () => {
       }
       last = kept.get(idOf(part)) ?? part;
     }
-    if (focused && document.activeElement == document.body) {
-      [...main.querySelectorAll("a")].find(link => link.getAttribute("href") == focused)?.focus({preventScroll: true});
-    }
+    restoreFocus();
     document.title = page.title;
     for (const selector of ["footer", "link[rel=icon]"]) document.querySelector(selector).replaceWith(page.querySelector(selector));
     seconds = Number(fresh.dataset.refresh);

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/admin/trace"
@@ -32,36 +33,24 @@ type step struct {
 	trace.Event
 	// Delay is the time from the request's first event.
 	Delay    string
-	Outcomes []outcome
+	Outcomes []groupOutcome
 	Effects  []*step
 }
 
-// outcome is what one group did with a step.
-type outcome struct {
+// groupOutcome is what one group did with a step.
+type groupOutcome struct {
 	trace.Outcome
 	Link, Delay string
 }
 
-// kafka is nil unless the broker can read records.
-func (p *page) kafka() transport.Log { return transport.LogOf(p.config.Broker) }
-
-// reachKafka is kafka, but nil too if it is down: the databases' part of a trace need not wait for it.
-func (p *page) reachKafka(ctx context.Context) transport.Log {
-	log := p.kafka()
-	if log == nil {
-		return nil
-	}
-	probe, cancel := context.WithTimeout(ctx, reachTimeout)
-	defer cancel()
-	if _, err := log.Topics(probe); err != nil {
-		p.report(ctx, "", refusef(http.StatusServiceUnavailable, "cannot reach Kafka: %w", err))
-		return nil
-	}
-	return log
+// OutboxState is the word by which the outbox's page lists it.
+func (s *step) OutboxState() string {
+	state, _, _ := strings.Cut(s.Outbox, " ")
+	return state
 }
 
 func (p *page) trace(ctx context.Context) error {
-	v := &flow{ID: p.Query.text("q"), Since: cmp.Or(p.Query.text("since"), traceSince), NoKafka: p.kafka() == nil}
+	v := &flow{ID: p.Query.text("q"), Since: cmp.Or(p.Query.text("since"), traceSince), NoKafka: transport.LogOf(p.config.Broker) == nil}
 	p.Title = "Trace"
 	p.Trace = v
 	since, err := p.Query.set("since", v.Since).moment("since")
@@ -81,12 +70,10 @@ func (p *page) trace(ctx context.Context) error {
 	for _, in := range parts {
 		databases = append(databases, in.Value)
 	}
-	ctx, cancel := context.WithTimeout(ctx, traceTimeout)
-	defer cancel()
-	v.Trace, err = trace.Run(ctx, p.reachKafka(ctx), databases, trace.Options{ID: v.ID, Since: since.Time(time.Now())})
+	v.Trace, err = trace.Run(ctx, transport.LogOf(p.reachKafka(ctx)), databases, trace.Options{ID: v.ID, Since: since.Time(time.Now())})
 	v.Roots = p.steps(v.Events)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return refusef(http.StatusServiceUnavailable, "Kafka was not read to its end in %s: give a later time, or run eventctl trace", traceTimeout)
+		return refusef(http.StatusServiceUnavailable, "the trace was not finished in %s: give a later time, or run eventctl trace", traceTimeout)
 	}
 	return err
 }
@@ -103,7 +90,7 @@ func (p *page) steps(events []trace.Event) (roots []*step) {
 	for _, e := range events {
 		s := &step{Event: e, Delay: delay(start, e.At)}
 		for _, o := range e.Outcomes {
-			s.Outcomes = append(s.Outcomes, outcome{o, p.outcomeLink(e, o), delay(start, o.At)})
+			s.Outcomes = append(s.Outcomes, groupOutcome{o, p.outcomeLink(e, o), delay(start, o.At)})
 		}
 		if path = path[:min(e.Depth, len(path))]; len(path) == 0 {
 			roots = append(roots, s)

@@ -49,12 +49,12 @@ func TestADatabaseThatIsAwaySpoilsOnlyItsOwnPart(t *testing.T) {
 	for _, fault := range []func(){proxy.Refuse, proxy.Silence} {
 		fault()
 		for _, query := range []string{"", "?view=letters", "?view=search&q=a1", "?view=trace&q=a1", "?view=event&group=g&id=a1"} {
-			s.get(http.StatusOK, query, "Database mail:", "cannot reach Postgres", "out of stock")
+			s.get(http.StatusOK, query, "Database mail:", "cannot connect to Postgres at", "out of stock")
 		}
 		s.get(http.StatusOK, "?view=audit", "Database mail:", "a2<")
-		s.lacks(s.get(http.StatusOK, "?db=shop", "out of stock"), "cannot reach")
-		s.lacks(s.get(http.StatusServiceUnavailable, "?db=mail", "cannot reach Postgres"), "Nothing is stuck", `data-refresh="0"`)
-		s.do(http.StatusServiceUnavailable, post("db=mail&do=replay&group=mailer&id=m1&reason=typed"), "cannot reach Postgres", `value="typed"`)
+		s.lacks(s.get(http.StatusOK, "?db=shop", "out of stock"), "cannot connect")
+		s.lacks(s.get(http.StatusServiceUnavailable, "?db=mail", "cannot connect to Postgres at"), "Nothing is stuck", `data-refresh="0"`)
+		s.do(http.StatusServiceUnavailable, post("db=mail&do=replay&group=mailer&id=m1&reason=typed"), "cannot connect to Postgres at", `value="typed"`)
 		proxy.Restore()
 		proxy.Cut()
 		testenv.Eventually(t, "the database to be back", func() bool { return strings.Contains(s.get(http.StatusOK, ""), "no mailbox") })
@@ -159,18 +159,23 @@ func TestAStoppedGroupsLagInTimeAndLostRecordsAreProblems(t *testing.T) {
 	}
 	s.page, err = console.New(s.Pool, console.Config{Schema: s.Schema, Broker: broker})
 	s.Must(err)
-	await := func(query, text string) {
-		t.Helper()
-		testenv.Eventually(t, text, func() bool { return strings.Contains(s.get(http.StatusOK, query), text) })
-	}
-	await("", `"behind">3h`)
-	await("", "reached Kafka 3h")
+	s.await("", `"behind">3h`)
+	s.await("", "reached Kafka 3h")
 
 	offsets[topic][0] = kadm.Offset{Topic: topic, At: 7}
 	_, err = kadm.NewClient(client).DeleteRecords(ctx, offsets)
 	s.Must(err)
-	await("", "7 records of "+topic)
-	await("?view=group&group="+s.Name, "eventctl group accept-loss --group "+s.Name)
+	s.await("", "7 records of "+topic)
+	s.await("?view=group&group="+s.Name, "eventctl group accept-loss --group "+s.Name)
+
+	// The role may write, but only an operator's page remembers what it finds.
+	const written = `SELECT (count(*) > 0)::text FROM losses`
+	s.Want(written, "false")
+	s.Want(`SELECT topic FROM partitions`)
+	s.page, err = console.New(s.Pool, console.Config{Schema: s.Schema, Broker: broker, Operator: onCall})
+	s.Must(err)
+	s.await("", "7 records of "+topic)
+	s.Want(written, "true")
 }
 
 // someTopics keeps a trace from reading all that other tests write to the shared broker.
@@ -212,5 +217,10 @@ func TestATraceIsDrawnAcrossTheServices(t *testing.T) {
 	s.RunDue()
 	// All went well, so only Kafka knows the request. Reading that is slow, and waits to be asked for.
 	body = s.get(http.StatusOK, "?view=search&q="+request, "No trace of it in Postgres")
-	s.lacks(s.follow(body, "Trace its request", ">mailer<", ">ledger<"), ">dead<")
+	s.lacks(s.follow(body, "Trace its request", ">mailer<", ">ledger<"), ">dead<", "look further back")
+
+	// The cause of this one is not among the records since then.
+	orphan := admintest.Record(mailed, "orphan-"+request, "m", envelope.HeaderCorrelationID, "old-"+request, envelope.HeaderCausationID, "earlier")
+	shop.Must(broker.Publish(mailed, transport.Message(orphan)))
+	s.get(http.StatusOK, "?view=trace&q=old-"+request, "orphan-", "begun before 24h", "look further back")
 }

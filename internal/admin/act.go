@@ -132,6 +132,7 @@ func (s *Store) allow(ctx context.Context, a Action) error {
 }
 
 func (s *Store) apply(ctx context.Context, verb Verb, a Action, targets []inboxdb.Target, untouchedSince time.Time, each func(Result)) error {
+	a = identified(a)
 	still := inboxdb.Selection{UntouchedSince: untouchedSince}
 	if verb == Replay {
 		return inPages(ctx, s.operator.Replay, a, targets, still, func(c inboxdb.Change) { each(resultOf(c)) })

@@ -13,7 +13,7 @@ const (
 	firstLook = 2000
 	// countBudget is about how many claims of the busier minutes one call goes on to count.
 	countBudget = 200_000
-	// A claim has the time at which its transaction began, so the newest minutes still grow.
+	// The newest minutes still grow, so they are counted at every call.
 	growingMinutes = 2
 )
 
@@ -23,11 +23,16 @@ type Minute struct {
 	Handled int64
 	// Partial says that there were more, which a later call will count.
 	Partial bool
+
+	countedAt time.Time
 }
 
-// Activity counts what the groups of one Store have handled. It remembers the minutes
-// that are over, and spreads the counting of a busy hour over several calls, so that
-// none reads millions of rows. The zero value is ready, and safe for concurrent use.
+// Activity counts what the groups of one Store have handled. The zero value is ready, and safe
+// for concurrent use.
+//
+// No minute is ever final: a claim has the time at which its transaction began, and a reset deletes
+// claims. So each call counts the quiet minutes anew. The busy ones take turns, so that no call
+// reads millions of rows, and meanwhile show their last count.
 type Activity struct {
 	mu      sync.Mutex
 	counted map[string][]Minute
@@ -39,52 +44,58 @@ func (a *Activity) LastHour(ctx context.Context, s *Store, group string) ([]Minu
 	if err != nil {
 		return nil, err
 	}
-	hour := a.recall(group, now.UTC().Truncate(time.Minute))
-	var open []*Minute // newest first
-	for i := range slices.Backward(hour) {
-		if hour[i].Partial {
-			open = append(open, &hour[i])
-		}
+	hour := make([]Minute, activityMinutes)
+	newestFirst := make([]*Minute, activityMinutes)
+	for ago := range newestFirst {
+		m := &hour[activityMinutes-1-ago]
+		m.Start = now.UTC().Truncate(time.Minute).Add(-time.Duration(ago) * time.Minute)
+		newestFirst[ago] = m
 	}
-	if _, err := s.fillMinutes(ctx, group, open, firstLook); err != nil {
+	if _, err := s.fillMinutes(ctx, group, newestFirst, firstLook); err != nil {
 		return nil, err
 	}
-	budget := int64(countBudget)
-	for i, m := range open {
-		if !m.Partial || budget <= 0 {
-			continue
-		}
-		read, err := s.fillMinutes(ctx, group, []*Minute{m}, 0)
+	if _, err := s.fillMinutes(ctx, group, partial(newestFirst[:growingMinutes]), 0); err != nil {
+		return nil, err
+	}
+
+	busy := partial(newestFirst)
+	a.recall(group, busy)
+	slices.SortStableFunc(busy, func(a, b *Minute) int { return a.countedAt.Compare(b.countedAt) })
+	for budget := int64(countBudget); budget > 0 && len(busy) > 0; busy = busy[1:] {
+		read, err := s.fillMinutes(ctx, group, busy[:1], 0)
 		if err != nil {
 			return nil, err
 		}
-		if i >= growingMinutes { // those are counted at every call, and must not starve the rest
-			budget -= read
+		busy[0].countedAt = now
+		budget -= read
+	}
+	a.remember(group, hour)
+	return hour, nil
+}
+
+func partial(minutes []*Minute) []*Minute {
+	return slices.DeleteFunc(slices.Clone(minutes), func(m *Minute) bool { return !m.Partial })
+}
+
+// recall gives busy minutes their last full counts.
+func (a *Activity) recall(group string, busy []*Minute) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, known := range a.counted[group] {
+		at := slices.IndexFunc(busy, func(m *Minute) bool { return m.Start.Equal(known.Start) })
+		if at >= 0 && !known.countedAt.IsZero() {
+			*busy[at] = known
 		}
 	}
+}
+
+func (a *Activity) remember(group string, hour []Minute) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.counted == nil {
 		a.counted = map[string][]Minute{}
 	}
-	a.counted[group] = slices.Clone(hour[:len(hour)-growingMinutes])
-	return hour, nil
-}
-
-// recall returns the hour that ends with the minute last, Partial where it is yet to be counted.
-func (a *Activity) recall(group string, last time.Time) []Minute {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	known := a.counted[group]
-	hour := make([]Minute, activityMinutes)
-	for i := range hour {
-		start := last.Add(time.Duration(i+1-activityMinutes) * time.Minute)
-		hour[i] = Minute{Start: start, Partial: true}
-		if at := slices.IndexFunc(known, func(m Minute) bool { return m.Start.Equal(start) }); at >= 0 {
-			hour[i] = known[at]
-		}
-	}
-	return hour
+	a.counted[group] = slices.Clone(hour)
 }
 
 // fillMinutes fills in the minutes from at most limit claims of each, or all for 0, and returns how many it read.

@@ -31,8 +31,14 @@ func TestABusyHourIsCountedExactlyOverSeveralCalls(t *testing.T) {
 	want(3+200_000+2000+7, 1)
 	want(3+200_000+2500+7, 0)
 
-	// What is over is not read again, and what is under way is.
+	// A reset deletes claims, and a slow handler adds one to a minute that is long over.
 	db.Exec(`DELETE FROM inbox WHERE event_id LIKE '40%'`)
-	db.Exec(`INSERT INTO inbox (group_name, event_id, outcome) VALUES ('g', 'new', 'handled')`)
-	want(4+200_000+2500+7, 0)
+	db.Exec(`INSERT INTO inbox (group_name, event_id, outcome, finished_at) VALUES ('g', 'slow', 'handled', now() - interval '3 minutes')`)
+	want(4+200_000+2500, 0)
+
+	// The busy minutes take turns at being counted again.
+	db.Exec(`DELETE FROM inbox WHERE event_id IN ('10handled1', '30handled1')`)
+	_, err := activity.LastHour(t.Context(), db.Store, "g")
+	db.Must(err)
+	want(4+199_999+2499, 0)
 }

@@ -27,7 +27,7 @@ type Cause struct {
 	// Example is the whole latest error of the event ExampleID.
 	Example   string `json:"example"`
 	ExampleID string `json:"example_id"`
-	// Oldest and Newest are the ages of its events, as in Letter.
+	// Oldest is the age of its oldest event, as in Letter, and Newest that of its last failure.
 	Oldest time.Duration `json:"-"`
 	Newest time.Duration `json:"-"`
 }
@@ -67,13 +67,13 @@ func (s *Store) Causes(ctx context.Context, f Filter, limit int) ([]Cause, error
 		key := [3]string{e.Group, e.Type, e.cause}
 		c := byText[key]
 		if c == nil {
-			c = &Cause{Group: e.Group, Type: e.Type, Text: e.cause, Oldest: e.Age, Newest: e.Age}
+			c = &Cause{Group: e.Group, Type: e.Type, Text: e.cause, Oldest: e.Age, Newest: e.SinceFailure}
 			byText[key] = c
 		}
 		c.Events++
 		c.Oldest = max(c.Oldest, e.Age)
-		if e.Age <= c.Newest {
-			c.Newest = e.Age
+		if e.SinceFailure <= c.Newest {
+			c.Newest = e.SinceFailure
 			c.ExampleID = e.ID
 		}
 	})

@@ -35,6 +35,9 @@ type Catalog interface {
 	Aggregate(handler route.Key, r envelope.Record) string
 }
 
+// CatalogUser is the console's handler. A service cannot link the catalogs, so its Config has no field for one.
+type CatalogUser interface{ UseCatalog(Catalog) }
+
 // Correction is a dead letter's new payload.
 type Correction struct {
 	ID   string
@@ -65,7 +68,7 @@ func (s *Store) Correct(ctx context.Context, a Action, c Correction) (Result, er
 		return Result{}, fmt.Errorf("%w: %w", ErrPayload, err)
 	}
 
-	changes, err := s.operator.Correct(ctx, a, d.ID, record, func(earlier []inboxdb.Revision) error { return c.approve(a, earlier) })
+	changes, err := s.operator.Correct(ctx, identified(a), d.ID, record, func(earlier []inboxdb.Revision) error { return c.approve(a, earlier) })
 	switch {
 	case err != nil:
 		return Result{}, err

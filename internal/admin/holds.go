@@ -14,6 +14,11 @@ import (
 // Pause has the group's replicas begin no call of a handler, or of any for "", until Resume
 // or, if span is not 0, for that long. It replaces an earlier pause of the same handler.
 func (s *Store) Pause(ctx context.Context, a Action, handler string, span time.Duration) (Hold, error) {
+	return s.PauseReplacing(ctx, a, handler, span, inboxdb.Replacing{Any: true})
+}
+
+// PauseReplacing is Pause, but fails with inboxdb.ErrPaused over a pause that r does not name.
+func (s *Store) PauseReplacing(ctx context.Context, a Action, handler string, span time.Duration, r inboxdb.Replacing) (Hold, error) {
 	if err := s.allow(ctx, a); err != nil {
 		return Hold{}, err
 	}
@@ -23,7 +28,7 @@ func (s *Store) Pause(ctx context.Context, a Action, handler string, span time.D
 	if err := s.checkPauseName(ctx, a.Group, handler); err != nil {
 		return Hold{}, err
 	}
-	return s.operator.Pause(ctx, a, handler, span)
+	return s.operator.Pause(ctx, a, handler, span, r)
 }
 
 // Resume ends the pause that was made with the same handler, and any outage of the handlers that

@@ -37,8 +37,8 @@ type Filter struct {
 	// IDs, unless it is empty, and Chosen, unless it is nil, leave out all other events.
 	IDs    []string
 	Chosen *Chosen
-	// Match is an event id or a correlation id.
-	Match string
+	// Match is an event id or a correlation id. Mention may also be an aggregate id.
+	Match, Mention string
 	// Since and Until bound the time of death or, for the living, of arrival.
 	Since, Until time.Time
 	// AfterSeq is the Seq of the last event of the page before.
@@ -63,7 +63,8 @@ func (s *Store) selection(ctx context.Context, f Filter) (inboxdb.Selection, err
 // columns is all of f but its Cause and Error.
 func (f Filter) columns() (inboxdb.Selection, error) {
 	selection := inboxdb.Selection{
-		Group: f.Group, Type: f.Type, AggregateID: f.AggregateID, Match: f.Match, Since: f.Since, Until: f.Until, AfterSeq: f.AfterSeq,
+		Group: f.Group, Type: f.Type, AggregateID: f.AggregateID, Match: f.Match, Mention: f.Mention,
+		Since: f.Since, Until: f.Until, AfterSeq: f.AfterSeq,
 	}
 	state := cmp.Or(f.State, inboxdb.Dead)
 	if state != AnyState {

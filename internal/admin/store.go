@@ -17,7 +17,6 @@ type (
 	Action      = inboxdb.Action
 	AuditEntry  = inboxdb.AuditEntry
 	AuditFilter = inboxdb.AuditFilter
-	Batch       = inboxdb.Batch
 	Claim       = inboxdb.Claim
 	Handler     = inboxdb.Handler
 	Hold        = inboxdb.HoldStatus
@@ -46,6 +45,11 @@ type Store struct {
 func New(pool *pgxpool.Pool, n schema.Name) *Store {
 	viewer := inboxdb.NewViewer(pool, n)
 	return &Store{Viewer: viewer, operator: inboxdb.NewOperator(viewer), outbox: outboxdb.New(pool, n)}
+}
+
+// ReadOnly returns a Store whose Status and Group write nothing. Otherwise they remember the losses that they find.
+func (s *Store) ReadOnly() *Store {
+	return &Store{Viewer: s.Viewer.ReadOnly(), operator: s.operator, outbox: s.outbox}
 }
 
 // Outbox returns the same schema's outbox tables.

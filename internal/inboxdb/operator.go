@@ -36,12 +36,16 @@ type Viewer struct {
 	pool     *pgxpool.Pool
 	schema   schema.Name
 	migrated atomic.Bool
+	readOnly bool
 }
 
 // NewViewer returns the Viewer of a schema. It does not use the pool yet.
 func NewViewer(pool *pgxpool.Pool, name schema.Name) *Viewer {
 	return &Viewer{pool: pool, schema: name}
 }
+
+// ReadOnly returns a Viewer of the same schema that never records losses, whatever its role may do.
+func (v *Viewer) ReadOnly() *Viewer { return &Viewer{pool: v.pool, schema: v.schema, readOnly: true} }
 
 // Schema returns the schema's name.
 func (v *Viewer) Schema() schema.Name { return v.schema }

@@ -18,6 +18,8 @@ type Action struct {
 	// Actor is who the caller says they are. Postgres adds the role that logged in.
 	Actor  string
 	Reason string
+	// ID, which may be empty, is shared by all its entries.
+	ID string
 }
 
 // Validate says what an action in a group lacks.
@@ -53,15 +55,15 @@ type subject struct{ ID, Type, Service, Aggregate, Correlation string }
 const pending = ""
 
 const (
-	recordSQL = `INSERT INTO {{schema}}.audit (group_name, actor, reason, action, outcome, event_id, event_type, service, aggregate_id, correlation_id)
-		SELECT $1, $2, $3, $4, $5, s.* FROM unnest($6::text[], $7::text[], $8::text[], $9::text[], $10::text[]) s
+	recordSQL = `INSERT INTO {{schema}}.audit (group_name, actor, reason, action, outcome, action_id, event_id, event_type, service, aggregate_id, correlation_id)
+		SELECT $1, $2, $3, $4, $5, $6, s.* FROM unnest($7::text[], $8::text[], $9::text[], $10::text[], $11::text[]) s
 		RETURNING id`
 	concludeSQL = `INSERT INTO {{schema}}.audit (action, group_name, outcome, refers_to) VALUES ('outcome', $1, $2, $3)`
 )
 
 // record adds an audit entry for each subject, and returns their ids in the same order.
 func (op operation) record(ctx context.Context, a Action, action, outcome string, subjects ...subject) ([]int64, error) {
-	return readIn(ctx, op, pgx.RowTo[int64], recordSQL, a.Group, a.Actor, a.Reason, action, outcome,
+	return readIn(ctx, op, pgx.RowTo[int64], recordSQL, a.Group, a.Actor, a.Reason, action, outcome, a.ID,
 		column(subjects, func(s subject) string { return s.ID }),
 		column(subjects, func(s subject) string { return s.Type }),
 		column(subjects, func(s subject) string { return s.Service }),

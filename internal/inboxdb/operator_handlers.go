@@ -2,6 +2,7 @@ package inboxdb
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -16,6 +17,7 @@ const (
 		VALUES ($1, 'pause', $2, $3, $4, now() + nullif($5::interval, '0'))
 		ON CONFLICT (group_name, kind, handler) DO UPDATE
 		SET since = excluded.since, actor = excluded.actor, reason = excluded.reason, until = excluded.until
+		WHERE $6::boolean OR h.since = $7::timestamptz OR NOT (` + pauseInForce + `)
 		RETURNING ` + pauseColumns
 	resumeSQL     = `DELETE FROM {{schema}}.holds h WHERE group_name = $1 AND kind = 'pause' AND handler = $2 RETURNING ` + pauseInForce
 	endOutagesSQL = `DELETE FROM {{schema}}.holds o USING {{schema}}.handlers h
@@ -24,16 +26,30 @@ const (
 		RETURNING o.handler`
 )
 
+// ErrPaused is the refusal to replace a pause that the operator has not seen.
+var ErrPaused = errors.New("somebody else has paused it meanwhile")
+
+// Replacing says which pause a new one may replace: any, or only the one with this Since.
+type Replacing struct {
+	Any   bool
+	Since time.Time
+}
+
 // Pause pauses the handlers with a PauseName, or all for "", and for span unless that is 0.
-func (o *Operator) Pause(ctx context.Context, a Action, name string, span time.Duration) (hold HoldStatus, err error) {
+func (o *Operator) Pause(ctx context.Context, a Action, name string, span time.Duration, r Replacing) (hold HoldStatus, err error) {
 	outcome := "paused"
 	if span != 0 {
 		outcome += " for " + display.Age(span)
 	}
 	err = o.transact(ctx, func(op operation) error {
-		if hold, err = only(readIn(ctx, op, scanHoldStatus, pauseSQL, a.Group, name, a.Actor, a.Reason, span)); err != nil {
+		holds, err := readIn(ctx, op, scanHoldStatus, pauseSQL, a.Group, name, a.Actor, a.Reason, span, r.Any, r.Since)
+		if err != nil {
 			return err
 		}
+		if len(holds) == 0 {
+			return ErrPaused
+		}
+		hold = holds[0]
 		_, err = op.record(ctx, a, "pause", outcome, subject{Type: name})
 		return err
 	})

@@ -1,12 +1,14 @@
 package inboxdb
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/kazmaps/eventkit/internal/display"
 	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
@@ -30,6 +32,13 @@ type AuditEntry struct {
 	AggregateID   string `json:"aggregate_id,omitempty"`
 	ScheduleKey   string `json:"schedule_key,omitempty"`
 	CorrelationID string `json:"correlation_id,omitempty"`
+	// ActionID is the Action's ID.
+	ActionID string `json:"action_id,omitempty"`
+}
+
+// Credit says who did it, when and why.
+func (e AuditEntry) Credit() string {
+	return fmt.Sprintf("by %s at %s (%s)", cmp.Or(e.Actor, e.Role), display.Time(e.At), display.Brief(e.Reason))
 }
 
 // AuditFilter selects entries. Zero fields select everything.
@@ -43,7 +52,7 @@ type AuditFilter struct {
 }
 
 const (
-	auditSQL = `SELECT id, at, db_role, actor, action, reason, group_name, service, event_id, event_type, outcome, aggregate_id, schedule_key, correlation_id
+	auditSQL = `SELECT id, at, db_role, actor, action, reason, group_name, service, event_id, event_type, outcome, aggregate_id, schedule_key, correlation_id, action_id
 		FROM {{schema}}.audit_trail WHERE %s ORDER BY id DESC LIMIT %d`
 	outcomesSQL = `SELECT coalesce((SELECT outcome FROM {{schema}}.audit_trail WHERE id = asked), '` + Pending + `')
 		FROM unnest($1::bigint[]) WITH ORDINALITY AS u (asked, place) ORDER BY place`
@@ -77,7 +86,11 @@ func (v *Viewer) AuditOf(ctx context.Context, id string, limit int) ([]AuditEntr
 }
 
 func (v *Viewer) auditEntries(ctx context.Context, where *query.Where, limit int) ([]AuditEntry, error) {
-	entries, err := read(ctx, v, pgx.RowToStructByPos[AuditEntry], fmt.Sprintf(auditSQL, where, limit), where.Args...)
+	return v.readAudit(ctx, fmt.Sprintf(auditSQL, where, limit), where.Args)
+}
+
+func (v *Viewer) readAudit(ctx context.Context, sql string, args []any) ([]AuditEntry, error) {
+	entries, err := read(ctx, v, pgx.RowToStructByPos[AuditEntry], sql, args...)
 	for i := range entries {
 		entries[i].At = entries[i].At.UTC()
 	}

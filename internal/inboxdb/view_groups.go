@@ -209,6 +209,9 @@ func scanHoldStatus(row pgx.CollectableRow) (HoldStatus, error) {
 
 // MayRecordLosses reports whether this role, on this server, can store what a look at Kafka finds.
 func (v *Viewer) MayRecordLosses(ctx context.Context) (bool, error) {
+	if v.readOnly {
+		return false, nil
+	}
 	const sql = `SELECT has_table_privilege('{{schema}}.partitions', 'UPDATE') AND current_setting('transaction_read_only') = 'off'`
 	return only(read(ctx, v, pgx.RowTo[bool], sql))
 }

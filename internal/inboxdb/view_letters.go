@@ -192,15 +192,16 @@ func (v *Viewer) Wholes(ctx context.Context, s Selection, limit int) ([]Whole, e
 type LastError struct {
 	Seq             int64
 	Group, Type, ID string
-	// Age is as in Letter.
-	Age  time.Duration
-	Text []byte
+	// Age is as in Letter. SinceFailure is the age of the error, or else the same.
+	Age, SinceFailure time.Duration
+	Text              []byte
 	// Payload is nil unless its start seems to have a token.
 	Payload []byte
 }
 
 // Of a large payload only the start is looked at, so that it is not fetched for each row.
-const lastErrorsSQL = `SELECT e.seq, e.group_name, e.event_type, e.event_id, now() - coalesce(e.dead_at, e.stored_at), e.errors[cardinality(e.errors)],
+const lastErrorsSQL = `SELECT e.seq, e.group_name, e.event_type, e.event_id, now() - coalesce(e.dead_at, e.stored_at),
+		now() - coalesce(e.dead_at, e.failed_at[cardinality(e.failed_at)], e.stored_at), e.errors[cardinality(e.errors)],
 		CASE WHEN cardinality(e.errors) > 0 AND encode(substring(e.record_value FOR 8192), 'escape') COLLATE "C" ~* 'token' THEN e.record_value END
 	FROM ` + storedSQL + ` WHERE %s`
 
@@ -209,7 +210,7 @@ func (v *Viewer) LastErrors(ctx context.Context, s Selection, each func(LastErro
 	where := s.where()
 	return readEach(ctx, v, func(row pgx.CollectableRow) error {
 		var e LastError
-		if err := row.Scan(&e.Seq, &e.Group, &e.Type, &e.ID, &e.Age, &e.Text, &e.Payload); err != nil {
+		if err := row.Scan(&e.Seq, &e.Group, &e.Type, &e.ID, &e.Age, &e.SinceFailure, &e.Text, &e.Payload); err != nil {
 			return err
 		}
 		each(e)

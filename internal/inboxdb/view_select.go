@@ -37,6 +37,11 @@ type Selection struct {
 // Span is the sequence numbers from First up to End, which is not one of them.
 type Span struct{ First, End int64 }
 
+func multirange(spans []Span) string {
+	ranges := column(spans, func(s Span) string { return fmt.Sprintf("[%d,%d)", s.First, s.End) })
+	return "{" + strings.Join(ranges, ",") + "}"
+}
+
 // storedSQL is the table that a Selection's conditions are on: each event e, and the queue q that it runs from.
 const storedSQL = `{{schema}}.stored_events e LEFT JOIN {{schema}}.queues q ON q.queue_id = coalesce(e.own_queue, e.queue_id)`
 
@@ -57,8 +62,7 @@ func (s Selection) where() *query.Where {
 		w.Add("e.event_id = ANY (?::text[])", column(s.IDs, query.Sendable))
 	}
 	if s.Seqs != nil {
-		ranges := column(s.Seqs, func(s Span) string { return fmt.Sprintf("[%d,%d)", s.First, s.End) })
-		w.Add("e.seq <@ ?::int8multirange", "{"+strings.Join(ranges, ",")+"}")
+		w.Add("e.seq <@ ?::int8multirange", multirange(s.Seqs))
 	}
 	w.AddText("e.group_name = ?", s.Group)
 	w.AddText("e.event_type = ?", s.Type)

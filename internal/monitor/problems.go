@@ -28,6 +28,8 @@ type Problem struct {
 	Code    string `json:"code"`
 	Service string `json:"service,omitempty"`
 	Group   string `json:"group,omitempty"`
+	// InKafka says that the dead letters are a Router's, and not stored.
+	InKafka bool   `json:"in_kafka,omitempty"`
 	Text    string `json:"text"`
 	// Advice is the next step, usually a command.
 	Advice string `json:"advice"`
@@ -64,6 +66,7 @@ func (g Group) reportMissed(r *report) {
 	for _, l := range g.InKafka {
 		r.add("dead-letters", r.command("dlq redrive")+" --topic "+display.Word(l.Topic)+" --dry-run",
 			"group %s has %s in %s, the oldest being %s", g.Group, display.Count(l.Events, "dead letter"), topics.DLQ(l.Topic), l.OldestID)
+		r.problems[len(r.problems)-1].InKafka = true
 	}
 	accept := r.command("group accept-loss") + " --reason R"
 	for _, loss := range g.Losses {

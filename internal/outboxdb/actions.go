@@ -28,8 +28,8 @@ const (
 	retrying = "retrying outbox rows"
 
 	auditRetries = `, audited AS (
-    INSERT INTO {{schema}}.audit (actor, action, reason, service, event_id, event_type, aggregate_id, correlation_id, outcome)
-    SELECT %s, '` + RetryAction + `', %s, o.service, o.event_id, o.event_type, o.aggregate_id, o.correlation_id, 'due'
+    INSERT INTO {{schema}}.audit (action_id, actor, action, reason, service, event_id, event_type, aggregate_id, correlation_id, outcome)
+    SELECT %s, %s, '` + RetryAction + `', %s, o.service, o.event_id, o.event_type, o.aggregate_id, o.correlation_id, 'due'
     FROM due JOIN {{schema}}.outbox o ON o.id = due.row_id ORDER BY o.id
 )`
 )
@@ -40,7 +40,7 @@ func (s Store) RetryAudited(ctx context.Context, f Filter, actor, reason string)
 		return nil, err
 	}
 	w := f.where()
-	audit := fmt.Sprintf(auditRetries, w.Arg(actor), w.Arg(reason))
+	audit := fmt.Sprintf(auditRetries, w.Arg(s.actionID), w.Arg(actor), w.Arg(reason))
 	return collect(ctx, s, retrying, scanRow, fmt.Sprintf(retryRows, w, audit), w.Args...)
 }
 

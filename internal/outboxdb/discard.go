@@ -37,8 +37,8 @@ WITH gone AS (
 ), woken AS (
     UPDATE {{schema}}.outbox_failures SET retry_at = now() - interval '1 day', error = '' WHERE row_id IN (SELECT id FROM gone)
 ), audited AS (
-    INSERT INTO {{schema}}.audit (actor, action, reason, service, event_id, event_type, aggregate_id, correlation_id, outcome)
-    SELECT $2, $4, $3, service, event_id, event_type, ` + audited("aggregate_id") + `, ` + audited("correlation_id") + `, 'discarded'
+    INSERT INTO {{schema}}.audit (action_id, actor, action, reason, service, event_id, event_type, aggregate_id, correlation_id, outcome)
+    SELECT $5, $2, $4, $3, service, event_id, event_type, ` + audited("aggregate_id") + `, ` + audited("correlation_id") + `, 'discarded'
     FROM gone GROUP BY service, aggregate_id, position, event_id, event_type, correlation_id ORDER BY min(id)
 )
 SELECT ` + rowColumns + `,
@@ -73,7 +73,7 @@ func (s Store) discard(ctx context.Context, ids []int64, action, actor, reason s
 		if _, err := query.ExecOn(ctx, tx.Conn(), s.schema.SQL(stopRelays), ids, LeaseDuration.Milliseconds()); err != nil {
 			return err
 		}
-		rows, err = query.RowsOn(ctx, tx.Conn(), scanDiscarded, s.schema.SQL(discardRows), ids, actor, reason, action)
+		rows, err = query.RowsOn(ctx, tx.Conn(), scanDiscarded, s.schema.SQL(discardRows), ids, actor, reason, action, s.actionID)
 		return err
 	})
 	if err != nil {

@@ -52,7 +52,7 @@ type ScheduledFilter struct {
 	Service, EventType, AggregateID, Key string
 	// Match is an event id or a correlation id. Mention may also be an aggregate id or a key.
 	Match, Mention string
-	IDs   []int64
+	IDs            []int64
 	// Due keeps only those whose time has come.
 	Due bool
 	// After pages: it is the Cursor of the last event of the page before.
@@ -83,8 +83,8 @@ WITH gone AS (
     WHERE id = ANY ($1::bigint[]) AND {{schema}}.outbox_commit_durably()
     RETURNING ` + scheduledColumns + `
 ), audited AS (
-    INSERT INTO {{schema}}.audit (actor, action, reason, service, event_id, event_type, aggregate_id, schedule_key, correlation_id, outcome)
-    SELECT $2, $4, $3, service, event_id, event_type,
+    INSERT INTO {{schema}}.audit (action_id, actor, action, reason, service, event_id, event_type, aggregate_id, schedule_key, correlation_id, outcome)
+    SELECT $5, $2, $4, $3, service, event_id, event_type,
            ` + audited("aggregate_id") + `, ` + audited("key") + `, ` + audited("correlation_id") + `, 'cancelled'
     FROM gone ORDER BY id
 )
@@ -123,5 +123,5 @@ func (s Store) cancel(ctx context.Context, ids []int64, action, actor, reason st
 	if err := checkAudit(doing, actor, reason); err != nil {
 		return nil, err
 	}
-	return collect(ctx, s, doing, pgx.RowToStructByPos[Scheduled], cancelScheduled, ids, actor, reason, action)
+	return collect(ctx, s, doing, pgx.RowToStructByPos[Scheduled], cancelScheduled, ids, actor, reason, action, s.actionID)
 }

@@ -27,12 +27,19 @@ const (
 
 // Store is the outbox tables of one schema, as operators see them.
 type Store struct {
-	pool   *pgxpool.Pool
-	schema schema.Name
+	pool     *pgxpool.Pool
+	schema   schema.Name
+	actionID string
 }
 
 // New returns the Store of schema n.
-func New(pool *pgxpool.Pool, n schema.Name) Store { return Store{pool, n} }
+func New(pool *pgxpool.Pool, n schema.Name) Store { return Store{pool: pool, schema: n} }
+
+// ForAction returns a Store whose audit entries have this action id.
+func (s Store) ForAction(id string) Store {
+	s.actionID = id
+	return s
+}
 
 // Service is one service's share of the tables, as its own processes use it.
 type Service struct {

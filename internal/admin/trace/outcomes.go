@@ -80,7 +80,11 @@ func (s *search) readOutcomes(ctx context.Context, db Database) error {
 		set(l.ID, Outcome{Group: l.Group, State: string(l.State), Detail: display.Brief(l.Standing()), At: cmp.Or(l.DeadAt, l.ParkedAt)})
 	}
 	for _, c := range claims {
-		set(c.ID, Outcome{Group: c.Group, State: c.Outcome, At: c.FinishedAt.UTC()})
+		o := Outcome{Group: c.Group, State: c.Outcome, At: c.FinishedAt.UTC()}
+		if discard, ok := s.events[c.ID].discards[c.Group]; ok && discard.Outcome == c.Outcome {
+			o.Detail = discard.Credit()
+		}
+		set(c.ID, o)
 	}
 	return nil
 }

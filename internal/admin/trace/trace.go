@@ -3,12 +3,15 @@
 package trace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/oklog/ulid/v2"
 
 	"github.com/kazmaps/eventkit/envelope"
 	"github.com/kazmaps/eventkit/internal/admin"
@@ -47,6 +50,8 @@ type Trace struct {
 	Events []Event
 	// Gaps says what could not be looked at, and so may be missing.
 	Gaps []string
+	// BeganEarlier says that the request seems to have events from before Since.
+	BeganEarlier bool
 }
 
 // Event is one event, however many copies and versions it has. Its JSON is eventctl's.
@@ -61,11 +66,15 @@ type Event struct {
 	// At is when it occurred; zero for an event that is known only by its claims.
 	At time.Time `json:"occurred_at,omitzero"`
 	// Outbox is its state, if it is still in an outbox.
-	Outbox   string    `json:"outbox,omitempty"`
-	Outcomes []Outcome `json:"outcomes"`
+	Outbox string `json:"outbox,omitempty"`
+	// Removed is an operator's discard or cancel of it in the outbox.
+	Removed  *admin.AuditEntry `json:"removed,omitempty"`
+	Outcomes []Outcome         `json:"outcomes"`
 
 	// places has its first copy in each partition that has one.
 	places map[transport.Partition]int64
+	// discards has an operator's discard of it for each group.
+	discards map[string]admin.AuditEntry
 }
 
 // Outcome is what one group has done with an event. Its JSON is eventctl's.
@@ -116,16 +125,19 @@ func Run(ctx context.Context, log transport.Log, databases []Database, o Options
 		if searched == s.correlationID {
 			s.readLog(ctx)
 		}
+		if searched == s.correlationID {
+			databases = s.inEach(databases, func(db Database) error { return s.readRemoved(ctx, db, searched) })
+		}
 	}
 	if s.events[o.ID] == nil {
 		s.events[o.ID] = &Event{ID: o.ID} // it may be an old event that has claims
 	}
 	s.inEach(databases, func(db Database) error { return s.readOutcomes(ctx, db) })
-	if asked := s.events[o.ID]; asked.Topic == "" && len(asked.Outcomes) == 0 {
+	if asked := s.events[o.ID]; asked.Topic == "" && len(asked.Outcomes) == 0 && asked.Removed == nil {
 		delete(s.events, o.ID)
 	}
 	slices.Sort(s.gaps)
-	return Trace{s.correlationID, tree(s.events), slices.Compact(s.gaps)}, ctx.Err()
+	return Trace{s.correlationID, tree(s.events), slices.Compact(s.gaps), s.beganEarlier()}, ctx.Err()
 }
 
 // inEach reads the databases at once, and returns those that answered.
@@ -174,6 +186,49 @@ func (s *search) readStored(ctx context.Context, db Database, id string) error {
 	return err
 }
 
+// readRemoved adds the events that operators have removed, of which only the audit may know.
+func (s *search) readRemoved(ctx context.Context, db Database, id string) error {
+	entries, err := db.Store.AuditOf(ctx, id, maxEvents)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, entry := range entries {
+		outgoing := admin.RemovedFromOutbox(entry)
+		removal := outgoing || entry.Action == string(admin.Discard)
+		if !removal || id != entry.EventID && id != entry.CorrelationID {
+			continue
+		}
+		// An erasure clears the correlation id.
+		e := s.add(envelope.Envelope{ID: entry.EventID, Type: entry.Type, Source: entry.Service, CorrelationID: cmp.Or(entry.CorrelationID, id)}, "")
+		switch {
+		case e == nil:
+		case outgoing:
+			e.Removed = &entry
+		default:
+			e.discards[entry.Group] = entry
+		}
+	}
+	return err
+}
+
+// beganEarlier looks for signs of events that Since has left out.
+func (s *search) beganEarlier() bool {
+	if s.log == nil || s.Since.IsZero() || len(s.events) == 0 {
+		return false
+	}
+	// A request's id is often a ULID, made as it began.
+	if id, err := ulid.ParseStrict(s.correlationID); err == nil && id.Timestamp().Before(s.Since) {
+		return true
+	}
+	for _, e := range s.events {
+		causeIsMissing := e.CausationID != "" && s.events[e.CausationID] == nil
+		recordIsMissing := e.At.IsZero() && e.Removed == nil
+		if causeIsMissing || recordIsMissing || !e.At.IsZero() && e.At.Before(s.Since) {
+			return true
+		}
+	}
+	return false
+}
+
 // add returns the trace's event for an envelope, or nil if it has no place there. The
 // caller holds mu.
 func (s *search) add(e envelope.Envelope, topic string) *Event {
@@ -193,7 +248,7 @@ func (s *search) add(e envelope.Envelope, topic string) *Event {
 	}
 	s.events[e.ID] = &Event{
 		ID: e.ID, Type: e.Type, Source: e.Source, CausationID: e.CausationID, Topic: topic, At: e.OccurredAt.UTC(),
-		places: map[transport.Partition]int64{},
+		places: map[transport.Partition]int64{}, discards: map[string]admin.AuditEntry{},
 	}
 	return s.events[e.ID]
 }

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 )
 
 // tree lists events depth first, each after its cause.
 func tree(events map[string]*Event) []Event {
 	all := slices.SortedFunc(maps.Values(events), func(a, b *Event) int {
-		return cmp.Or(a.At.Compare(b.At), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(a.sortTime().Compare(b.sortTime()), cmp.Compare(a.ID, b.ID))
 	})
 	effects := map[string][]*Event{}
 	for _, e := range all {
@@ -45,4 +46,12 @@ func tree(events map[string]*Event) []Event {
 		visit(e, 0)
 	}
 	return listed
+}
+
+// sortTime is At or, if only the audit knows the event, when it was removed.
+func (e *Event) sortTime() time.Time {
+	if e.At.IsZero() && e.Removed != nil {
+		return e.Removed.At
+	}
+	return e.At
 }

@@ -46,3 +46,15 @@ CREATE TABLE {{schema}}.router_letters (
     died_at    timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (event_id, group_name)
 );
+
+-- The entries of one request share an id, by which its outcome is found and a repeat of it is known.
+ALTER TABLE {{schema}}.audit ADD COLUMN action_id text NOT NULL DEFAULT '';
+CREATE INDEX audit_by_action ON {{schema}}.audit (action_id, id) WHERE action_id <> '';
+
+CREATE OR REPLACE VIEW {{schema}}.audit_trail AS
+SELECT a.id, a.at, a.db_role, a.actor, a.action, a.reason, a.group_name, a.service, a.event_id, a.event_type,
+       coalesce(nullif(a.outcome, ''),
+                (SELECT o.outcome FROM {{schema}}.audit o WHERE o.refers_to = a.id AND o.action = 'outcome' ORDER BY o.id LIMIT 1),
+                'pending') AS outcome,
+       a.aggregate_id, a.schedule_key, a.correlation_id, a.action_id
+FROM {{schema}}.audit a WHERE a.action <> 'outcome';

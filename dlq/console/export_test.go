@@ -1,0 +1,9 @@
+package console
+
+import (
+	"net/http"
+	"time"
+)
+
+// SetPageTimeout spares a test the wait.
+func SetPageTimeout(page http.Handler, timeout time.Duration) { page.(*handler).timeout = timeout }
