@@ -95,7 +95,7 @@ func TestOfTwoCorrectionsAtOnceOneIsRefused(t *testing.T) {
 	var wg sync.WaitGroup
 	for range 6 {
 		wg.Go(func() {
-			err := queue.Correct(t.Context(), dlq.Action(g.Action()), dlq.Correction{ID: "e0", Payload: []byte(`{"n":2}`)})
+			err := queue.Correct(t.Context(), dlq.Action{Group: g.Name, Actor: "tester", Reason: "a test"}, dlq.Correction{ID: "e0", Payload: []byte(`{"n":2}`)})
 			if err != nil && !errors.Is(err, dlq.ErrNotDead) && !errors.Is(err, dlq.ErrConflict) {
 				t.Error(err)
 			}
