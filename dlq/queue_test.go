@@ -61,9 +61,9 @@ func TestReplayRunsTheEventThenItsSuccessorsInOneGroupOnly(t *testing.T) {
 	g.Must(err)
 	want := dlq.AuditEntry{
 		ID: entries[0].ID, At: entries[0].At, Role: g.Texts(`SELECT session_user::text`)[0], Actor: "on-call", Action: "replay",
-		Reason: "restocked", Group: "g", EventID: "a1", Type: "made", Outcome: "handled",
+		Reason: "restocked", Group: "g", EventID: "a1", Type: "made", Outcome: "handled", ActionID: entries[0].ActionID,
 	}
-	if len(entries) != 1 || entries[0] != want || want.At.IsZero() {
+	if len(entries) != 1 || entries[0] != want || want.At.IsZero() || want.ActionID == "" {
 		t.Errorf("audit: got %+v, want %+v", entries, want)
 	}
 }
