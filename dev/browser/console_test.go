@@ -1,13 +1,8 @@
 package browser
 
 import (
-	"errors"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
+	"fmt"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/go-rod/rod/lib/proto"
@@ -26,7 +21,11 @@ func TestInABrowser(t *testing.T) {
 		{"every page fits every screen", testEveryPageFits},
 		{"an operator works through the night", testAnOperatorActs},
 		{"refreshing keeps what is typed, through an outage", testRefreshing},
-		{"behind a reverse proxy", testBehindAProxy},
+		{"refreshing keeps the keyboard's focus", testRefreshingKeepsTheFocus},
+		{"Back and Enter change nothing", testBackAndEnter},
+		{"a pause's banner ends with the pause", testAPausesBanner},
+		{"a dead letter is corrected", testCorrecting},
+		{"behind nginx and a login", testBehindNginx},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.run(t, browser.open(t), stageNight(t)) })
 	}
@@ -48,18 +47,18 @@ func testEveryPageFits(t *testing.T, b tab, n night) {
 		{"outbox", "view=outbox", "MESSAGE_TOO_LARGE"},
 		{"scheduled", "view=outbox&state=scheduled", "remind:3090"},
 		{"confirm", "view=confirm&db=notification&group=notification&do=discard-all", "known_platform"},
+		{"correct", "view=confirm&db=notification&group=notification&do=correct&id=" + blocker, "known_platform"},
 		{"search", "view=search&q=" + request, "no template for locale"},
 		{"trace", "view=trace&q=" + request, "no template for locale"},
 		{"audit", "view=audit", "being upgraded"},
 	}
 	fits := func(name string, width int) {
 		b.MustSetViewport(width, 800, 1, false)
-		// A cell may end a long name with an ellipsis.
 		clipped := b.MustEval(`width => [...document.querySelectorAll('header *, main *:not(summary *)')]
-			.filter(e => e.checkVisibility() && e.getBoundingClientRect().right > width + 1 && getComputedStyle(e.parentElement).textOverflow + getComputedStyle(e.parentElement).overflowX != 'ellipsishidden')
+			.filter(e => e.checkVisibility() && (e.getBoundingClientRect().right > width + 1 || e.matches('td, .card') && e.scrollWidth > e.clientWidth + 1))
 			.map(e => e.outerHTML.slice(0, 80)).join('\n')`, width).Str()
 		if clipped != "" {
-			t.Errorf("at %d px, %s needs scrolling sideways for:\n%s", width, name, clipped)
+			t.Errorf("at %d px, %s cuts off, or needs scrolling sideways for:\n%s", width, name, clipped)
 		}
 	}
 	if *screenshots == "" {
@@ -127,9 +126,9 @@ func testAnOperatorActs(t *testing.T, b tab, n night) {
 	b.see("h1", "Outbox")
 	b.click("th [type=checkbox]", "")
 	b.click("button", "Discard…")
-	b.see("h1", "Discard 2 outbox rows")
+	b.see("h1", "Discard 2 outbox events")
 	b.submit("[name=reason]", "a photo in the text")
-	b.see("#done", "2 outbox rows discarded")
+	b.see("#done", "2 outbox events discarded")
 	b.click("header a", "Overview")
 	b.click("#groups a", "moderation")
 	b.click("#handlers a", "Resume")
@@ -153,12 +152,12 @@ func testRefreshing(t *testing.T, b tab, n night) {
 	b.MustNavigate(address + "?view=group&db=notification&group=notification")
 	b.MustElement("header [name=q]").MustInput("half an id")
 	n.link.Refuse()
-	b.see("[role=alert]", "cannot reach Postgres")
+	b.see("[role=alert]", "cannot connect to Postgres")
 	n.link.Restore()
 	b.see("#handlers", topics.ReviewReplied)
 	typing("header [name=q]", "half an id")
 
-	b.MustNavigate(address + "?view=event&db=notification&group=notification&id=" + blocker)
+	b.MustNavigate(address + blockersPage)
 	b.click("summary", "Key and headers")
 	b.MustElement("[name=reason]").MustInput("half a reas")
 	n.notification.Deliver(admintest.Record(topics.UserPushTokenDeleted, "late", "push_tokens:1234", "Position", "user:4"))
@@ -167,7 +166,7 @@ func testRefreshing(t *testing.T, b tab, n night) {
 	b.see("details[open]", "Event-Id")
 	n.link.Refuse()
 	b.refreshNow()
-	b.see("[role=alert]", "cannot reach Postgres")
+	b.see("[role=alert]", "cannot connect to Postgres")
 	n.link.Restore()
 	b.refreshNow()
 	b.see("h2", "3 events behind it")
@@ -184,45 +183,15 @@ func testRefreshing(t *testing.T, b tab, n night) {
 	b.await(`id => [...document.querySelectorAll('td :checked')].map(box => box.value).join() == id`, ulid(2))
 }
 
-func testBehindAProxy(t *testing.T, b tab, n night) {
-	// The service has the console at /admin/events/, and the proxy at /ops/ of another host.
-	target, err := url.Parse(n.serve(t))
-	n.review.Must(err)
-	var down atomic.Bool
-	proxy := httptest.NewServer(http.StripPrefix("/ops/", &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.SetURL(target)
-			r.SetXForwarded()
-			if r.In.Header.Get("Sec-Fetch-Site") != "" {
-				t.Error("the browser vouches for its request, so the forwarded headers go untested")
-			}
-		},
-		ModifyResponse: func(*http.Response) error {
-			if down.Load() {
-				return errors.New("the service is being deployed")
-			}
-			return nil
-		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
-	}))
-	defer proxy.Close()
-	address := strings.Replace(proxy.URL, "127.0.0.1", proxyName, 1) + "/ops/"
-
-	n.notification.Fix()
-	b.MustNavigate(address)
-	b.click("#dead a", "no template for locale")
-	b.click("button", "Replay all")
-	b.see("h1", "Replay 5 events")
-	b.submit("[name=reason]", "added the template")
-	b.see("#done.good", "5 handled")
-	if at := b.MustInfo().URL; !strings.HasPrefix(at, address+"?") {
-		t.Errorf("the action ended at %s", at)
+func testRefreshingKeepsTheFocus(t *testing.T, b tab, n night) {
+	b.MustNavigate(n.serve(t) + "?view=letters&db=notification")
+	for i, control := range []string{`td [value="` + ulid(3) + `"]`, `button[value=discard-all]`, `tr:nth-child(4) [data-label=group] a.plain`} {
+		b.MustEval(`s => document.querySelector(s).focus()`, control)
+		n.notification.KillMany(topics.ReviewReplied, fmt.Sprint("new", i, "-"), 1, "a new cause")
+		b.refreshNow()
+		b.see("h1", fmt.Sprint("Dead letters ", 7+i))
+		if !b.MustEval(`s => document.activeElement == document.querySelector(s)`, control).Bool() {
+			t.Errorf("%s lost the focus", control)
+		}
 	}
-
-	down.Store(true)
-	b.refreshNow()
-	b.see("#stale", "out of date")
-	down.Store(false)
-	b.refreshNow()
-	b.await(`() => document.getElementById('stale').hidden`)
 }

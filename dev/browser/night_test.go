@@ -25,6 +25,8 @@ func ulid(n int) string { return fmt.Sprintf("01JGZ8Q5X4N7M2K9P3R6T%05X", n*7919
 var (
 	blocker = ulid(10) // a dead letter with two events behind it
 	request = ulid(30) // a correlation id that both services have
+
+	blockersPage = "?view=event&db=notification&group=notification&id=" + blocker
 )
 
 // night is a console over a bad night for two services.
@@ -83,7 +85,8 @@ func stageNotification(db *admintest.Database) *admintest.Group {
 	}
 	g.On(ulid(20), func() error { return errors.New("the push gateway timed out") })
 	g.Deliver(record("review", topics.ReviewReplied, ulid(20), "review:2040", envelope.HeaderCorrelationID, request, envelope.HeaderCausationID, ulid(40)))
-	db.Exec(`UPDATE parked SET parked_at = parked_at - (12 - seq) * interval '97 s', dead_at = dead_at - (12 - seq) * interval '97 s', copy_at = NULL;
+	db.Exec(`UPDATE events SET stored_at = stored_at - (12 - seq) * interval '97 s';
+		UPDATE failures f SET dead_at = dead_at - (12 - seq) * interval '97 s', copy_at = NULL FROM events e WHERE e.event_id = f.event_id;
 		INSERT INTO outbox_relays VALUES ('notification', 'box', 'notification-7d9f6c-x2x4q', now(), now() + interval '1 hour');
 		INSERT INTO inbox (group_name, event_id, outcome, finished_at)
 		SELECT 'notification', ago || '-' || n, 'handled', now() - ago * interval '1 minute'
@@ -120,7 +123,7 @@ func stageReview(db *admintest.Database) *admintest.Group {
 		SELECT n, 'review', 'review:3117', '01JGZ8Q5X4N7M2K9P3R6TB000' || n, 'c', 'review.created', 'review.created', '', '', '{}' FROM generate_series(1, 2) n;
 		INSERT INTO outbox_failures VALUES (1, now(), now() + interval '1 hour', 3, true, 'review', 'review:3117', 'MESSAGE_TOO_LARGE: the record is larger than the topic accepts');
 		INSERT INTO outbox_scheduled (due_at, key_seconds, service, key, aggregate_id, event_id, event_type, correlation_id, entry, topics, header_sets, payloads)
-		VALUES (now() + interval '1 day', 0, 'review', 'remind:3090', 'review:3090', '01JGZ8Q5X4N7M2K9P3R6TC0001', 'review.reminded', 'c', '', '{}', '{}', '{}')`)
+		VALUES (now() + interval '1 day', 0, 'review', 'remind:3090', 'review:3090', '01JGZ8Q5X4N7M2K9P3R6TC0001', 'review.reminded', 'c', '', '{review.reminded}', '{""}', '{""}')`)
 	g.Run(nil)
 	return g
 }
