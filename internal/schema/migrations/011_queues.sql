@@ -2,6 +2,9 @@
 -- The consumer stores each event in its aggregate's queue, leases the queue to run it, and
 -- remembers how far it has read. This migration rewrites neither the claims nor the outbox.
 
+-- An old replica that is still running must not park an event once the others have been copied.
+LOCK TABLE {{schema}}.inbox, {{schema}}.parked, {{schema}}.starts, {{schema}}.steps;
+
 -- Commits in Kafka name this id, which tells them from those of other databases and clients.
 CREATE TABLE {{schema}}.identity (database_id uuid PRIMARY KEY);
 CREATE UNIQUE INDEX identity_is_one ON {{schema}}.identity ((true));
@@ -168,6 +171,9 @@ ALTER TABLE {{schema}}.handlers
     -- After has named an event of this type on a topic that the group does not read, and it never came.
     ADD COLUMN moved_to   text,
     ADD COLUMN moved_at   timestamptz;
+-- So that an outage shows, and can be ended, before a replica has registered its handlers anew.
+UPDATE {{schema}}.handlers
+SET limit_name = CASE WHEN event_type = '*' THEN topic || ' (raw)' WHEN major = 1 THEN event_type ELSE format('%s (version %s)', event_type, major) END;
 
 -- A replica refreshes its row every second, and deletes it at a clean stop. One that has gone
 -- silent is kept for a day.
@@ -194,52 +200,80 @@ CREATE TABLE {{schema}}.rates (
     PRIMARY KEY (group_name, handler)
 );
 
--- A call is now stored by when it began, so that a changed rate holds at once.
+-- A call is now stored by when it began, so that a changed rate holds at once. When the old
+-- calls began was not stored, so those that still count do so from now.
 ALTER TABLE {{schema}}.rate_calls RENAME COLUMN free_at TO begun_at;
 WITH old AS (DELETE FROM {{schema}}.rate_calls RETURNING *)
 INSERT INTO {{schema}}.rate_calls SELECT group_name, handler, now(), sum(calls) FROM old WHERE begun_at > now() GROUP BY 1, 2;
 
--- All that was parked comes in as blocked. The first consumer to start reviews those queues, and
--- so puts their events in order. An event whose handler has run awaits nothing.
 CREATE FUNCTION {{schema}}.joined_headers(headers bytea[]) RETURNS bytea
 LANGUAGE sql IMMUTABLE
 RETURN coalesce((SELECT string_agg(int4send(length(part)) || part, '' ORDER BY n) FROM unnest(headers) WITH ORDINALITY AS h (part, n)), '');
 
-INSERT INTO {{schema}}.queues (queue_id, group_name, review_at) SELECT DISTINCT lane, group_name, now() FROM {{schema}}.parked;
+-- Unregistering a version left its events as they were, to become their spares when they were next read.
+UPDATE {{schema}}.parked p
+SET topic = convert_from(spare[1], 'UTF8'), kafka_partition = convert_from(spare[2], 'UTF8')::integer,
+    kafka_offset = convert_from(spare[3], 'UTF8')::bigint, record_value = spare[4], record_headers = spare[5:], spare = NULL, handler = ''
+WHERE spare IS NOT NULL AND NOT EXISTS (
+    SELECT FROM {{schema}}.handlers h WHERE (h.group_name, h.topic, h.event_type, h.major) = (p.group_name, p.topic, p.event_type, p.major));
 
+-- All that was parked comes in as blocked. The first consumer to start reviews those queues, the
+-- oldest first, and so gives their events places.
+INSERT INTO {{schema}}.queues (queue_id, group_name, review_at)
+SELECT lane, group_name, least(min(parked_at), now()) FROM {{schema}}.parked GROUP BY lane, group_name;
+
+-- A review goes by Position and After, and otherwise by seq. But events were parked in any order:
+-- within a partition the lower offset came first, and otherwise one that had run or was dead. So
+-- they are numbered anew, and each goes as early as any that is behind it in its partition.
+WITH ranked AS (
+    SELECT event_id, group_name, kafka_offset,
+        min(ARRAY[CASE WHEN tried OR state = 'dead' THEN 0 ELSE 1 END, seq]) OVER (
+            PARTITION BY lane, topic, kafka_partition, CASE WHEN kafka_offset < 0 THEN seq END ORDER BY kafka_offset DESC) AS rank
+    FROM {{schema}}.parked
+), numbered AS (
+    SELECT event_id, group_name, row_number() OVER (ORDER BY rank, kafka_offset) AS new_seq FROM ranked)
 INSERT INTO {{schema}}.events (
-    seq, stored_at, queue_id, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, outbox, outbox_row,
-    awaits, awaits_version, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers)
+    seq, stored_at, queue_id, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, outbox, outbox_row,
+    topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers, handler, awaits, awaits_version)
 OVERRIDING SYSTEM VALUE
-SELECT seq, parked_at, lane, event_id, group_name, 'blocked', aggregate_id, event_type, major, correlation_id, handler, outbox, outbox_row,
+SELECT new_seq, parked_at, lane, event_id, group_name, 'blocked', aggregate_id, event_type, major, correlation_id, outbox, outbox_row,
+    topic, kafka_partition, kafka_offset, record_time, record_key, record_value, {{schema}}.joined_headers(record_headers),
+    -- A dead letter kept the name of a handler that was unregistered, and no replica would lease it by that.
+    CASE WHEN (group_name, handler) IN (SELECT group_name, concat_ws(' ', topic, event_type, major) FROM {{schema}}.handlers) THEN handler ELSE '' END,
     coalesce((SELECT encode(record_headers[n + 1], 'escape') FROM generate_series(1, cardinality(record_headers), 2) n
-              WHERE lower(encode(record_headers[n], 'escape')) = 'after' AND NOT tried LIMIT 1), ''),
-    CASE WHEN waits_for IS NULL AND NOT starts_with(awaited_topic, 'eventkit-queue.') THEN awaited_topic ELSE '' END,
-    topic, kafka_partition, kafka_offset, record_time, record_key, record_value, {{schema}}.joined_headers(record_headers)
-FROM {{schema}}.parked;
-SELECT setval(pg_get_serial_sequence('{{schema}}.events', 'seq'), max(seq)) FROM {{schema}}.parked;
+              WHERE lower(encode(record_headers[n], 'escape')) = 'after' LIMIT 1), ''),
+    -- awaited_topic was also where a predecessor might come from, and the name of a handler's line.
+    CASE WHEN waits_for IS NULL AND NOT starts_with(awaited_topic, 'eventkit-queue.') THEN awaited_topic ELSE '' END
+FROM {{schema}}.parked JOIN numbered USING (event_id, group_name);
+SELECT setval(pg_get_serial_sequence('{{schema}}.events', 'seq'), max(seq)) FROM {{schema}}.events;
 
+DELETE FROM {{schema}}.steps s
+WHERE NOT EXISTS (SELECT FROM {{schema}}.parked p WHERE (p.event_id, p.group_name, p.seq) = (s.event_id, s.group_name, s.seq));
+UPDATE {{schema}}.steps s SET seq = e.seq FROM {{schema}}.events e WHERE (e.event_id, e.group_name) = (s.event_id, s.group_name);
+
+-- A running job was 'retrying', and each call that had not ended had a row in starts. It is tried
+-- again once its lease would have run out, since an old replica may be running it until then.
+-- An event that met an outage had the whole wait as its own. Now only the hold has it, which an operator can end.
 INSERT INTO {{schema}}.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id)
 SELECT event_id, group_name,
     CASE WHEN state = 'waiting' THEN 'ready' WHEN state = 'retrying' AND cause = 'snoozed' THEN 'snoozed' ELSE state END,
-    CASE WHEN state = 'retrying' THEN coalesce(due_at, now()) END,
+    CASE WHEN state = 'retrying' THEN greatest(CASE WHEN due_at IS NULL OR held THEN now() ELSE due_at END, leased_until) END,
     CASE WHEN state = 'dead' THEN coalesce(dead_at, now()) END,
-    attempts, crashes,
-    coalesce(starts_with(last_error, 'unavailable: '), false),
+    attempts, crashes, unavailable,
     coalesce(state = 'dead' AND strpos(last_error, 'its writes may be committed') > 0, false),
     CASE WHEN cause = 'snoozed' THEN '' ELSE cause END, errors, failed_at, copy_at, replay_id
 FROM {{schema}}.parked p,
-    LATERAL (SELECT count(*) AS crashes FROM {{schema}}.starts s WHERE s.event_id = p.event_id AND s.group_name = p.group_name) s,
-    encode(errors[cardinality(errors)], 'escape') AS last_error
+    LATERAL (SELECT count(*) AS crashes, max(until) AS leased_until
+             FROM {{schema}}.starts s WHERE s.event_id = p.event_id AND s.group_name = p.group_name) s,
+    encode(errors[cardinality(errors)], 'escape') AS last_error,
+    coalesce(starts_with(last_error, 'unavailable: '), false) AS unavailable,
+    LATERAL (SELECT unavailable AND cause <> 'snoozed' AND group_name IN (SELECT group_name FROM {{schema}}.holds WHERE kind = 'outage') AS held) h
 WHERE state <> 'waiting' OR crashes > 0 OR cardinality(errors) > 0 OR replay_id IS NOT NULL;
 
 INSERT INTO {{schema}}.spares
 SELECT event_id, group_name, convert_from(spare[1], 'UTF8'), convert_from(spare[2], 'UTF8')::integer, convert_from(spare[3], 'UTF8')::bigint,
     spare[4], {{schema}}.joined_headers(spare[5:])
-FROM {{schema}}.parked WHERE cardinality(spare) >= 4;
-
-DELETE FROM {{schema}}.steps s
-WHERE NOT EXISTS (SELECT FROM {{schema}}.parked p WHERE p.event_id = s.event_id AND p.group_name = s.group_name AND p.seq = s.seq);
+FROM {{schema}}.parked WHERE spare IS NOT NULL;
 
 ALTER TABLE {{schema}}.discarded_records ALTER COLUMN record_headers TYPE bytea USING {{schema}}.joined_headers(record_headers);
 DROP FUNCTION {{schema}}.joined_headers;
