@@ -29,7 +29,7 @@ endif
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1|/p' Makefile | while IFS='|' read -r name text; do printf '  make %-12s %s\n' "$$name" "$$text"; done
 
-demo: ## Take events through a rollback, a duplicate, a dead letter, an outage and a schedule
+demo: ## Take events through a rollback, a duplicate, a dead letter, an outage, a schedule and a restore
 	@echo "Building the demo. The first time takes a minute or two."
 	@go -C dev run ./demo
 

@@ -18,7 +18,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-var wholeStory = regexp.MustCompile(`(?s)\ncommit .*\nrollback .*\nduplicate .*\nfailure .*\norder .*\nreplay .*\noutage .*\nschedule .*\nreconcile .* 0 missing\n`)
+var wholeStory = regexp.MustCompile(`(?s)\ncommit .*\nrollback .*\nduplicate .*\nfailure .*\norder .*\nreplay .*\noutage .*\nschedule .*\nrestore .*\nreconcile .* 0 missing\n`)
 
 func TestDemo(t *testing.T) {
 	program := testenv.Build(t, ".")

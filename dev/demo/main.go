@@ -1,6 +1,6 @@
 // Demo is "make demo": it takes a few reviews from a transaction to a notification,
-// through an incident, a provider's outage and a scheduled event, and fails unless
-// each step turns out as it says.
+// through an incident, a provider's outage, a scheduled event and a restored database, and fails
+// unless each step turns out as it says.
 //
 // It works in a Postgres schema, on topics and in a consumer group that it makes
 // for the run and deletes afterwards, so it disturbs nothing on servers in use.

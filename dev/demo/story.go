@@ -33,7 +33,7 @@ func (s *stage) tell(ctx context.Context) error {
 	}{
 		{"commit", t.commit}, {"rollback", t.rollback}, {"duplicate", t.duplicate},
 		{"failure", t.failure}, {"order", t.order}, {"replay", t.replay},
-		{"outage", t.outage}, {"schedule", t.schedule}, {"reconcile", t.reconcile},
+		{"outage", t.outage}, {"schedule", t.schedule}, {"restore", t.restore}, {"reconcile", t.reconcile},
 	} {
 		outcome, err := step.run(ctx)
 		if err != nil {
@@ -164,15 +164,40 @@ func (t *story) schedule(ctx context.Context) (string, error) {
 	return fmt.Sprintf("a reply to review 1007 was scheduled 2 s ahead, and notified %s after it fell due", sent.Sub(due).Round(time.Millisecond)), err
 }
 
+func (t *story) restore(ctx context.Context) (string, error) {
+	saved, err := t.backUp(ctx)
+	if err != nil {
+		return "", err
+	}
+	created, err := t.review(ctx, 1008, nil)
+	if err != nil {
+		return "", err
+	}
+	if err := errors.Join(t.notified(ctx, 1008, created), t.quiet(ctx)); err != nil {
+		return "", err
+	}
+
+	// Kafka has the group past the review's event, and Postgres now knows nothing of it.
+	if err := t.restoreFrom(ctx, saved); err != nil {
+		return "", err
+	}
+	replied, err := t.reply(ctx, 1008)
+	if err != nil {
+		return "", err
+	}
+	return "the consumer's tables went back to a backup from before review 1008; unasked, it read that again, and then the reply",
+		t.notified(ctx, 1008, created, replied)
+}
+
 func (t *story) reconcile(ctx context.Context) (string, error) {
 	if err := t.quiet(ctx); err != nil {
 		return "", err
 	}
 	r, err := reconcile.Run(ctx, admin.New(t.pool, t.schema), t.kafka, reconcile.Options{Group: name})
-	if err == nil && (r.Events != 7 || r.Handled != r.Events || r.Records <= r.Events) {
-		err = fmt.Errorf("want seven events, all handled, and a duplicate; got %+v", r)
+	if err == nil && (r.Events != 9 || r.Handled != r.Events || r.Records <= r.Events) {
+		err = fmt.Errorf("want nine events, all handled, and a duplicate; got %+v", r)
 	}
-	return fmt.Sprintf("%d records hold %d events: %d handled, %d parked, %d missing", r.Records, r.Events, r.Handled, r.Parked, r.Missing), err
+	return fmt.Sprintf("%d records hold %d events: %d handled, %d stored, %d missing", r.Records, r.Events, r.Handled, r.Parked, r.Missing), err
 }
 
 // notified waits until a review's notifications come from exactly these events, in this order.
@@ -187,19 +212,27 @@ func (s *stage) notified(ctx context.Context, reviewID int64, want ...string) er
 	})
 }
 
-// quiet waits until the outbox is empty and the group has acknowledged every record.
+// quiet waits until the outbox is empty, the group has stored every record, and no event is ready or running.
 func (s *stage) quiet(ctx context.Context) error {
 	return await(ctx, "the consumer to catch up", func() (bool, error) {
-		var pending bool
-		if err := s.pool.QueryRow(ctx, s.schema.SQL(`SELECT EXISTS (SELECT FROM {{schema}}.outbox)`)).Scan(&pending); err != nil || pending {
+		if pending, err := s.exists(ctx, `{{schema}}.outbox`); err != nil || pending {
 			return false, err
 		}
 		ends, err := s.broker.EndOffsets(ctx, allTopics)
 		if err != nil {
 			return false, err
 		}
-		return s.broker.Drained(ctx, name, ends)
+		if drained, err := s.broker.Drained(ctx, name, ends); err != nil || !drained {
+			return false, err
+		}
+		busy, err := s.exists(ctx, `{{schema}}.queues WHERE state IN ('ready', 'running')`)
+		return !busy, err
 	})
+}
+
+func (s *stage) exists(ctx context.Context, rows string) (exists bool, err error) {
+	err = s.pool.QueryRow(ctx, s.schema.SQL(`SELECT EXISTS (SELECT FROM `+rows+`)`)).Scan(&exists)
+	return exists, err
 }
 
 func (s *stage) records(ctx context.Context, topic string) (all []*message.Message, err error) {
