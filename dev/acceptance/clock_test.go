@@ -75,7 +75,7 @@ func TestHostClockDisagreesWithPostgres(t *testing.T) {
 	}
 }
 
-func TestPostgresClockIsSetBackWhileEventsAreParked(t *testing.T) {
+func TestPostgresClockIsSetBackWhileEventsAreStored(t *testing.T) {
 	t.Parallel()
 	type own struct{}
 	clock := newClock(t, "+1d")
@@ -85,13 +85,13 @@ func TestPostgresClockIsSetBackWhileEventsAreParked(t *testing.T) {
 	s.start()
 	s.fail("account", 1, attempts)
 	dead := s.add("account", 1, 2)
-	s.awaitParked("dead", "waiting")
+	s.awaitStored("dead", "waiting")
 
 	clock.set("+0")
 	d.pool.Reset() // a server process keeps an offset for a second
 	awaitSkew(t, d, 0)
 	s.add("account", 3, 4)
-	s.awaitParked("dead", "waiting", "waiting", "waiting")
+	s.awaitStored("dead", "waiting", "waiting", "waiting")
 	s.replay(dead)
 	s.await("account", 4)
 	s.incident("corrected")

@@ -3,6 +3,7 @@ package acceptance
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -29,7 +30,7 @@ import (
 
 var parcelTopic = "parcels-" + envelope.NewID()
 
-// parcelDelivered is testdata/courier's event, with an IDHeader.
+// parcelDelivered is a courier's event, which another stack publishes.
 type parcelDelivered struct {
 	Parcel int64  `json:"parcel_id,omitempty"`
 	Note   string `json:"note,omitempty"`
@@ -39,6 +40,16 @@ func (parcelDelivered) Spec() event.Spec {
 	return event.Spec{Type: "delivered", Topic: parcelTopic, Publisher: "courier", External: true, IDHeader: "Message-Id"}
 }
 func (p parcelDelivered) AggregateID() string { return fmt.Sprint("parcel:", p.Parcel) }
+
+// parcelByOffset is that event before its Spec had an IDHeader.
+type parcelByOffset parcelDelivered
+
+func (parcelByOffset) Spec() event.Spec {
+	spec := parcelDelivered{}.Spec()
+	spec.IDHeader = ""
+	return spec
+}
+func (p parcelByOffset) AggregateID() string { return parcelDelivered(p).AggregateID() }
 
 // shop is a group that reads the courier's topic.
 type shop struct {
@@ -99,8 +110,21 @@ func (s *shop) catchUp(run func(context.Context) error) {
 		ends, err := s.broker.EndOffsets(ctx, []string{parcelTopic})
 		s.Must(err)
 		drained, err := s.broker.Drained(ctx, s.group, ends)
-		return err == nil && drained && len(s.Texts(`SELECT event_id FROM parked WHERE due_at IS NOT NULL`)) == 0
+		return err == nil && drained && len(s.Texts(`SELECT state FROM queues`+busyQueues, s.group)) == 0
 	})
+}
+
+// runFormer knows records by their offsets, and gives up on those that are marked as broken.
+func (s *shop) runFormer(ctx context.Context) error {
+	c := s.consumer()
+	inbox.Handle(c, func(ctx context.Context, tx pgx.Tx, e event.Event[parcelByOffset]) error {
+		if e.CorrelationID == "broken" {
+			return dlq.Permanent(errors.New("a bug"))
+		}
+		_, err := tx.Exec(ctx, `INSERT INTO deliveries (effect) VALUES ($1)`, fmt.Sprintf("old %s %s", e.AggregateID, e.Payload.Note))
+		return err
+	})
+	return c.Run(ctx, s.broker)
 }
 
 func (s *shop) runCurrent(ctx context.Context) error {
@@ -129,22 +153,19 @@ func inConnect(payload string) string {
 	return `{"schema":{"type":"struct"},"payload":` + payload + `}`
 }
 
-func TestAnotherStacksRecordsTakeEffectOnceAndInOrderAcrossAnUpgrade(t *testing.T) {
+func TestAnotherStacksRecordsTakeEffectOnceAndInOrderUnderTheirFormerIDsToo(t *testing.T) {
 	t.Parallel()
-	s, released := newShop(t), testenv.BuildReleased(t, "testdata/courier")
-	runReleased := func(ctx context.Context) error {
-		replica := testenv.Start(t, nil, released, s.URL, s.Schema, s.seed, parcelTopic, s.group)
-		<-ctx.Done()
-		return replica.Stop(os.Interrupt, testenv.Patience)
-	}
+	s := newShop(t)
 	const effects = `SELECT effect FROM deliveries ORDER BY split_part(effect, ' ', 2), n`
 
-	// The released version knows each of these by another id. It fails at the third, and cannot read the fourth.
+	// Each of these is claimed or stored under another id than it has today.
 	s.send(`{"parcel_id":1,"note":"header"}`, "Message-Id", "1")
 	s.send(`{"parcel_id":2,"note":"quoted"}`, "Event-Id", `"2"`)
 	s.send(`{"parcel_id":3,"note":"first"}`, "Message-Id", "3", "Correlation-Id", "broken")
-	s.send(framed+`{"parcel_id":8,"note":"unreadable"}`, "Message-Id", "11")
-	s.catchUp(runReleased)
+	s.send(framed+`{"parcel_id":8,"note":"replayed"}`, "Message-Id", "11", "Correlation-Id", "broken")
+	s.catchUp(s.runFormer)
+	// Format 1 claimed a quoted id with its quotes.
+	s.Want(`UPDATE inbox SET event_id = '"2"' WHERE event_id = '2' RETURNING event_id`, `"2"`)
 	want := []string{"old parcel:1 header", "old parcel:2 quoted"}
 	s.Want(effects, want...)
 
@@ -162,12 +183,7 @@ func TestAnotherStacksRecordsTakeEffectOnceAndInOrderAcrossAnUpgrade(t *testing.
 	s.Must(err)
 	s.Must(queue.Replay(t.Context(), dlq.Action{Group: s.group, Actor: "test", Reason: "mended"}, parcelTopic+"/0/2", parcelTopic+"/0/3"))
 	s.catchUp(s.runCurrent)
-	want = slices.Concat(want, []string{"new parcel:3 first", "new parcel:3 second"}, later, []string{"new parcel:8 unreadable"})
-	s.Want(effects, want...)
-
-	// A released replica of the same group finds the claims that it looks for.
-	s.rewind()
-	s.catchUp(runReleased)
+	want = slices.Concat(want, []string{"new parcel:3 first", "new parcel:3 second"}, later, []string{"new parcel:8 replayed"})
 	s.Want(effects, want...)
 
 	s.Exec(`UPDATE handlers SET id_header = 'Former-Header'`) // as an earlier deployment may leave it
@@ -175,12 +191,12 @@ func TestAnotherStacksRecordsTakeEffectOnceAndInOrderAcrossAnUpgrade(t *testing.
 	s.send(`{"parcel_id":8}`, "ce_type", "lost", "ce_source", "/courier", "ce_id", "9")
 	s.catchUp(s.runCurrent)
 	s.Want(effects, want...)
-	s.Want(`SELECT state || ' ' || event_type FROM parked`, "dead lost")
+	s.Want(`SELECT state || ' ' || event_type FROM stored_events`, "dead lost")
 	if report := s.eventctl("reconcile"); !strings.Contains(report, "10 events in 11 records") {
 		t.Errorf("reconcile said:\n%s", report)
 	}
 
-	// A Router finds the released version's claims, before and after it has learnt the IDHeader.
+	// A Router finds the claims under former ids, before and after it has learnt the IDHeader.
 	s.send(`{"parcel_id":9,"note":"router"}`, "Message-Id", "10")
 	want = append(want, "new parcel:9 router")
 	for range 2 {
@@ -195,12 +211,12 @@ func TestAnotherStacksRecordsTakeEffectOnceAndInOrderAcrossAnUpgrade(t *testing.
 	s.Must(cmp.Or(err, os.WriteFile(file, document, 0o600)))
 	s.Exec(`DELETE FROM inbox WHERE event_id IN ($1 || ':6', $1 || '/0/6')`, parcelTopic)
 	s.eventctl("reconcile", "--repair", "--reason", "restored", "--catalog", file)
-	s.Want(`SELECT event_id || ' ' || aggregate_id FROM parked WHERE state <> 'dead'`, parcelTopic+":6 parcel:5")
+	s.Want(`SELECT event_id || ' ' || aggregate_id FROM stored_events WHERE state <> 'dead'`, parcelTopic+":6 parcel:5")
 
 	t.Run("and so they do under a Router", func(t *testing.T) {
 		s := newShop(t)
 		s.catchUp(s.runRouter)
-		s.Want(`SELECT effect FROM deliveries ORDER BY n`, "new parcel:1 header", "new parcel:2 quoted", "new parcel:3 first", "new parcel:8 unreadable",
+		s.Want(`SELECT effect FROM deliveries ORDER BY n`, "new parcel:1 header", "new parcel:2 quoted", "new parcel:3 first", "new parcel:8 replayed",
 			"new parcel:3 second", "new parcel:4 connect", "new parcel:5 framed", "new parcel:6 cloud", "new parcel:7 spring", "new parcel:9 router")
 		// The claims are the Consumer's.
 		s.rewind()

@@ -27,18 +27,20 @@ type format string
 const (
 	firstFormat  format = "testdata/format1/"
 	secondFormat format = "testdata/format2/"
+	thirdFormat  format = "testdata/format3/"
 
 	// foreignFixture has other producers' records, which every format reads.
 	foreignFixture = string(firstFormat) + "foreign.json"
 
-	regenerate = "go -C dev test ./acceptance -run TestSecondFormat -update"
+	regenerate = "go -C dev test ./acceptance -run TestThirdFormat -update"
 	unreadable = "not JSON \x00\xff"
 )
 
 func (f format) database() string { return string(f) + "database.sql" }
 func (f format) records() string  { return string(f) + "records.json" }
+func (f format) states() string   { return string(f) + "states.sql" }
 
-var update = flag.Bool("update", false, "write the second format's fixtures anew with the current code")
+var update = flag.Bool("update", false, "write the third format's fixtures anew with the current code")
 
 func TestFirstFormat(t *testing.T) {
 	t.Parallel()
@@ -47,22 +49,38 @@ func TestFirstFormat(t *testing.T) {
 
 func TestSecondFormat(t *testing.T) {
 	t.Parallel()
-	if *update && !t.Run("write", secondFormat.write) {
-		return
-	}
 	secondFormat.test(t)
 }
 
-func TestTheFirstFormatIsFrozen(t *testing.T) {
+func TestThirdFormat(t *testing.T) {
+	t.Parallel()
+	if *update {
+		testenv.Check(t, os.MkdirAll(string(thirdFormat), 0o750))
+		if !t.Run("write the fleet", thirdFormat.writeFleet) || !t.Run("write the states", thirdFormat.writeStates) {
+			return
+		}
+	}
+	thirdFormat.test(t)
+}
+
+func TestReleasedFormatsAreFrozen(t *testing.T) {
 	t.Parallel()
 	for path, want := range map[string]string{
 		"dev/acceptance/testdata/format1/database.sql": "c62e7cc0948357cf",
 		"dev/acceptance/testdata/format1/foreign.json": "254d5a8543c2e9cb",
 		"dev/acceptance/testdata/format1/records.json": "95ab0ee2958263f6",
+		"dev/acceptance/testdata/format2/database.sql": "08f058e1a43af500",
+		"dev/acceptance/testdata/format2/records.json": "5fafec7e586539e2",
+		"dev/acceptance/testdata/format2/states.sql":   "10c1cd0ebc13057e",
 		"internal/schema/migrations/001_outbox.sql":    "6e40b91ef5ae2de2",
 		"internal/schema/migrations/002_inbox.sql":     "4595d1f93418acfd",
 		"internal/schema/migrations/003_audit.sql":     "eebf0e8ce8d15907",
 		"internal/schema/migrations/004_views.sql":     "f107ec6703304426",
+		"internal/schema/migrations/005_engine.sql":    "644c017e3ae8b30b",
+		"internal/schema/migrations/006_tokens.sql":    "ba1d3c60fb260e21",
+		"internal/schema/migrations/007_id_header.sql": "ee9d42b1ff039334",
+		"internal/schema/migrations/008_positions.sql": "b47a3613b2fbc48d",
+		"internal/schema/migrations/009_schedule.sql":  "adf2fc214ffbfcb8",
 	} {
 		text := strings.ReplaceAll(readFile(t, path), "\r\n", "\n")
 		if got := fmt.Sprintf("%.8x", sha256.Sum256([]byte(text))); got != want {
@@ -87,8 +105,8 @@ func (f format) test(t *testing.T) {
 	}
 }
 
-func (f format) load(t *testing.T, url string) database {
-	dump, err := os.ReadFile(f.database())
+func load(t *testing.T, path, url string) database {
+	dump, err := os.ReadFile(path)
 	testenv.Check(t, err)
 	conn, err := pgx.Connect(t.Context(), url)
 	testenv.Check(t, err)
@@ -99,7 +117,7 @@ func (f format) load(t *testing.T, url string) database {
 }
 
 func finishDatabase(t *testing.T, from format, url string) {
-	f := newFleet(t, from.load(t, url))
+	f := newFleet(t, load(t, from.database(), url))
 	f.start(func(string) error { return nil })
 	unblocked := []string{
 		`EvidenceGenerated {"aggregateId":"arc-1","state":"EVIDENCE_READY","reference":"evidence:arc-1:1"}`,
@@ -108,7 +126,7 @@ func finishDatabase(t *testing.T, from format, url string) {
 		`user.level_changed {"user_id":6,"level":2}`,
 	}
 	f.awaitEffects(unblocked...)
-	f.awaitParked("dead", "dead", "waiting", "waiting")
+	f.awaitStored("dead", "dead", "waiting", "waiting")
 
 	letters, err := f.queue.List(t.Context(), dlq.Filter{})
 	testenv.Check(t, err)
@@ -128,7 +146,7 @@ func finishDatabase(t *testing.T, from format, url string) {
 		`user.push_token.created {"user_id":2,"token":"two","platform":"android"}`,
 		`user.push_token.deleted {"user_id":2,"token":"two","platform":"android"}`,
 		`user.push_token.created {"user_id":2,"token":"two again","platform":"ios"}`)...)
-	f.awaitParked()
+	f.awaitStored()
 
 	entries, err := f.queue.Audit(t.Context(), dlq.AuditFilter{Group: operator.Group})
 	testenv.Check(t, err)
@@ -155,7 +173,7 @@ func (f format) compareDefinitions(t *testing.T) {
 		FROM information_schema.columns WHERE table_schema = 'eventkit'
 		UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'eventkit'
 		UNION ALL SELECT concat_ws(' ', 'function', oid::regprocedure, md5(pg_get_functiondef(oid))) FROM pg_proc WHERE pronamespace = 'eventkit'::regnamespace`
-	old := query[string](t, newFleet(t, f.load(t, testenv.Database(t))).database, definitions)
+	old := query[string](t, newFleet(t, load(t, f.database(), testenv.Database(t))).database, definitions)
 	fresh := query[string](t, newFleet(t, openDatabase(t, testenv.Database(t), "")).database, definitions)
 	for _, definition := range slices.Concat(old, fresh) {
 		if !slices.Contains(old, definition) || !slices.Contains(fresh, definition) {
@@ -163,7 +181,25 @@ func (f format) compareDefinitions(t *testing.T) {
 		}
 	}
 	if t.Failed() {
-		t.Log("Add a migration instead of editing one. Until the second format is released, run: " + regenerate)
+		t.Log("Add a migration instead of editing one. Until the third format is released, run: " + regenerate)
+	}
+}
+
+// Both can be huge, and a service waits for its migration.
+func TestTheMigrationRewritesNeitherClaimsNorOutbox(t *testing.T) {
+	t.Parallel()
+	const storage = `
+		SELECT concat_ws(' ', c.oid, c.relfilenode) FROM pg_class c LEFT JOIN pg_index i ON i.indexrelid = c.oid
+		WHERE coalesce(i.indrelid, c.oid) IN ('eventkit.inbox'::regclass, 'eventkit.outbox'::regclass)
+		UNION ALL SELECT concat_ws(' ', 'claim', ctid, xmin) FROM eventkit.inbox
+		UNION ALL SELECT concat_ws(' ', 'row', ctid, xmin) FROM eventkit.outbox
+		ORDER BY 1`
+	for _, f := range []format{firstFormat, secondFormat} {
+		d := load(t, f.database(), testenv.Database(t))
+		before := query[string](t, d, storage)
+		if after := query[string](t, newFleet(t, d).database, storage); !slices.Equal(before, after) {
+			t.Errorf("%s: the files and rows were %q, and are %q", f, before, after)
+		}
 	}
 }
 
@@ -199,7 +235,7 @@ func finishRecords(t *testing.T, from format) {
 		`user.level_changed {"user_id":6,"level":2}`,
 		`user.level_changed {"user_id":7,"old_level":1,"new_level":2}`,
 	)
-	f.awaitParked()
+	f.awaitStored()
 	ids := query[string](t, f.database, `SELECT event_id FROM effects`)
 	for _, r := range ours {
 		if id := r.Headers[envelope.HeaderEventID]; !slices.Contains(ids, id) {

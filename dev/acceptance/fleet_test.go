@@ -120,10 +120,10 @@ func (f *fleet) awaitEffects(want ...string) {
 	}
 }
 
-func (f *fleet) awaitParked(states ...string) {
+func (f *fleet) awaitStored(states ...string) {
 	f.t.Helper()
-	testenv.Eventually(f.t, fmt.Sprintf("the parked events are %v", states), func() bool {
-		return slices.Equal(states, query[string](f.t, f.database, `SELECT state FROM eventkit.parked WHERE group_name = $1 ORDER BY 1`, operator.Group))
+	testenv.Eventually(f.t, fmt.Sprintf("the stored events are %v", states), func() bool {
+		return slices.Equal(states, query[string](f.t, f.database, `SELECT state FROM eventkit.stored_events WHERE group_name = $1 ORDER BY 1`, operator.Group))
 	})
 }
 

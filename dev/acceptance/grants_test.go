@@ -7,6 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/kazmaps/eventkit/inbox"
 	"github.com/kazmaps/eventkit/internal/testenv"
 	"github.com/kazmaps/eventkit/internal/testenv/provision"
 )
@@ -37,7 +40,7 @@ func (d database) grantAsTold(t *testing.T, message string) {
 	d.exec(t, told[1])
 }
 
-func TestTheGrantsThatAConsumerAsksForSuffice(t *testing.T) {
+func TestTheGrantsThatAConsumerAndItsMiddlewareAskForSuffice(t *testing.T) {
 	t.Parallel()
 	type own struct{}
 	owner, logs := openDatabase(t, testenv.Database(t), ""), newLogs(t)
@@ -46,6 +49,8 @@ func TestTheGrantsThatAConsumerAsksForSuffice(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	defer cancel()
 	owner.grantAsTold(t, fmt.Sprint(s.newConsumer(s.group).Run(ctx, s.broker)))
+	_, err := inbox.Middleware(s.bareConsumer(s.group))(nil)(message.NewMessage("first", nil))
+	owner.grantAsTold(t, fmt.Sprint(err))
 
 	s.relay(s.box)
 	e := s.openEntrances()
@@ -87,7 +92,7 @@ func TestTheMiddlewareAndTheReceiverNameMissingGrantsAndWaitForThem(t *testing.T
 			if name == "a Router" {
 				twice := s.event("account", 2)
 				s.check(s.commit(t.Context(), twice, twice))
-				s.awaitQuiet()
+				s.awaitCommitted()
 				s.await("account", 2)
 			}
 			if strings.Contains(logs.String(), "42501") {

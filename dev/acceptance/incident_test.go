@@ -16,7 +16,7 @@ const (
 )
 
 // incident takes a running system through all that an event can meet: concurrent
-// writers, a duplicate, retries, a dead letter with events parked behind it, its
+// writers, a duplicate, retries, a dead letter with events waiting behind it, its
 // replay, and an operator's commands. The accounts are named after the round.
 func (s *system) incident(round string) {
 	s.t.Helper()
@@ -53,7 +53,7 @@ func (s *system) breakDown(round string) (dead string) {
 		s.await(fmt.Sprint(round, i), stepsEach)
 	}
 	s.await(flaky, stepsEach)
-	s.awaitParked("dead", "waiting", "waiting", "waiting")
+	s.awaitStored("dead", "waiting", "waiting", "waiting")
 	s.await(broken, 1)
 	testenv.Eventually(s.t, "the dead letter is copied to its topic", func() bool { return s.deadLetterCopies() > copies })
 	return dead
@@ -74,7 +74,7 @@ func (s *system) recover(round, dead string) {
 func (s *system) allClear() {
 	s.t.Helper()
 	s.awaitQuiet()
-	s.awaitParked()
+	s.awaitStored()
 	s.eventctl(0, "status")
 	s.eventctl(0, "reconcile", "--group", s.group)
 	if repeats := query[string](s.t, s.consumer, `SELECT account FROM effects GROUP BY group_name, account, n HAVING count(*) > 1`); len(repeats) > 0 {

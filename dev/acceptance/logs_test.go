@@ -80,7 +80,7 @@ func TestLogsNameTheEventAndNeverItsPayload(t *testing.T) {
 	e := s.event("account", 1)
 	s.check(s.commit(envelope.WithCorrelationID(t.Context(), "request-7"), e))
 	s.publishRaw(s.even, `{"account": "other", "n": "`+secret+`", "secret": `+secret, nil)
-	s.awaitParked("dead", "dead")
+	s.awaitStored("dead", "dead")
 	stop()
 
 	var levels []string
@@ -166,7 +166,8 @@ func (s *system) outage(logs *logs, box *outbox.Outbox, begin, end func()) {
 			t.Errorf("%s line %d of %q", l.Level, counts[l.Msg], l.Msg)
 		}
 	}
-	if len(counts) > 16 {
+	// The relay and the consumer have a dozen activities between them.
+	if len(counts) > 2*12 {
 		t.Errorf("the outage made %d kinds of lines", len(counts))
 	}
 	contains(t, "the log", logs.String(), "failed; retrying", "works again")

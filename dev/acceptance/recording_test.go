@@ -31,10 +31,11 @@ func TestWhatAConsumerCannotRecordFailsHealthAndIsLogged(t *testing.T) {
 		job            bool
 		firstCalls     []error
 	}{
+		{"an arrival", "INSERT ON events", kindsOf[[4]bool](), false, nil},
 		{"a claim", "INSERT ON inbox", kindsOf[[1]bool](), false, nil},
-		{"a failure", "INSERT ON parked", kindsOf[[2]bool](), false, []error{failed}},
-		{"a retry's success", "DELETE ON parked", kindsOf[[3]bool](), false, []error{failed}},
-		{"a job's start", "INSERT ON starts", kindsOf[[5]bool](), true, nil},
+		{"a failure", "INSERT ON failures", kindsOf[[2]bool](), false, []error{failed}},
+		{"a retry's success", "DELETE ON failures", kindsOf[[3]bool](), false, []error{failed}},
+		{"a lease", "UPDATE OF leased_through ON queues", kindsOf[[5]bool](), true, nil},
 		{"a job's step", "INSERT ON steps", kindsOf[[6]bool](), true, nil},
 		{"a job's completion", "INSERT ON inbox", kindsOf[[7]bool](), true, nil},
 		{"a job's end", "INSERT ON inbox", kindsOf[[8]bool](), true, []error{nil}},
@@ -84,7 +85,7 @@ func TestAHandlerThatMakesItsClaimFailSpendsAttempts(t *testing.T) {
 	}})
 	s.start()
 	s.add("account", 1, 1)
-	s.awaitParked("dead")
+	s.awaitStored("dead")
 }
 
 func TestAMissingDeadLetterTopicIsTriedAsAWhole(t *testing.T) {
@@ -96,7 +97,7 @@ func TestAMissingDeadLetterTopicIsTriedAsAWhole(t *testing.T) {
 	s.admin(func(admin sarama.ClusterAdmin) error { return admin.DeleteTopic(topics.DLQ(s.even)) })
 	s.consumer.exec(t, `CREATE SEQUENCE updates;
 		CREATE FUNCTION count_update() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('updates'); RETURN NULL; END $$;
-		CREATE TRIGGER counted AFTER UPDATE ON parked FOR EACH ROW EXECUTE FUNCTION count_update()`)
+		CREATE TRIGGER counted AFTER UPDATE ON failures FOR EACH ROW WHEN (OLD.state = 'dead') EXECUTE FUNCTION count_update()`)
 	var unreadable []*message.Message
 	for i := range letters {
 		msg := message.NewMessage(fmt.Sprint("letter", i), []byte("not JSON"))
@@ -106,7 +107,7 @@ func TestAMissingDeadLetterTopicIsTriedAsAWhole(t *testing.T) {
 	s.check(s.broker.Publish(s.even, unreadable...))
 	s.start()
 	uncopied := func(topic string) int {
-		return query[int](t, s.consumer, `SELECT count(*) FROM parked WHERE topic = $1 AND copy_at IS NOT NULL`, topic)[0]
+		return query[int](t, s.consumer, `SELECT count(*) FROM stored_events WHERE topic = $1 AND copy_at IS NOT NULL`, topic)[0]
 	}
 	testenv.Eventually(t, "all are dead, and the log names the topic", func() bool {
 		return uncopied(s.even) == letters && strings.Contains(logs.String(), topics.DLQ(s.even))
@@ -127,20 +128,19 @@ func TestAMissingDeadLetterTopicIsTriedAsAWhole(t *testing.T) {
 	testenv.Eventually(t, "all are copied", func() bool { return uncopied(s.even) == 0 && s.deadLetterCopies() >= letters })
 }
 
-func TestAddingAHandlerToARunningGroupWarnsOfItsHistory(t *testing.T) {
+func TestAHandlerAddedToARunningGroupRunsNoEventAfterItsSuccessor(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		kinds   kinds
 		options []inbox.Option
-		want    []int
+		stored  []string
 	}{
-		"without StartAt": {kindsOf[[9]bool](), nil, []int{2, 1}},
-		"with StartAt":    {kindsOf[[10]bool](), []inbox.Option{inbox.StartAt(time.Now().Add(time.Hour))}, []int{2}},
+		"without StartAt": {kindsOf[[9]bool](), nil, []string{"dead"}},
+		"with StartAt":    {kindsOf[[10]bool](), []inbox.Option{inbox.StartAt(time.Now().Add(time.Hour))}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			logs := newLogs(t)
-			s := newSystem(t, c.kinds, setting{producer: sharedDatabase(t), logger: logs.logger})
+			s := newSystem(t, c.kinds, setting{producer: sharedDatabase(t)})
 			s.relay(s.box)
 			s.add("account", 1, 2)
 			deploy := func(options map[string][]inbox.Option) (stop func()) {
@@ -159,17 +159,15 @@ func TestAddingAHandlerToARunningGroupWarnsOfItsHistory(t *testing.T) {
 			stop := deploy(map[string][]inbox.Option{s.even: nil})
 			testenv.Eventually(t, "the successor has run", func() bool { return len(s.applied(s.group, "account")) == 1 })
 			stop()
-			if strings.Contains(logs.String(), "StartAt") {
-				t.Error("a new group is warned")
-			}
 
 			deploy(map[string][]inbox.Option{s.even: nil, s.odd: c.options})
 			s.awaitQuiet()
-			if got := s.applied(s.group, "account"); !slices.Equal(got, c.want) {
-				t.Errorf("the steps were applied as %v, want %v", got, c.want)
+			s.awaitStored(c.stored...)
+			if c.stored != nil {
+				contains(t, "dlq list", s.eventctl(0, "dlq", "list", "--group", s.group, "--json"), "came late")
 			}
-			if warned := strings.Contains(logs.String(), "inbox.StartAt"); warned != (c.options == nil) {
-				t.Errorf("warned is %t", warned)
+			if got := s.applied(s.group, "account"); !slices.Equal(got, []int{2}) {
+				t.Errorf("the steps were applied as %v, want only the second", got)
 			}
 		})
 	}

@@ -53,13 +53,13 @@ func TestUnderAPublicationOfAllTables(t *testing.T) {
 	e := s.openEntrances()
 	e.exercise("account")
 	s.eventctl(0, "dlq", "discard", s.breakDown("discarded"), "--group", s.group, "--reason", "it is wrong")
-	s.awaitParked()
+	s.awaitStored()
 	s.breakDown("unregistered")
 	e.close()
 	for _, group := range []string{s.group, s.group + "-job"} {
 		s.eventctl(0, "group", "unregister", "--group", group, "--all", "--reason", "it is retired")
 	}
-	s.awaitParked()
+	s.awaitStored()
 }
 
 func TestInALatin1Database(t *testing.T) {
@@ -97,7 +97,7 @@ func TestAHandlerThatOutlastsTransactionTimeoutBecomesADeadLetter(t *testing.T) 
 	}})
 	s.start()
 	dead := s.add("account", 1, 2)
-	s.awaitParked("dead", "waiting")
+	s.awaitStored("dead", "waiting")
 	contains(t, "dlq show", s.eventctl(0, "dlq", "show", dead, "--group", s.group), "transaction timeout")
 	slow.Store(false)
 	s.replay(dead)

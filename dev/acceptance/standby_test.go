@@ -75,16 +75,16 @@ func TestNothingIsAcknowledgedThatASynchronousStandbyLacks(t *testing.T) {
 			dead := s.add("held", 2, 2)
 			e.finish(e.publish("account", 1))
 			e.finish(e.publish("account", 2))
-			s.awaitParked("dead")
+			s.awaitStored("dead")
 
 			// Each commit now stands on the primary alone, once it is cancelled. The try after
-			// that finds a claim, or an event that is parked already.
+			// that finds a claim, or an event that is stored already.
 			servers.standby.Stop()
 			third := e.publish("account", 3)
 			s.add("held", 3, 3)
 			e.wantRefused(third)
 			s.await("account", 3)
-			s.awaitParked("dead", "waiting")
+			s.awaitStored("dead", "waiting")
 			e.wantRefused(third)
 			for _, c := range e.consumers {
 				s.awaitUnhealthy(c, "")
@@ -92,7 +92,7 @@ func TestNothingIsAcknowledgedThatASynchronousStandbyLacks(t *testing.T) {
 
 			servers.failOver(s)
 			e.finish(third)
-			s.awaitParked("dead", "waiting")
+			s.awaitStored("dead", "waiting")
 			s.replay(dead)
 			s.await("held", 3)
 			e.awaitHealthy()
@@ -120,31 +120,27 @@ func TestACommitThatAnAdministratorCancelsIsNotAcknowledged(t *testing.T) {
 	s.await("account", 3)
 }
 
-func TestAClaimThatAnAsynchronousStandbyLacksCountsAsAbsent(t *testing.T) {
+func TestAFailoverToAStandbyThatLacksTheLastCommitsMendsItself(t *testing.T) {
 	t.Parallel()
 	type own struct{}
-	servers, logs := newPair(t, false), newLogs(t)
-	s := newSystem(t, kindsOf[own](), setting{producer: sharedDatabase(t), consumer: servers.open(t), logger: logs.logger})
+	servers := newPair(t, false)
+	s := newSystem(t, kindsOf[own](), setting{producer: sharedDatabase(t), consumer: servers.open(t), defaultRetry: true})
 	s.start()
-	s.add("account", 1, 1)
-	s.await("account", 1)
+	s.add("account", 1, 2)
+	s.await("account", 2)
 	s.check(servers.primary.AwaitStandbys(t.Context()))
 	servers.standby.Stop()
-	lost := s.add("account", 2, 2)
-	s.await("account", 2)
+	s.add("account", 3, 5)
+	s.add("newcomer", 1, 2)
+	s.await("account", 5)
+	s.await("newcomer", 2)
 	s.awaitQuiet()
 
 	servers.failOver(s)
-	s.add("account", 3, 3)
-	testenv.Eventually(t, "the successor has run", func() bool { return slices.Equal(s.applied(s.group, "account"), []int{1, 3}) })
-	if absent := query[string](t, s.consumer, `SELECT event_id FROM eventkit.inbox WHERE outcome = 'absent'`); !slices.Equal(absent, []string{lost}) {
-		t.Errorf("the absent events are %q, want %s", absent, lost)
-	}
-	testenv.Eventually(t, "the log says what to do", func() bool { return strings.Contains(logs.String(), "eventctl reconcile") })
-	s.awaitQuiet()
-	contains(t, "reconcile", s.eventctl(1, "reconcile", "--group", s.group), lost)
-	s.eventctl(0, "reconcile", "--group", s.group, "--repair", "--reason", "a failover")
-	testenv.Eventually(t, "the lost event has run", func() bool { return slices.Equal(s.applied(s.group, "account"), []int{1, 3, 2}) })
+	s.add("account", 6, 7)
+	s.await("account", 7)
+	s.await("newcomer", 2)
+	s.allClear()
 }
 
 func TestConsumersCallNoHandlerWhileReadOnlyAndFollowASwitchover(t *testing.T) {
@@ -219,17 +215,14 @@ func TestAnIdleConsumerBacksOffWhilePostgresIsStopped(t *testing.T) {
 	s.await("account", 2)
 	s.awaitQuiet()
 	postgres.Stop()
-	// A steady retry, however slow the machine, would leave no such pauses in a row.
-	testenv.Eventually(t, "three long pauses in a row", func() bool {
+	// The heartbeat and the leasing loop each slow to a try in 1.5 to 3 s, and the look at the log comes every 5 s.
+	const window, most = 6 * time.Second, 10
+	stopped := time.Now()
+	testenv.Eventually(t, "few tries in a while", func() bool {
 		mu.Lock()
 		defer mu.Unlock()
-		n := len(tries)
-		for i := n - 1; i > 0 && tries[i].Sub(tries[i-1]) > 1200*time.Millisecond; i-- {
-			if n-i == 3 {
-				return true
-			}
-		}
-		return false
+		tries = slices.DeleteFunc(tries, func(at time.Time) bool { return time.Since(at) > window })
+		return time.Since(stopped) > window && len(tries) <= most
 	})
 	s.check(postgres.Restart(t.Context()))
 	s.consumer = openDatabase(t, postgres.URL, "")

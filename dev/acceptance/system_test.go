@@ -32,8 +32,7 @@ import (
 
 const (
 	attempts = 3
-	// always is a number of failures that outlasts any retries. Two replicas may both try
-	// an event before either has recorded its failure, so attempts would not be enough.
+	// always is a number of failures that outlasts any retries.
 	always = 1 << 20
 )
 
@@ -68,6 +67,7 @@ type setting struct {
 	meters             metric.MeterProvider
 	handlerTimeout     time.Duration
 	unmigrated         bool // the test migrates
+	defaultRetry       bool // or else a few quick attempts
 	// also runs in each handler, before its effect.
 	also func(context.Context, pgx.Tx) error
 }
@@ -112,8 +112,7 @@ func newSystem(t *testing.T, k kinds, set setting) *system {
 		s.check(s.box.Migrate(t.Context()))
 		s.check(s.newConsumer(s.group).Migrate(t.Context()))
 	}
-	_, err = s.consumer.pool.Exec(t.Context(), `CREATE TABLE effects (id bigserial, group_name text, account text, n int, event_id text)`)
-	s.check(err)
+	s.consumer.exec(t, createEffects)
 	return s
 }
 
@@ -144,15 +143,22 @@ func (s *system) newConsumer(group string) *inbox.Consumer {
 }
 
 func (s *system) bareConsumer(group string) *inbox.Consumer {
+	retry := dlq.Retry{Attempts: attempts, Initial: 20 * time.Millisecond}
+	if s.defaultRetry {
+		retry = dlq.Retry{}
+	}
 	c, err := inbox.New(s.consumer.pool, inbox.Config{
 		Service: "ledger", Group: group, Schema: s.consumer.schema, Logger: s.logger, TracerProvider: s.tracers, MeterProvider: s.meters,
-		Retry: dlq.Retry{Attempts: attempts, Initial: 20 * time.Millisecond}, HandlerTimeout: s.handlerTimeout,
+		Retry: retry, HandlerTimeout: s.handlerTimeout,
 	})
 	s.check(err)
 	return c
 }
 
-const insertEffect = `INSERT INTO effects (group_name, account, n, event_id) VALUES ($1, $2, $3, $4)`
+const (
+	createEffects = `CREATE TABLE effects (id bigserial, group_name text, account text, n int, event_id text)`
+	insertEffect  = `INSERT INTO effects (group_name, account, n, event_id) VALUES ($1, $2, $3, $4)`
+)
 
 func (s *system) effect(group string) handler {
 	return func(ctx context.Context, tx pgx.Tx, e envelope.Envelope, p step) error {
@@ -261,18 +267,18 @@ func (s *system) await(account string, last int) {
 	s.awaitIn(s.group, account, last)
 }
 
-// awaitParked waits until the group's parked events are in these states, in alphabetical order.
-func (s *system) awaitParked(states ...string) {
+// awaitStored waits until the group's stored events are in these states, in alphabetical order.
+func (s *system) awaitStored(states ...string) {
 	s.t.Helper()
-	testenv.Eventually(s.t, fmt.Sprintf("the parked events are %v", states), func() bool {
-		return slices.Equal(states, query[string](s.t, s.consumer, `SELECT state FROM `+s.consumer.table("parked")+` WHERE group_name = $1 ORDER BY 1`, s.group))
+	testenv.Eventually(s.t, fmt.Sprintf("the stored events are %v", states), func() bool {
+		return slices.Equal(states, query[string](s.t, s.consumer, `SELECT state FROM `+s.consumer.table("stored_events")+` WHERE group_name = $1 ORDER BY 1`, s.group))
 	})
 }
 
-// awaitQuiet waits until the outbox is empty and the group has committed the end of every partition.
-func (s *system) awaitQuiet() {
+// awaitCommitted waits until the outbox is empty and the group has committed the end of every partition.
+func (s *system) awaitCommitted() {
 	s.t.Helper()
-	testenv.Eventually(s.t, "everything is sent and consumed", func() bool {
+	testenv.Eventually(s.t, "everything is sent and committed", func() bool {
 		if len(query[int64](s.t, s.producer, `SELECT id FROM `+s.producer.table("outbox"))) > 0 {
 			return false
 		}
@@ -281,6 +287,17 @@ func (s *system) awaitQuiet() {
 		drained, err := s.broker.Drained(s.t.Context(), s.group, ends)
 		s.check(err)
 		return drained
+	})
+}
+
+const busyQueues = ` WHERE group_name = $1 AND (state IN ('ready', 'running') OR review_at IS NOT NULL)`
+
+// awaitQuiet also waits for the events that can run, since one that is committed is only stored.
+func (s *system) awaitQuiet() {
+	s.t.Helper()
+	s.awaitCommitted()
+	testenv.Eventually(s.t, "no event is ready or running", func() bool {
+		return len(query[int64](s.t, s.consumer, `SELECT queue_id FROM `+s.consumer.table("queues")+busyQueues, s.group)) == 0
 	})
 }
 

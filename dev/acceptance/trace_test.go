@@ -58,7 +58,7 @@ func TestOneTraceFromTheRequestThroughRetriesAndAReplay(t *testing.T) {
 			next.ServeHTTP(w, r.WithContext(ctx))
 		})
 	})
-	s.awaitParked("dead")
+	s.awaitStored("dead")
 	s.awaitQuiet()
 	stop()
 	stop = s.start() // the trace must come from the database, not from memory

@@ -12,7 +12,7 @@ func (s *system) migrateAhead(breaking bool) {
 	_, err := s.producer.pool.Exec(s.t.Context(), `
 		ALTER TABLE outbox ADD COLUMN later text;
 		ALTER TABLE inbox ADD COLUMN later text;
-		ALTER TABLE parked ADD COLUMN later text;
+		ALTER TABLE events ADD COLUMN later text;
 		ALTER TABLE audit ADD COLUMN later text;
 		CREATE TABLE later (id int)`)
 	s.check(err)

@@ -65,7 +65,7 @@ func TestTheRelayAndTheConsumerRunOnStockClients(t *testing.T) {
 
 	testenv.Eventually(t, "all is settled", func() bool {
 		return s.effects() == "a1 a2" && s.size(topics.DLQ(s.topic)) == 1 &&
-			s.query(`SELECT string_agg(state, ' ' ORDER BY outbox_row) FROM parked`) == "dead waiting"
+			s.query(`SELECT string_agg(state, ' ' ORDER BY outbox_row) FROM stored_events`) == "dead waiting"
 	})
 	if letter := s.settles("a1 a2", 1)[0]; string(letter.Key) != "b" || string(letter.Value) != `{"name":"b1"}` || letter.Headers["Dlq-Offset"] == "" {
 		t.Errorf("the dead letter is %+v", letter)
@@ -117,27 +117,27 @@ func TestAGroupMovesBetweenMiddlewareAndConsumerWithNoRepeat(t *testing.T) {
 	t.Parallel()
 	type both struct{}
 	s := onKafka[both](t)
-	// Each has its identity by another rule.
+	// Each has its identity by another rule. All are of one aggregate, and so have an order.
 	batch := func(n string) []*message.Message {
 		return []*message.Message{
-			legacy("w"+n, "a"+n), legacy("", "b"+n, "event-id", "e"+n), legacy("", "c"+n, "ce_source", "s", "ce_id", n), legacy("", "d"+n, "id", n),
+			legacy("w"+n, "xa"+n), legacy("", "xb"+n, "event-id", "e"+n), legacy("", "xc"+n, "ce_source", "s", "ce_id", n), legacy("", "xd"+n, "id", n),
 		}
 	}
 	s.send(batch("1")...)
 	stop := s.route(writing[both](nil))
-	s.settles("a1 b1 c1 d1", 0)
+	s.settles("xa1 xb1 xc1 xd1", 0)
 	stop()
 
 	s.send(append(batch("1"), batch("2")...)...)
 	c := s.consumer()
 	inbox.Handle(c, record[both])
 	stop = s.consume(c, s.broker)
-	s.settles("a1 b1 c1 d1 a2 b2 c2 d2", 0)
+	s.settles("xa1 xb1 xc1 xd1 xa2 xb2 xc2 xd2", 0)
 	stop()
 
-	s.send(append(batch("2"), legacy("", "e3"), legacy("", "f3"))...)
+	s.send(append(batch("2"), legacy("", "xe3"), legacy("", "xf3"))...)
 	s.route(writing[both](nil))
-	s.settles("a1 b1 c1 d1 a2 b2 c2 d2 e3 f3", 0)
+	s.settles("xa1 xb1 xc1 xd1 xa2 xb2 xc2 xd2 xe3 xf3", 0)
 	if claims := s.query(`SELECT count(*) FROM inbox WHERE event_id LIKE '` + s.topic + `/0/%'`); claims != "2" {
 		t.Errorf("%s records are known by their offsets, want 2", claims)
 	}

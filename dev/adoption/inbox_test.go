@@ -177,7 +177,7 @@ func TestOldClaimsArePrunedBetweenMessages(t *testing.T) {
 	}
 }
 
-func TestTheMiddlewareWakesWhatAConsumerOfItsGroupHasParked(t *testing.T) {
+func TestTheMiddlewareLeavesWhatAConsumerHasStoredAndClaimsItsPredecessor(t *testing.T) {
 	t.Parallel()
 	s := newService(t)
 	s.config.AbsentAfter = time.Hour
@@ -187,16 +187,22 @@ func TestTheMiddlewareWakesWhatAConsumerOfItsGroupHasParked(t *testing.T) {
 		return legacy("2", "a2", "Aggregate-Id", "a", "Position", "box:2", "After", "noted=1@"+s.topic)
 	}
 	s.send(successor())
-	s.consume(c, struct{ inbox.Broker }{s.broker})
+	stop := s.consume(c, struct{ inbox.Broker }{s.broker})
 	s.settles("", 0)
+	stop()
 
 	h := inbox.Middleware(s.consumer())(writing[inMemory](nil))
 	for _, msg := range []*message.Message{successor(), legacy("1", "a1", "Aggregate-Id", "a", "Position", "box:1")} {
 		_, err := h(msg)
 		check(t, err)
 	}
-	testenv.Eventually(t, "nothing is parked", func() bool { return s.query(`SELECT count(*) FROM parked`) == "0" })
+	s.settles("a1", 0)
+	s.consume(c, s.broker)
+	testenv.Eventually(t, "nothing is stored", func() bool { return s.query(`SELECT count(*) FROM stored_events`) == "0" })
 	s.settles("a1 a2", 0)
+	if absent := s.query(`SELECT count(*) FROM inbox WHERE outcome = 'absent'`); absent != "0" {
+		t.Error("the event that the middleware handled was taken for absent")
+	}
 }
 
 func TestASecondHandlerOfATopicIsRefusedInsteadOfMissingEvents(t *testing.T) {

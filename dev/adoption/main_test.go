@@ -236,12 +236,14 @@ func (s *service) committed() int64 {
 	return commits[s.topic][0]
 }
 
-// settles waits until the group has committed all its topic, and checks the effects
-// and the number of dead letters, which it returns.
+// settles waits until the group has committed all its topic and has no event ready or running. It
+// checks the effects and the number of dead letters, which it returns.
 func (s *service) settles(effects string, dead int) []envelope.Record {
 	s.t.Helper()
 	end := s.size(s.topic)
-	testenv.Eventually(s.t, "the group has read its topic", func() bool { return s.committed() == end })
+	testenv.Eventually(s.t, "the group has read its topic", func() bool {
+		return s.committed() == end && s.query(`SELECT count(*) FROM queues WHERE state IN ('ready', 'running')`) == "0"
+	})
 	if got := s.effects(); got != effects {
 		s.t.Errorf("the effects are %q, want %q", got, effects)
 	}

@@ -40,9 +40,9 @@ func TestServicesWorkTogether(t *testing.T) {
 	}
 
 	pool := testenv.Pool(t, url)
-	testenv.Eventually(t, "nothing is pending or parked", func() bool {
+	testenv.Eventually(t, "nothing is pending or stored", func() bool {
 		var left int
-		testenv.Check(t, pool.QueryRow(t.Context(), `SELECT (SELECT count(*) FROM eventkit.outbox) + (SELECT count(*) FROM eventkit.parked)`).Scan(&left))
+		testenv.Check(t, pool.QueryRow(t.Context(), `SELECT (SELECT count(*) FROM eventkit.outbox) + (SELECT count(*) FROM eventkit.stored_events)`).Scan(&left))
 		return left == 0
 	})
 	if err := launcher.Stop(os.Interrupt, testenv.Patience); err != nil {

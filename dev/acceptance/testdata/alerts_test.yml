@@ -292,3 +292,18 @@ tests:
         exp_samples:
           - labels: 'ALERTS{alertname="EventkitAbsentPredecessors", alertstate="firing", severity="info", messaging_consumer_group_name="notification"}'
             value: 1
+
+  - name: a handler that its events cannot reach
+    interval: 1m
+    input_series:
+      - series: 'eventkit_inbox_unreachable{messaging_consumer_group_name="notification"}'
+        values: 0x9 1x10
+    promql_expr_test:
+      - expr: 'ALERTS{alertname="EventkitHandlersUnreachable", alertstate="firing"}'
+        eval_time: 14m
+        exp_samples: []
+      - expr: 'ALERTS{alertname="EventkitHandlersUnreachable", alertstate="firing"}'
+        eval_time: 16m
+        exp_samples:
+          - labels: 'ALERTS{alertname="EventkitHandlersUnreachable", alertstate="firing", severity="critical", messaging_consumer_group_name="notification"}'
+            value: 1

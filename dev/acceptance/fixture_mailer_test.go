@@ -19,7 +19,7 @@ import (
 	"github.com/kazmaps/eventkit/topics"
 )
 
-// mailer is the group that has what only the second format stores: jobs, steps and a pause.
+// mailer is the group that has what the first format did not store: jobs, steps and a pause.
 type mailer struct {
 	stop func()
 
@@ -76,7 +76,7 @@ func (f *fleet) leaveMailersWork(stop func()) {
 	m := f.startMailer("rendered before", errors.New("the mail server is busy"))
 	f.add("user", event.New(event.UserUnbanned{UserID: 10}))
 	testenv.Eventually(f.t, "the job has failed after its step", func() bool {
-		return len(query[string](f.t, f.database, `SELECT event_id FROM eventkit.steps JOIN eventkit.parked USING (event_id) WHERE attempts > 0`)) > 0
+		return len(query[string](f.t, f.database, `SELECT event_id FROM eventkit.steps JOIN eventkit.stored_events USING (event_id) WHERE attempts > 0`)) > 0
 	})
 	eventctl(f.t, f.database, f.brokers, 0, "group", "pause", "--group", "mailer", "--type", topics.UserBanned, "--reason", "a new template", "--actor", operator.Actor)
 	m.stop()
@@ -94,7 +94,7 @@ func (f *fleet) finishMailersWork() {
 	unbanned := []string{"user:10: rendered before, for tenant=7", "user:12: rendered now, for tenant=7"}
 	m.await(f.t, unbanned...)
 	testenv.Eventually(f.t, "the paused handler's event is stored", func() bool {
-		return slices.Equal(query[string](f.t, f.database, `SELECT event_type FROM eventkit.parked WHERE group_name = 'mailer'`), []string{topics.UserBanned})
+		return slices.Equal(query[string](f.t, f.database, `SELECT event_type FROM eventkit.stored_events WHERE group_name = 'mailer'`), []string{topics.UserBanned})
 	})
 	eventctl(f.t, f.database, f.brokers, 0, "group", "resume", "--group", "mailer", "--type", topics.UserBanned, "--reason", "it is ready")
 	m.await(f.t, slices.Insert(unbanned, 1, "user:11: banned")...)
