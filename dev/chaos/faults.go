@@ -14,7 +14,8 @@ type track int
 
 const (
 	brokers track = iota
-	database
+	producerDatabase
+	consumerDatabase
 	producers
 	consumers
 	network
@@ -60,12 +61,13 @@ var faults = []fault{
 	{"kill -9 of a group's coordinator", brokers, 15 * time.Second, 2, 1, turn.killCoordinator},
 	{"kill -9 of all brokers", brokers, 25 * time.Second, 1, 1, turn.killAllBrokers},
 
-	{"producers' Postgres stopped in immediate mode", database, 6 * time.Second, 3, 1, ofProducers(turn.crashPostgres)},
-	{"consumers' Postgres stopped in immediate mode", database, 6 * time.Second, 4, 1, ofConsumers(turn.crashPostgres)},
-	{"producers' failover to a synchronous standby", database, 14 * time.Second, 2, 1, ofProducers(turn.failOver)},
-	{"consumers' failover to a synchronous standby", database, 14 * time.Second, 2, 1, ofConsumers(turn.failOver)},
-	{"consumers' failover to an asynchronous standby", database, 12 * time.Second, 4, 1, turn.failOverBehind},
-	{"consumers' database restored from a dump", database, 10 * time.Second, 3, 1, turn.restore},
+	{"producers' Postgres stopped in immediate mode", producerDatabase, 6 * time.Second, 3, 1, ofProducers(turn.crashPostgres)},
+	{"producers' failover to a synchronous standby", producerDatabase, 14 * time.Second, 2, 1, ofProducers(turn.failOver)},
+
+	{"consumers' Postgres stopped in immediate mode", consumerDatabase, 6 * time.Second, 4, 1, ofConsumers(turn.crashPostgres)},
+	{"consumers' failover to a synchronous standby", consumerDatabase, 14 * time.Second, 2, 1, ofConsumers(turn.failOver)},
+	{"consumers' failover to an asynchronous standby", consumerDatabase, 12 * time.Second, 4, 1, turn.failOverBehind},
+	{"consumers' database restored from a dump", consumerDatabase, 10 * time.Second, 3, 1, turn.restore},
 
 	{"connections to Postgres cut", network, 0, 16, 2, turn.cutPostgres},
 	{"producer cut between COMMIT and its reply", network, time.Second, 14, 1, ofProducers(turn.cutAfterCommit)},
@@ -91,7 +93,9 @@ var faults = []fault{
 	{"the provider is down", provider, 10 * time.Second, 8, 1, turn.stopProvider},
 	{"a burst of calls meets a shared rate", provider, 10 * time.Second, 8, 1, turn.burst},
 
-	{"two events kill their processes", killers, 80 * time.Second, 2, 1, turn.plantLethal},
+	// Each takes five leases, and only those count during which Postgres stays up.
+	{"a transaction's event kills its process", killers, 80 * time.Second, 2, 1, lethal(bank.SQL)},
+	{"a job's event kills its process", killers, 150 * time.Second, 2, 0, lethal(bank.Job)},
 }
 
 // turn is one fault's view of the world, with its own share of the seed.

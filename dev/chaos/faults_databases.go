@@ -26,7 +26,7 @@ func (t turn) failOver(ctx context.Context, f *fleet) error {
 	if err != nil {
 		return err
 	}
-	defer t.retire(primary)
+	defer t.retire(f, primary)
 	t.linger(ctx, 3*time.Second, 5*time.Second)
 	// What was committed before the standby became synchronous must have reached it too.
 	if err := primary.AwaitStandbys(ctx); err != nil {
@@ -45,7 +45,7 @@ func (t turn) failOverBehind(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer t.retire(primary)
+	defer t.retire(f, primary)
 	save := func() error {
 		defer f.postgres.Crash()
 		return primary.AwaitStandbys(ctx)
@@ -80,8 +80,8 @@ func (t turn) promote(ctx context.Context, f *fleet) error {
 	return f.postgres.Promote(ctx)
 }
 
-func (t turn) retire(primary *launch.Postgres) {
-	keepFile(primary.Log(), filepath.Join(t.dir, time.Now().Format("postgres-before-150405.log")))
+func (t turn) retire(f *fleet, primary *launch.Postgres) {
+	keepFile(primary.Log(), filepath.Join(t.dir, "postgres-"+f.role+time.Now().Format("-until-150405.log")))
 	primary.Close()
 }
 

@@ -11,17 +11,17 @@ import (
 	"github.com/kazmaps/eventkit/dev/chaos/check"
 )
 
-// plantLethal waits until two events that kill their process, a job's and a transaction's,
-// are dead letters.
-func (t turn) plantLethal(ctx context.Context) error {
-	lethal := bank.Entry{Poison: true, Lethal: true}
-	job, jobErr := t.plant(ctx, 1, bank.Job, lethal)
-	transaction, transactionErr := t.plant(ctx, 1, bank.SQL, lethal)
-	if err := errors.Join(jobErr, transactionErr); err != nil {
+const isDead = `SELECT EXISTS (SELECT FROM dead_letters WHERE token = $1)`
+
+// lethal plants an event that kills its process, and waits until it is a dead letter.
+func lethal(style bank.Style) func(turn, context.Context) error {
+	return func(t turn, ctx context.Context) error {
+		tokens, err := t.plant(ctx, 1, style, bank.Entry{Poison: true, Lethal: true})
+		if err == nil {
+			awhile(ctx, patience, t.consumers.db, isDead, tokens[0])
+		}
 		return err
 	}
-	awhile(ctx, patience, t.consumers.db, "SELECT count(DISTINCT token) = 2 FROM dead_letters WHERE token IN ($1, $2)", job[0], transaction[0])
-	return nil
 }
 
 // stopProvider lasts until both a job and a transactional handler are held, and a while longer.
@@ -73,7 +73,7 @@ func (t turn) replayDead(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	awhile(ctx, 20*time.Second, t.consumers.db, "SELECT EXISTS (SELECT FROM dead_letters WHERE token = $1)", tokens[0])
+	awhile(ctx, 20*time.Second, t.consumers.db, isDead, tokens[0])
 	t.linger(ctx, 0, 2*time.Second)
 	return t.replay(ctx)
 }

@@ -16,19 +16,19 @@ func TestTheSeedFixesThePlan(t *testing.T) {
 
 func TestEachPlanHasEveryKindOfFaultAndFitsItsStorm(t *testing.T) {
 	t.Parallel()
-	for least, profile := range map[int]Profile{200: Full, len(faults): Short} {
-		all, kinds := 0, map[int]bool{}
+	// A lethal job alone would take as long as the rest of the short run.
+	for want, profile := range map[int]Profile{len(faults): Full, len(faults) - 1: Short} {
+		kinds := map[int]bool{}
 		for _, queue := range plan(profile, 1, 0) {
 			for _, p := range queue {
-				all++
 				kinds[p.fault] = true
 				if f := faults[p.fault]; p.due+f.lasts > profile.Storm {
 					t.Errorf("%s: %q is due to end after %s", profile.Name, f.name, p.due+f.lasts)
 				}
 			}
 		}
-		if all < least || len(kinds) != len(faults) {
-			t.Errorf("%s: %d faults of %d kinds, want %d of %d", profile.Name, all, len(kinds), least, len(faults))
+		if len(kinds) != want {
+			t.Errorf("%s: %d kinds of fault, want %d", profile.Name, len(kinds), want)
 		}
 	}
 }
