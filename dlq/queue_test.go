@@ -261,3 +261,21 @@ func TestBadRequestsAreNamedAndChangeNothing(t *testing.T) {
 	g.Want(`SELECT action FROM audit`)
 	g.Want(`SELECT event_id FROM dead_letters`, "a1")
 }
+
+func TestEraseEndsTheDeadAndListsWhatIsOnItsWay(t *testing.T) {
+	g, queue, action := incident(t)
+	erasure := dlq.Erasure{Match: []dlq.Field{{Name: "n", Value: "1"}}, Actor: action.Actor, Reason: "asked"}
+	r, err := queue.Erase(t.Context(), erasure)
+	g.Must(err)
+	if want := (dlq.Erased{Group: "g", ID: "a1", Type: "made", State: "dead"}); len(r.Removed) != 1 || r.Removed[0] != want || len(r.UnderWay) != 2 {
+		t.Errorf("got %+v", r)
+	}
+	g.RunDue()
+	g.WantEffects("a2", "a3")
+	if r, err = queue.Erase(t.Context(), erasure); err != nil || len(r.Removed)+len(r.UnderWay) != 0 {
+		t.Errorf("again: got %+v, %v", r, err)
+	}
+	if _, err := queue.Erase(t.Context(), dlq.Erasure{Reason: "everything"}); err == nil {
+		t.Error("an erasure that selects nothing was taken")
+	}
+}

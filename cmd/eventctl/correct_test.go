@@ -55,7 +55,7 @@ func TestACorrectionRunsUnderTheSameIDInTheSamePlaceInOneGroup(t *testing.T) {
 		rated(9): "rating",
 		strings.Replace(rated(4), "rating", "ratign", 1): `no field "ratign"`,
 		strings.Replace(rated(4), "12", "13", 1):         "may not change the event's aggregate",
-		`{"review_id":`: "payload is refused",
+		`{"review_id":`:                                  "payload is refused",
 	} {
 		sh.run(exitFailed, correct, data).has(want)
 	}

@@ -41,7 +41,7 @@ func TestALateEventIsReplayedOnlyByItsIDOrItsCauseAndRunsLast(t *testing.T) {
 func TestReplayAllLeavesOutAnEventWhoseWritesMayStand(t *testing.T) {
 	t.Parallel()
 	g := admintest.NewDatabase(t).Group("g")
-	inbox.HandleRaw(g.Consumer, []string{"made"}, func(ctx context.Context, tx pgx.Tx, r inbox.Raw) error {
+	inbox.HandleRaw(g.Consumer, []string{"made"}, func(ctx context.Context, tx pgx.Tx, _ inbox.Raw) error {
 		if _, err := tx.Exec(ctx, `INSERT INTO effects (group_name, event_id) VALUES ('g', 'e')`); err != nil {
 			return err
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
-// The types that a Store takes and returns as they are.
+// Action and the rest are the types that a Store takes and returns as they are.
 type (
 	Action      = inboxdb.Action
 	AuditEntry  = inboxdb.AuditEntry
