@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/kazmaps/eventkit/internal/wire/tokens"
 	"github.com/kazmaps/eventkit/topics"
 )
 
@@ -159,7 +160,8 @@ const (
 			WHERE $3::boolean AND (kafka_offset < 0
 				OR (SELECT copy_at FROM {{schema}}.failures f WHERE f.event_id = gone.event_id AND f.group_name = gone.group_name) IS NOT NULL)
 			RETURNING event_id)
-		SELECT event_id, {{schema}}.listable(aggregate_id, record_value), correlation_id, event_id IN (SELECT event_id COLLATE "C" FROM kept) FROM gone`
+		SELECT event_id, aggregate_id, CASE WHEN encode(record_value, 'escape') COLLATE "C" ~* 'token' THEN record_value END,
+			correlation_id, event_id IN (SELECT event_id COLLATE "C" FROM kept) FROM gone`
 	tidySQL       = `SELECT {{schema}}.inbox_tidy($1, $2::text[], 'discarded')`
 	expireKeptSQL = `DELETE FROM {{schema}}.discarded_records WHERE discarded_at < now() - $1::interval`
 )
@@ -186,16 +188,25 @@ func (o *Operator) Discard(ctx context.Context, a Action, s Selection) ([]Change
 // discard leaves the audit to its caller. With keep, it keeps the records that Kafka may lack.
 func (op operation) discard(ctx context.Context, group string, targets []Target, keep bool) (changes []Change, subjects []subject, err error) {
 	type goneRow struct {
-		ID, Aggregate, Correlation string
-		Kept                       bool
+		ID, Aggregate string
+		Payload       []byte // only if it may have a token, which the aggregate may quote
+		Correlation   string
+		Kept          bool
 	}
-	rows, err := readIn(ctx, op, pgx.RowToStructByPos[goneRow], discardSQL, group, idsOf(targets), keep)
-	if err != nil {
-		return nil, nil, err
-	}
-	gone := make(map[string]goneRow, len(rows))
-	for _, row := range rows {
-		gone[row.ID] = row
+	gone := make(map[string]goneRow, len(targets))
+	// One aggregate may have more events than a statement has time for.
+	for ids := range slices.Chunk(idsOf(targets), page) {
+		rows, err := readIn(ctx, op, pgx.RowToStructByPos[goneRow], discardSQL, group, ids, keep)
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, row := range rows {
+			row.Aggregate, row.Payload = tokens.In(row.Payload).Hide(row.Aggregate), nil
+			gone[row.ID] = row
+		}
+		if err := op.exec(ctx, tidySQL, group, column(rows, func(row goneRow) string { return row.ID })); err != nil {
+			return nil, nil, err
+		}
 	}
 	for _, t := range targets {
 		if row, found := gone[t.ID]; found {
@@ -203,8 +214,7 @@ func (op operation) discard(ctx context.Context, group string, targets []Target,
 			subjects = append(subjects, subject{ID: t.ID, Type: t.Type, Aggregate: row.Aggregate, Correlation: row.Correlation})
 		}
 	}
-	err = op.exec(ctx, tidySQL, group, column(rows, func(row goneRow) string { return row.ID }))
-	return changes, subjects, err
+	return changes, subjects, nil
 }
 
 const reviewSQL = `UPDATE {{schema}}.queues SET review_at = now() WHERE queue_id = ANY ($1::bigint[])`
