@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -33,6 +34,7 @@ func (rejection) Rejected() bool  { return true }
 
 // call is one publishing call, and decides which of its records may be sent next. It does no I/O.
 type call struct {
+	encoder encoder
 	items   []item
 	pending []*item
 	topics  []string // each once
@@ -43,6 +45,22 @@ type call struct {
 	// limit, once a batch was refused, bounds the records of a round. Halving it finds the
 	// record to blame, or a size that the broker takes.
 	limit int
+	// abandoned says that franz-go may still hold some of the records.
+	abandoned bool
+}
+
+// spareCalls are finished calls, kept for their memory.
+var spareCalls = sync.Pool{New: func() any { return new(call) }}
+
+// recycle is for a call whose results have been taken.
+func (c *call) recycle() {
+	if c.abandoned || cap(c.encoder.text) > roundBytes {
+		return
+	}
+	c.encoder.reset()
+	clear(c.items)
+	*c = call{encoder: c.encoder, items: c.items[:0]}
+	spareCalls.Put(c)
 }
 
 // item is one record of a call.
@@ -68,13 +86,16 @@ func (it *item) finish(result error) {
 
 func newCall(topics []string, messages []*message.Message, whole bool) *call {
 	type stream struct{ topic, key string }
-	c := &call{items: make([]item, len(messages)), pending: make([]*item, len(messages)), whole: whole}
+	c, _ := spareCalls.Get().(*call)
+	c.items = slices.Grow(c.items, len(messages))[:len(messages)]
+	c.pending = make([]*item, len(messages))
+	c.whole = whole
 	last := make(map[stream]*item, len(messages))
 	for i, msg := range messages {
 		it := &c.items[i]
 		c.pending[i] = it
 		if msg != nil {
-			it.record = Encode(msg)
+			it.record = c.encoder.encode(msg)
 			it.size = recordSize(&it.record)
 		}
 		it.record.Topic = topics[i]

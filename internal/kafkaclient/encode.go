@@ -1,7 +1,6 @@
 package kafkaclient
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 	"strconv"
@@ -15,27 +14,39 @@ import (
 )
 
 // Encode copies a message into a record with no topic.
-func Encode(msg *message.Message) kgo.Record {
-	record := kgo.Record{Value: bytes.Clone(msg.Payload), Headers: make([]kgo.RecordHeader, 0, len(msg.Metadata)+1)}
+func Encode(msg *message.Message) kgo.Record { return new(encoder).encode(msg) }
+
+// encoder puts the contents of its records one after another in two slices, which can be
+// used again. Without that, the relay's garbage costs it over a tenth of its speed.
+type encoder struct {
+	text    []byte
+	headers []kgo.RecordHeader
+}
+
+// reset lets the encoder overwrite the records that it has made.
+func (e *encoder) reset() {
+	clear(e.headers)
+	e.text = e.text[:0]
+	e.headers = e.headers[:0]
+}
+
+func (e *encoder) encode(msg *message.Message) (record kgo.Record) {
 	if key := keyOf(msg.Metadata); key != "" {
-		record.Key = []byte(key)
+		record.Key = keep(e, key)
 	}
-	// The headers' values share an allocation, which has room for an envelope's.
-	values := make([]byte, 0, 384)
-	header := func(name, value string) kgo.RecordHeader {
-		start := len(values)
-		values = append(values, value...)
-		return kgo.RecordHeader{Key: name, Value: slices.Clip(values[start:])}
+	if msg.Payload != nil {
+		record.Value = keep(e, msg.Payload)
 	}
+	first := len(e.headers)
 	if msg.UUID != "" {
-		record.Headers = append(record.Headers, header(envelope.HeaderWatermillID, msg.UUID))
+		e.headers = append(e.headers, kgo.RecordHeader{Key: envelope.HeaderWatermillID, Value: keep(e, msg.UUID)})
 	}
 	var repeats []repeat
 	for key, value := range msg.Metadata {
 		if r, ok := parseRepeat(key, msg.Metadata); ok {
 			repeats = append(repeats, r)
 		} else if sent(msg, key) {
-			record.Headers = append(record.Headers, header(key, value))
+			e.headers = append(e.headers, kgo.RecordHeader{Key: key, Value: keep(e, value)})
 		}
 	}
 	// The earlier values of a repeated name go ahead of its last one.
@@ -43,11 +54,22 @@ func Encode(msg *message.Message) kgo.Record {
 	var earlier []kgo.RecordHeader
 	for _, r := range repeats {
 		if sent(msg, r.name) {
-			earlier = append(earlier, header(r.name, r.value))
+			earlier = append(earlier, kgo.RecordHeader{Key: r.name, Value: keep(e, r.value)})
 		}
 	}
-	record.Headers = slices.Insert(record.Headers, 0, earlier...)
+	e.headers = slices.Insert(e.headers, first, earlier...)
+	record.Headers = slices.Clip(e.headers[first:])
 	return record
+}
+
+// keep returns a copy of s that is never nil, since nil goes out as null.
+func keep[S ~string | ~[]byte](e *encoder, s S) []byte {
+	if len(s) == 0 {
+		return []byte{}
+	}
+	start := len(e.text)
+	e.text = append(e.text, s...)
+	return slices.Clip(e.text[start:])
 }
 
 func sent(msg *message.Message, name string) bool {

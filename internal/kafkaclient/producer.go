@@ -72,6 +72,7 @@ func (p *Producer) PublishBatch(ctx context.Context, topics []string, messages [
 }
 
 func (p *Producer) publish(parent context.Context, c *call) []error {
+	defer c.recycle()
 	if p.ctx.Err() != nil {
 		return c.abandon(ErrClosed)
 	}
@@ -128,6 +129,7 @@ func (p *Producer) step(ctx context.Context, c *call) error {
 		return err
 	}
 	r := p.send(ctx, w, items)
+	c.abandoned = c.abandoned || r.left > 0
 	trouble = p.conclude(ctx, c, r)
 	w.giveBack()
 	return trouble
