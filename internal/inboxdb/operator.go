@@ -89,14 +89,26 @@ func (v *Viewer) CheckGroup(ctx context.Context, group string) error {
 	}
 }
 
-// read runs a statement outside a transaction.
-func read[T any](ctx context.Context, v *Viewer, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
+// The planner takes the subqueries of stored_events for costly, although few rows run them. From
+// about a thousand events on it would compile a statement, for many times as long as that runs.
+// The idle limit frees the locks of a process that is suspended.
+const viewerBeginSQL = beginSQL + `; SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = '1min'`
+
+// read runs a statement in a transaction of its own.
+func read[T any](ctx context.Context, v *Viewer, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
 	if err := v.Check(ctx); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, operatorTimeout)
 	defer cancel()
-	return query.Rows(ctx, v.pool, scan, v.schema.SQL(sql), args...)
+	err = pgx.BeginTxFunc(ctx, v.pool, pgx.TxOptions{BeginQuery: viewerBeginSQL}, func(tx pgx.Tx) error {
+		found, err = query.RowsOn(ctx, tx.Conn(), scan, v.schema.SQL(sql), args...)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return found, nil
 }
 
 // readEach is read for more rows than should be in memory at once.
@@ -131,10 +143,8 @@ const (
 	deadlock    = "40P01"
 	lockTimeout = "55P03"
 
-	// The first limit frees the locks of an operator whose process is suspended. The second
-	// ends a long wait, to begin it again, before operatorTimeout takes it for a dead connection.
-	operatorBeginSQL = beginSQL + `; SET LOCAL idle_in_transaction_session_timeout = '1min';
-		SET LOCAL lock_timeout = '40s'; SET LOCAL statement_timeout = 0; SET LOCAL jit = off`
+	// The limit ends a long wait, to begin it again, before operatorTimeout takes it for a dead connection.
+	operatorBeginSQL = viewerBeginSQL + `; SET LOCAL lock_timeout = '40s'; SET LOCAL statement_timeout = 0`
 )
 
 // errTryAgain has a transaction undone and run again.
