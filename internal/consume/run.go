@@ -130,6 +130,8 @@ func (r *replica) run(ctx context.Context) {
 	}
 	if r.reader != nil {
 		loops.Go(func() {
+			// After a migration, one batch of records could meet more blocked events than its transaction has time for.
+			r.reviewing.Observe(ctx, e.intake.Review(ctx))
 			if err := r.reader.Run(ctx); err != nil {
 				r.fail(err)
 			}

@@ -25,24 +25,35 @@ func (in *Intake) Review(ctx context.Context) error {
 	if _, err := in.handlers.Current(ctx); err != nil {
 		return err
 	}
-	return in.reviewAll(ctx, admit.Drained{}, func() ([]int64, error) { return in.store.ToReview(ctx, reviewQueues) })
-}
-
-// reviewAll reviews the queues that next returns, a page at a time.
-func (in *Intake) reviewAll(ctx context.Context, drained admit.Drained, next func() ([]int64, error)) error {
 	for {
-		queues, err := next()
+		queues, err := in.store.ToReview(ctx, reviewQueues)
 		if err != nil || len(queues) == 0 {
 			return err
 		}
-		err = in.withHandlers(ctx, func(set *route.Set) error {
-			_, _, err := in.do(ctx, work{set: set, review: queues, drained: drained, Commitment: inboxdb.Commitment{Review: true}})
-			return err
-		})
-		if err != nil || len(queues) < reviewQueues {
+		if err := in.review(ctx, queues, admit.Drained{}); err != nil {
 			return err
 		}
 	}
+}
+
+// reviewAwaiters reviews the queues that wait on a topic which is drained.
+func (in *Intake) reviewAwaiters(ctx context.Context, drained admit.Drained) error {
+	for {
+		queues, err := in.store.Awaiters(ctx, drained, reviewQueues)
+		if err != nil || len(queues) == 0 {
+			return err
+		}
+		if err := in.review(ctx, queues, drained); err != nil || len(queues) < reviewQueues {
+			return err
+		}
+	}
+}
+
+func (in *Intake) review(ctx context.Context, queues []int64, drained admit.Drained) error {
+	return in.withHandlers(ctx, func(set *route.Set) error {
+		_, _, err := in.do(ctx, work{set: set, review: queues, drained: drained, Commitment: inboxdb.Commitment{Review: true}})
+		return err
+	})
 }
 
 // sample is a topic's end, taken after some events that await it were stored.
@@ -86,8 +97,7 @@ func (r *Reader) releaseAbsent(ctx context.Context, m *member, samples map[strin
 		// Nothing comes from a topic whose handlers have been unregistered.
 		if s := samples[a.Topic]; !set.Reads(a.Topic) || r.drained(ctx, m, s) {
 			delete(samples, a.Topic)
-			awaiters := func() ([]int64, error) { return r.intake.store.Awaiters(ctx, s.Drained, reviewQueues) }
-			errs = append(errs, r.intake.reviewAll(ctx, s.Drained, awaiters))
+			errs = append(errs, r.intake.reviewAwaiters(ctx, s.Drained))
 		}
 	}
 	return errors.Join(errs...)
