@@ -90,3 +90,21 @@ func (c *chores) replayAll() {
 		c.t.Errorf("%q are left, want the one whose writes may stand and the one that has no handler", left)
 	}
 }
+
+// Each transaction that gives migrated events their places has a time limit, and so takes only some queues.
+func TestALongBacklogIsGivenPlacesAPageAtATime(t *testing.T) {
+	t.Parallel()
+	d := loadSecondStates(t)
+	d.exec(t, `INSERT INTO eventkit.parked (event_id, group_name, lane, aggregate_id, event_type, major, correlation_id, handler, outbox, outbox_row,
+			topic, kafka_partition, kafka_offset, record_headers, state, tried, attempts, cause, errors, failed_at)
+		SELECT lane || '-' || n, 'chores', lane, 'long', 'paused', 1, '', 'paused paused 1', 'box', n, 'paused', 0, -1, '{}', 'waiting', false, 0, '', '{}', '{}'
+		FROM generate_series(1, 3) lane, generate_series(1, 2500) n`)
+	c := newChores(t, d, "")
+	c.run(c.consumer(), c.broker)
+	testenv.Eventually(t, "each has the place that its Position gives it", func() bool {
+		return query[int](t, d, `SELECT count(*) FROM eventkit.events WHERE aggregate_id = 'long' AND place = outbox_row`)[0] == 7500
+	})
+	if transactions := query[int](t, d, `SELECT count(DISTINCT xmin::text) FROM eventkit.events WHERE aggregate_id = 'long'`)[0]; transactions < 2 {
+		t.Error("one transaction placed them all")
+	}
+}

@@ -83,8 +83,10 @@ func TestNothingIsAcknowledgedThatASynchronousStandbyLacks(t *testing.T) {
 			third := e.publish("account", 3)
 			s.add("held", 3, 3)
 			e.wantRefused(third)
-			s.await("account", 3)
-			s.awaitStored("dead", "waiting")
+			testenv.Eventually(t, "the webhook's event and the Router's claim stand on the primary", func() bool {
+				return len(query[string](t, s.consumer, `SELECT group_name FROM eventkit.events WHERE event_id = $1 AND group_name LIKE '%-hook'
+					UNION SELECT group_name FROM eventkit.inbox WHERE event_id = $1 AND group_name LIKE '%-router'`, third.id)) == 2
+			})
 			e.wantRefused(third)
 			for _, c := range e.consumers {
 				s.awaitUnhealthy(c, "")

@@ -17,15 +17,6 @@ func Build(t testing.TB, pkg string) string {
 	return program
 }
 
-// BuildReleased is Build against the released commit. main is the import path of one of that
-// commit's programs, or a directory with a main package's source, such as "testdata/replica".
-func BuildReleased(t testing.TB, main string) string {
-	t.Helper()
-	program := filepath.Join(t.TempDir(), "released")
-	Check(t, launch.BuildReleased(t.Context(), Root(t), main, program))
-	return program
-}
-
 // Program is a process that a test started.
 type Program struct {
 	*launch.Process
