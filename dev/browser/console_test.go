@@ -185,6 +185,7 @@ func testRefreshing(t *testing.T, b tab, n night) {
 
 func testRefreshingKeepsTheFocus(t *testing.T, b tab, n night) {
 	b.MustNavigate(n.serve(t) + "?view=letters&db=notification")
+	b.see("h1", "Dead letters 6")
 	for i, control := range []string{`td [value="` + ulid(3) + `"]`, `button[value=discard-all]`, `tr:nth-child(4) [data-label=group] a.plain`} {
 		b.MustEval(`s => document.querySelector(s).focus()`, control)
 		n.notification.KillMany(topics.ReviewReplied, fmt.Sprint("new", i, "-"), 1, "a new cause")

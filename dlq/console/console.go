@@ -10,8 +10,9 @@
 // [NewMulti] makes one page for several services' databases.
 //
 // The page has no login of its own and shows payloads, so put it behind yours. It is
-// read-only unless Config.Operator names the person. It loads nothing from elsewhere.
-// "eventctl console" serves the same page on loopback.
+// read-only unless Config.Operator names the person. It loads nothing from elsewhere,
+// cannot be framed, and refuses an action that another site has a browser send. Without its one
+// script it works, but does not refresh. "eventctl console" serves the same page on loopback.
 package console
 
 import (

@@ -24,6 +24,23 @@ type outbox struct {
 	Parts  []part[outboxRows]
 }
 
+// Soonest merges the scheduled events of several databases. It is empty unless more than one has any.
+func (v *outbox) Soonest() (merged outboxRows) {
+	var all []outboxdb.Scheduled
+	databases := 0
+	for _, in := range v.Parts {
+		if rows := in.Value.Scheduled.Rows; len(rows) > 0 {
+			all = append(all, rows...)
+			databases++
+		}
+	}
+	if databases > 1 {
+		slices.SortStableFunc(all, func(a, b outboxdb.Scheduled) int { return a.DueAt.Compare(b.DueAt) })
+		merged.Scheduled.Rows = all[:min(len(all), previewSize)]
+	}
+	return merged
+}
+
 // outboxRows is one database's share of outbox. It has one list or the other.
 type outboxRows struct {
 	Pending   listing[outboxRow]

@@ -1,6 +1,7 @@
 package console_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -98,6 +99,20 @@ func TestADiscardThatComesTooLateWarnsThatTheEventRan(t *testing.T) {
 	s.get(http.StatusOK, s.submit(one, "reason", "r"), "Nothing was discarded", warning)
 	s.get(http.StatusOK, s.submit(all, "reason", "r"), `id="done" class="banner warn"`, "1 event discarded", "Left alone: 1 event that ran")
 	s.lacks(s.get(http.StatusOK, ticked, "Event late is no longer there. It ran"), `method="post"`)
+}
+
+func TestADiscardWarnsThatAJobHadBegun(t *testing.T) {
+	s := newSite(t, console.Config{Operator: onCall})
+	begun := make(chan struct{})
+	s.AddJob(admintest.Key("sold"), func(ctx context.Context, _ string) error {
+		close(begun)
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	s.Run(nil)
+	s.Deliver(admintest.Record("sold", "job", "j"))
+	<-begun
+	s.get(http.StatusOK, s.send("do=discard&group=g&id=job&reason=r"), "1 event discarded", `class="banner warn"><span>The job of 1 event had begun`)
 }
 
 func TestAnOutboxActionThatComesTooLateSaysWhatHappened(t *testing.T) {

@@ -111,3 +111,18 @@ func TestATraceHasWhatWasRemovedAndLeadsToWhatIsScheduled(t *testing.T) {
 		s.follow(body, `<span class="state scheduled`, ">later-2<", "remind:2<")
 	}
 }
+
+func TestScheduledEventsAreInOrderOfTimeAcrossDatabases(t *testing.T) {
+	s := newSite(t, console.Config{})
+	mail := admintest.NewDatabase(t)
+	stageOutbox(s.Database)
+	stageOutbox(mail)
+	mail.Exec(`UPDATE outbox_scheduled SET service = 'mail', key = 'mail:' || id, due_at = due_at + interval '30 minutes'`)
+	var err error
+	s.page, err = console.NewMulti([]console.Database{{Name: "mail", Pool: mail.Pool, Schema: mail.Schema}, {Name: "shop", Pool: s.Pool, Schema: s.Schema}}, console.Config{})
+	s.Must(err)
+	keys := matches(s.get(http.StatusOK, "?view=outbox&state=scheduled"), `"key">([^<]*)`)
+	if got := strings.Join(keys[:4], " "); got != "remind:1 mail:1 remind:2 mail:2" {
+		t.Errorf("the first are %s", got)
+	}
+}

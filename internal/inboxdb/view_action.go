@@ -34,10 +34,10 @@ const (
 		FROM {{schema}}.events e WHERE (e.event_id, e.group_name) IN (
 			SELECT event_id COLLATE "C", group_name COLLATE "C" FROM ` + actionEntries + ` WHERE outcome = '` + Pending + `')`
 
-	leftAloneSQL = `SELECT asked FROM (
-			SELECT unnest($2::text[]) COLLATE "C" AS asked
-			UNION SELECT event_id FROM {{schema}}.events WHERE group_name = $3 AND seq <@ $4::int8multirange) events
-		WHERE NOT EXISTS (SELECT FROM {{schema}}.audit WHERE action_id = $1 AND action_id <> '' AND event_id = asked COLLATE "default")
+	// The statistics know nothing of a new action's entries, however many, so this must not be a join.
+	leftAloneSQL = `SELECT unnest($2::text[]) COLLATE "C"
+		UNION SELECT event_id FROM {{schema}}.events WHERE group_name = $3 AND seq <@ $4::int8multirange
+		EXCEPT SELECT event_id COLLATE "C" FROM {{schema}}.audit WHERE action_id = $1 AND action_id <> ''
 		ORDER BY 1 LIMIT $5::integer`
 )
 
