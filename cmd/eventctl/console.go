@@ -48,7 +48,7 @@ func (a *app) consoleCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			page.(admin.CatalogUser).UseCatalog(known)
+			page.(admin.CatalogUser).UseCatalog(known) //nolint:errcheck // it always is one
 			return a.serve(cmd.Context(), address, page)
 		},
 	}

@@ -6,4 +6,6 @@ import (
 )
 
 // SetPageTimeout spares a test the wait.
-func SetPageTimeout(page http.Handler, timeout time.Duration) { page.(*handler).timeout = timeout }
+func SetPageTimeout(page http.Handler, timeout time.Duration) {
+	page.(*handler).timeout = timeout //nolint:errcheck // it always is one
+}
