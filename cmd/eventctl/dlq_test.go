@@ -140,7 +140,7 @@ func TestJSONKeepsItsFields(t *testing.T) {
 		{"find a1", letter + " kind"},
 		{"group list", "event_type group live_hosts registered_at service topic version"},
 		{"dlq replay a1 --group g --reason r", "audit_id event_id event_type group result"},
-		{"dlq audit", "action actor at db_role event_id event_type group id outcome reason service"},
+		{"dlq audit", "action action_id actor at db_role event_id event_type group id outcome reason service"},
 	} {
 		got := slices.Sorted(maps.Keys(sh.run(exitFine, c[0]+" --json").objects()[0]))
 		if !slices.Equal(got, slices.Sorted(strings.FieldsSeq(c[1]))) {
