@@ -125,7 +125,7 @@ CREATE FUNCTION eventkit.inbox_awaiting(grp text) RETURNS TABLE(topic text, seq 
 $$;
 
 
-CREATE FUNCTION eventkit.inbox_due(grp text, wanted text, since timestamp with time zone, most integer, with_suspect boolean) RETURNS bigint[]
+CREATE FUNCTION eventkit.inbox_due(grp text, wanted text, since timestamp with time zone, events integer, run integer, with_suspect boolean) RETURNS bigint[]
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -135,17 +135,25 @@ CREATE FUNCTION eventkit.inbox_due(grp text, wanted text, since timestamp with t
     AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
+    due    bigint[] := '{}';
+    queue  record;
 BEGIN
-    RETURN ARRAY(
-        (SELECT q.queue_id FROM "eventkit".queues q
+    FOR queue IN
+        (SELECT q.queue_id, 1 AS length FROM "eventkit".queues q
          WHERE with_suspect AND q.group_name = grp AND q.handler = wanted AND q.state IN ('ready', 'retrying', 'snoozed') AND q.suspect
              AND q.due_at <= moment
          ORDER BY q.due_at LIMIT 1)
         UNION ALL
-        (SELECT q.queue_id FROM "eventkit".queues q
+        (SELECT q.queue_id, least(q.last_place - q.first_place + 1, run) FROM "eventkit".queues q
          WHERE q.group_name = grp AND q.handler = wanted AND q.state IN ('ready', 'retrying', 'snoozed') AND NOT q.suspect
              AND q.due_at BETWEEN since AND moment
-         ORDER BY q.due_at LIMIT most));
+         ORDER BY q.due_at)
+    LOOP
+        due := array_append(due, queue.queue_id);
+        events := events - queue.length;
+        EXIT WHEN events <= 0;
+    END LOOP;
+    RETURN due;
 END $$;
 
 
@@ -228,21 +236,18 @@ CREATE FUNCTION eventkit.inbox_finish(grp text, me text, leases bigint[], places
     SET plan_cache_mode TO 'force_generic_plan'
     AS $$
 DECLARE
-    held     bigint[];
-    queue    bigint;
     finished text[];
     deleted  text[];
 BEGIN
-    FOR i IN 1 .. cardinality(leases) LOOP
-        SELECT q.queue_id INTO queue FROM "eventkit".queues q
-        WHERE q.replica_id = me AND q.lease = leases[i] AND (q.first_place = places[i] OR (
-            SELECT true FROM "eventkit".events p WHERE p.queue_id = q.queue_id AND p.place >= q.first_place AND p.place < places[i] LIMIT 1) IS NULL)
-        FOR KEY SHARE OF q;
-        held := held || queue;
-    END LOOP;
     WITH gone AS (
         DELETE FROM "eventkit".events e
-        WHERE e.event_id = ANY (ids) AND e.group_name = grp AND coalesce(e.own_queue, e.queue_id) = ANY (held)
+        WHERE e.event_id = ANY (ids) AND e.group_name = grp AND coalesce(e.own_queue, e.queue_id) = ANY (ARRAY(
+            SELECT (SELECT q.queue_id FROM "eventkit".queues q
+                    WHERE q.replica_id = me AND q.lease = leases[i] AND (q.first_place = places[i] OR (
+                        SELECT true FROM "eventkit".events p
+                        WHERE p.queue_id = q.queue_id AND p.place >= q.first_place AND p.place < places[i] LIMIT 1) IS NULL)
+                    FOR KEY SHARE)
+            FROM generate_series(1, cardinality(leases)) i))
         RETURNING e.event_id, e.type_hash, e.aggregate_hash
     ), claimed AS (
         INSERT INTO "eventkit".inbox AS c (event_id, group_name, outcome, type_hash, aggregate_hash)
@@ -276,64 +281,35 @@ BEGIN
 END $$;
 
 
-CREATE FUNCTION eventkit.inbox_lease(me text, wanted text, candidates bigint[], first_lease bigint, most_events integer, most_bytes bigint, run integer, timeout interval) RETURNS TABLE(lease bigint, queue_id bigint, parent_id bigint, due_at timestamp with time zone, suspect boolean, last_place bigint, place bigint, event_id text, aggregate_id text, correlation_id text, topic text, kafka_partition integer, kafka_offset bigint, record_time timestamp with time zone, record_key bytea, record_value bytea, record_headers bytea, has_failure boolean, attempts integer, crashes integer, failures integer, unavailable_for interval)
+CREATE FUNCTION eventkit.inbox_lease(me text, wanted text, candidates bigint[], most integer, run integer, first_lease bigint, timeout interval) RETURNS TABLE(lease bigint, queue_id bigint, due_at timestamp with time zone, suspect boolean, last_place bigint)
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
-    SET enable_sort TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
     SET jit TO 'off'
     SET plan_cache_mode TO 'force_generic_plan'
     AS $$
 DECLARE
-    moment      timestamptz := clock_timestamp();
-    candidate   bigint;
-    first_place bigint;
-    fits        boolean;
-    leased      bigint[] := '{}';
-    through     bigint[] := '{}';
+    moment timestamptz := clock_timestamp();
 BEGIN
     -- Only a replica that has a row can be found silent, and so lose its leases.
     PERFORM FROM "eventkit".replicas r WHERE r.replica_id = me AND NOT r.expired FOR KEY SHARE;
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    FOREACH candidate IN ARRAY candidates LOOP
-        EXIT WHEN most_events <= 0 OR most_bytes <= 0;
-        SELECT q.queue_id, q.parent_id, q.due_at, q.suspect, q.first_place, q.last_place
-        INTO queue_id, parent_id, due_at, suspect, first_place, last_place
-        FROM "eventkit".queues q
-        WHERE q.queue_id = candidate AND (q.state IN ('ready', 'retrying', 'snoozed') AND q.handler = wanted AND q.due_at <= moment) IS TRUE
-        FOR NO KEY UPDATE SKIP LOCKED;
-        CONTINUE WHEN NOT FOUND;
-        lease := first_lease + cardinality(leased);
-        leased := leased || queue_id;
-        through := through || first_place;
-        FOR fits, place, event_id, aggregate_id, correlation_id, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers,
-            has_failure, attempts, crashes, failures, unavailable_for IN
-            SELECT e.handler = wanted AND e.own_queue IS NULL AND (f.state IS NULL OR f.state = 'ready' AND f.crashes = 0),
-                e.place, e.event_id, e.aggregate_id, e.correlation_id,
-                e.topic, e.kafka_partition, e.kafka_offset, e.record_time, e.record_key, e.record_value, e.record_headers,
-                f.state IS NOT NULL, coalesce(f.attempts, 0), coalesce(f.crashes, 0), coalesce(cardinality(f.errors), 0),
-                CASE WHEN f.unavailable THEN moment - f.failed_at[cardinality(f.failed_at)] END
-            FROM "eventkit".events e
-            LEFT JOIN LATERAL (SELECT * FROM "eventkit".failures f WHERE f.event_id = e.event_id AND f.group_name = e.group_name LIMIT 1) f ON true
-            WHERE e.queue_id = coalesce(parent_id, candidate)
-                AND e.place BETWEEN first_place AND least(last_place, first_place + CASE WHEN suspect THEN 1 ELSE run END - 1)
-            ORDER BY e.place
-        LOOP
-            EXIT WHEN place > first_place AND (NOT fits OR most_bytes <= 0);
-            RETURN NEXT;
-            through[cardinality(through)] := place;
-            most_events := most_events - 1;
-            most_bytes := most_bytes - coalesce(octet_length(record_value), 0) - octet_length(record_headers);
-        END LOOP;
-    END LOOP;
-    IF cardinality(leased) > 0 THEN
-        UPDATE "eventkit".queues q
-        SET state = 'running', changed_at = moment, replica_id = me, job_timeout = timeout,
-            lease = first_lease + array_position(leased, q.queue_id) - 1, leased_through = through[array_position(leased, q.queue_id)]
-        WHERE q.queue_id = ANY (leased);
-    END IF;
+    RETURN QUERY
+    UPDATE "eventkit".queues q
+    SET state = 'running', changed_at = moment, replica_id = me, lease = first_lease + free.n - 1, job_timeout = timeout,
+        leased_through = CASE WHEN q.suspect THEN q.first_place ELSE least(q.last_place, q.first_place + run - 1) END
+    FROM unnest(ARRAY(
+        SELECT locked.queue_id FROM unnest(candidates) id, LATERAL (
+            SELECT c.queue_id FROM "eventkit".queues c
+            WHERE c.queue_id = id AND (c.state IN ('ready', 'retrying', 'snoozed') AND c.handler = wanted AND c.due_at <= moment) IS TRUE
+            FOR NO KEY UPDATE SKIP LOCKED) locked
+        LIMIT most)) WITH ORDINALITY AS free (id, n)
+    WHERE q.queue_id = free.id
+    RETURNING q.lease, q.queue_id, q.due_at, q.suspect, q.last_place;
 END $$;
 
 
@@ -347,6 +323,32 @@ BEGIN
     RETURN (SELECT (SELECT e.seq FROM "eventkit".events e
                     WHERE e.event_id = id AND e.group_name = q.group_name AND coalesce(e.own_queue, e.queue_id) = q.queue_id)
             FROM "eventkit".queues q WHERE q.replica_id = me AND q.lease = held);
+END $$;
+
+
+CREATE FUNCTION eventkit.inbox_leased_events(me text, first_lease bigint, last_lease bigint, most_bytes bigint) RETURNS TABLE(lease bigint, plain boolean, place bigint, event_id text, correlation_id text, has_failure boolean, attempts integer, crashes integer, failures integer, unavailable_for interval, topic text, kafka_partition integer, kafka_offset bigint, record_time timestamp with time zone, record_key bytea, record_value bytea, record_headers bytea, bytes_before bigint)
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+BEGIN
+    RETURN QUERY
+    SELECT * FROM (
+        SELECT q.lease, e.handler = q.handler AND e.own_queue IS NULL AND (f.state IS NULL OR f.state = 'ready' AND f.crashes = 0),
+            e.place, e.event_id, e.correlation_id,
+            f.state IS NOT NULL, coalesce(f.attempts, 0), coalesce(f.crashes, 0), coalesce(cardinality(f.errors), 0),
+            CASE WHEN f.unavailable THEN clock_timestamp() - f.failed_at[cardinality(f.failed_at)] END,
+            e.topic, e.kafka_partition, e.kafka_offset, e.record_time, e.record_key, e.record_value, e.record_headers,
+            sum(e.size) OVER (ROWS UNBOUNDED PRECEDING) - e.size AS before
+        FROM (SELECT * FROM "eventkit".queues q WHERE q.replica_id = me AND q.lease BETWEEN first_lease AND last_lease ORDER BY q.lease OFFSET 0) q,
+            LATERAL (SELECT *, coalesce(octet_length(e.record_value), 0) + octet_length(e.record_headers) AS size FROM "eventkit".events e
+                     WHERE e.queue_id = coalesce(q.parent_id, q.queue_id) AND e.place BETWEEN q.first_place AND q.leased_through
+                     ORDER BY e.place OFFSET 0) e
+            LEFT JOIN LATERAL (SELECT * FROM "eventkit".failures f WHERE f.event_id = e.event_id AND f.group_name = e.group_name LIMIT 1) f ON true
+    ) leased WHERE leased.before < most_bytes;
 END $$;
 
 
@@ -1323,7 +1325,8 @@ CREATE TABLE eventkit.audit (
     refers_to bigint,
     aggregate_id text DEFAULT ''::text NOT NULL,
     schedule_key text DEFAULT ''::text NOT NULL,
-    correlation_id text DEFAULT ''::text NOT NULL
+    correlation_id text DEFAULT ''::text NOT NULL,
+    action_id text DEFAULT ''::text NOT NULL
 );
 
 
@@ -1355,7 +1358,8 @@ CREATE VIEW eventkit.audit_trail AS
          LIMIT 1), 'pending'::text) AS outcome,
     a.aggregate_id,
     a.schedule_key,
-    a.correlation_id
+    a.correlation_id,
+    a.action_id
    FROM eventkit.audit a
   WHERE (a.action <> 'outcome'::text);
 
@@ -2042,137 +2046,137 @@ CREATE TABLE eventkit.steps (
 );
 
 
-INSERT INTO eventkit.audit (id, at, db_role, actor, action, reason, group_name, service, event_id, event_type, outcome, refers_to, aggregate_id, schedule_key, correlation_id) OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-31 01:22:20.848352+00', 'postgres', 'on-call', 'unregister', 'mended', 'chores', '', '', 'retired v2', 'unregistered', NULL, '', '', '');
-INSERT INTO eventkit.audit (id, at, db_role, actor, action, reason, group_name, service, event_id, event_type, outcome, refers_to, aggregate_id, schedule_key, correlation_id) OVERRIDING SYSTEM VALUE VALUES (2, '2026-12-31 01:22:20.993205+00', 'postgres', 'on-call', 'reroute', 'mended', 'chores', '', 'unregistered1', 'retired', 'lower version', NULL, '', '', '');
-INSERT INTO eventkit.audit (id, at, db_role, actor, action, reason, group_name, service, event_id, event_type, outcome, refers_to, aggregate_id, schedule_key, correlation_id) OVERRIDING SYSTEM VALUE VALUES (3, '2026-12-31 01:22:23.034189+00', 'postgres', 'on-call', 'pause', 'mended', 'chores', '', '', 'paused', 'paused', NULL, '', '', '');
-INSERT INTO eventkit.audit (id, at, db_role, actor, action, reason, group_name, service, event_id, event_type, outcome, refers_to, aggregate_id, schedule_key, correlation_id) OVERRIDING SYSTEM VALUE VALUES (4, '2026-12-31 01:22:26.171555+00', 'postgres', 'on-call', 'replay', 'mended', 'chores', '', 'replayed1', 'paused', '', NULL, '', '', '');
+INSERT INTO eventkit.audit (id, at, db_role, actor, action, reason, group_name, service, event_id, event_type, outcome, refers_to, aggregate_id, schedule_key, correlation_id, action_id) OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-31 01:36:05.064905+00', 'postgres', 'on-call', 'unregister', 'mended', 'chores', '', '', 'retired v2', 'unregistered', NULL, '', '', '', '');
+INSERT INTO eventkit.audit (id, at, db_role, actor, action, reason, group_name, service, event_id, event_type, outcome, refers_to, aggregate_id, schedule_key, correlation_id, action_id) OVERRIDING SYSTEM VALUE VALUES (2, '2026-12-31 01:36:05.074615+00', 'postgres', 'on-call', 'reroute', 'mended', 'chores', '', 'unregistered1', 'retired', 'lower version', NULL, '', '', '', '');
+INSERT INTO eventkit.audit (id, at, db_role, actor, action, reason, group_name, service, event_id, event_type, outcome, refers_to, aggregate_id, schedule_key, correlation_id, action_id) OVERRIDING SYSTEM VALUE VALUES (3, '2026-12-31 01:36:05.702627+00', 'postgres', 'on-call', 'pause', 'mended', 'chores', '', '', 'paused', 'paused', NULL, '', '', '', '');
+INSERT INTO eventkit.audit (id, at, db_role, actor, action, reason, group_name, service, event_id, event_type, outcome, refers_to, aggregate_id, schedule_key, correlation_id, action_id) OVERRIDING SYSTEM VALUE VALUES (4, '2026-12-31 01:36:08.706656+00', 'postgres', 'on-call', 'replay', 'mended', 'chores', '', 'replayed1', 'paused', '', NULL, '', '', '', 'KKVRIZ3M2QV5OSUQVOCE6WS5KZ');
 
 
-INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (1, 'outbox', false, '2026-12-31 01:22:18.225225+00');
-INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (2, 'inbox', false, '2026-12-31 01:22:18.225225+00');
-INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (3, 'audit', false, '2026-12-31 01:22:18.225225+00');
-INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (4, 'views', false, '2026-12-31 01:22:18.225225+00');
-INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (5, 'engine', false, '2026-12-31 01:22:18.225225+00');
-INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (6, 'tokens', false, '2026-12-31 01:22:18.225225+00');
-INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (7, 'id_header', false, '2026-12-31 01:22:18.225225+00');
-INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (8, 'positions', false, '2026-12-31 01:22:18.225225+00');
-INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (9, 'schedule', false, '2026-12-31 01:22:18.225225+00');
-INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (10, 'outbox', false, '2026-12-31 01:22:18.225225+00');
-INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (11, 'queues', true, '2026-12-31 01:22:18.225225+00');
-INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (12, 'operator', false, '2026-12-31 01:22:18.225225+00');
+INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (1, 'outbox', false, '2026-12-31 01:36:04.493583+00');
+INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (2, 'inbox', false, '2026-12-31 01:36:04.493583+00');
+INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (3, 'audit', false, '2026-12-31 01:36:04.493583+00');
+INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (4, 'views', false, '2026-12-31 01:36:04.493583+00');
+INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (5, 'engine', false, '2026-12-31 01:36:04.493583+00');
+INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (6, 'tokens', false, '2026-12-31 01:36:04.493583+00');
+INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (7, 'id_header', false, '2026-12-31 01:36:04.493583+00');
+INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (8, 'positions', false, '2026-12-31 01:36:04.493583+00');
+INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (9, 'schedule', false, '2026-12-31 01:36:04.493583+00');
+INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (10, 'outbox', false, '2026-12-31 01:36:04.493583+00');
+INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (11, 'queues', true, '2026-12-31 01:36:04.493583+00');
+INSERT INTO eventkit.eventkit_migrations (version, name, breaking, applied_at) VALUES (12, 'operator', false, '2026-12-31 01:36:04.493583+00');
 
 
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (2, '2026-12-31 01:22:20.096919+00', 7144630149372661309, 1, NULL, 'orphan1', 'chores', 'admitted', 'orphan', 'retired', 2, '5AQAMB6Q9VBJDG561P53HTTJKP', '', -234948466, 811959102, '', 0, '', '', '{}', NULL, NULL, 'retired', 0, 2, '2026-12-31 01:22:19.493+00', '\x6f727068616e', '\x7b226e616d65223a226f727068616e222c226e223a317d', '\x0000000c4167677265676174652d4964000000066f727068616e0000000e536368656d612d56657273696f6e0000000132000000084576656e742d4964000000076f727068616e310000000a4576656e742d547970650000000772657469726564');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-31 01:22:20.096919+00', -6246985421419841139, 1, NULL, 'unregistered1', 'chores', 'admitted', 'unregistered', 'retired', 2, '1F0YCS6H4PDZZ8RN6A6TERE4BM', '', -234948466, 1844053155, '', 0, '', '', '{}', NULL, NULL, 'retired', 0, 1, '2026-12-31 01:22:19.386+00', '\x756e72656769737465726564', '\x7b226e616d65223a22756e72656769737465726564222c226e223a317d', '\x0000000f536368656d612d56657273696f6e7300000003322c310000000e536368656d612d56657273696f6e0000000131000000084576656e742d49640000000d756e72656769737465726564310000000a4576656e742d5479706500000007726574697265640000000c4167677265676174652d49640000000c756e72656769737465726564');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (3, '2026-12-31 01:22:22.010381+00', -4625755100124974112, 1, NULL, 'running1', 'chores', 'admitted', 'running', 'job', 1, '7P6Z7T5EJMM24D6GJZXST0MDYZ', 'job job 1', -69672712, 790727023, '', 0, '', '', '{}', NULL, NULL, 'job', 0, 0, '2026-12-31 01:22:21.726+00', '\x72756e6e696e67', '\x7b226e616d65223a2272756e6e696e67222c226e223a317d', '\x000000084576656e742d49640000000872756e6e696e67310000000a4576656e742d54797065000000036a6f620000000c4167677265676174652d49640000000772756e6e696e670000000e536368656d612d56657273696f6e0000000131');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (4, '2026-12-31 01:22:22.101679+00', -6143478323643025765, 1, NULL, 'snoozed1', 'chores', 'admitted', 'snoozed', 'job', 1, '3W6KBDFFFD5BQ6XE3AP1Q99M3M', 'job job 1', -69672712, 17214222, '', 0, '', '', '{}', NULL, NULL, 'job', 0, 1, '2026-12-31 01:22:22.096+00', '\x736e6f6f7a6564', '\x7b226e616d65223a22736e6f6f7a6564222c226e223a317d', '\x0000000e536368656d612d56657273696f6e0000000131000000084576656e742d496400000008736e6f6f7a6564310000000a4576656e742d54797065000000036a6f620000000c4167677265676174652d496400000007736e6f6f7a6564');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (5, '2026-12-31 01:22:22.210011+00', 4293838875727477458, 1, NULL, 'held1', 'chores', 'admitted', 'held', 'held', 1, '3H4GZVP23NRZQEM6F59FZM20P0', 'held held 1', 308119761, 308119761, '', 0, '', '', '{}', NULL, NULL, 'held', 0, 0, '2026-12-31 01:22:22.2+00', '\x68656c64', '\x7b226e616d65223a2268656c64222c226e223a317d', '\x0000000a4576656e742d547970650000000468656c640000000c4167677265676174652d49640000000468656c640000000e536368656d612d56657273696f6e0000000131000000084576656e742d49640000000568656c6431');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (6, '2026-12-31 01:22:22.333321+00', 7801725621959348693, 1, NULL, 'spare1', 'chores', 'admitted', 'spare', 'note', 2, '5ANCZSQ51FCWTVMKNVG8D4CJTC', 'note note 2', -809633260, 2058084906, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 2, '2026-12-31 01:22:22.315+00', '\x7370617265', '\x7b226e616d65223a227370617265222c226e223a317d', '\x0000000c4167677265676174652d49640000000573706172650000000f536368656d612d56657273696f6e7300000003322c310000000e536368656d612d56657273696f6e0000000132000000084576656e742d4964000000067370617265310000000a4576656e742d54797065000000046e6f7465');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (7, '2026-12-31 01:22:22.436311+00', 1300228228247841323, 1, NULL, 'dead1', 'chores', 'admitted', 'dead', 'note', 1, '6FN2EE1XC5V12Y74VZKF15RPA8', 'note note 1', -809633260, -316323548, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 4, '2026-12-31 01:22:22.357+00', '\x64656164', '\x7b226e616d65223a2264656164222c226e223a317d', '\x0000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d496400000004646561640000000e536368656d612d56657273696f6e0000000131000000084576656e742d4964000000056465616431');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (8, '2026-12-31 01:22:22.453056+00', -9080967329859666210, 1, NULL, 'committed1', 'chores', 'admitted', 'committed', 'note', 1, '7ZQ8S0V9KYVK0RC4BTHFM17GQ0', 'note note 1', -809633260, -1510608223, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 5, '2026-12-31 01:22:22.435+00', '\x636f6d6d6974746564', '\x7b226e616d65223a22636f6d6d6974746564222c226e223a317d', '\x0000000e536368656d612d56657273696f6e0000000131000000084576656e742d49640000000a636f6d6d6974746564310000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d496400000009636f6d6d6974746564');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (9, '2026-12-31 01:22:22.536981+00', 8081152953562645999, 1, NULL, 'replayed1', 'chores', 'admitted', 'replayed', 'paused', 1, '74DAQ65SD9WHZBX2MNWA6TQ00R', 'paused paused 1', 1186025115, -1881783215, '', 0, '', '', '{}', NULL, NULL, 'paused', 0, 0, '2026-12-31 01:22:22.472+00', '\x7265706c61796564', '\x7b226e616d65223a227265706c61796564222c226e223a317d', '\x0000000c4167677265676174652d4964000000087265706c617965640000000e536368656d612d56657273696f6e0000000131000000084576656e742d4964000000097265706c61796564310000000a4576656e742d5479706500000006706175736564');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (11, '2026-12-31 01:22:26.330116+00', 2053182614306667452, 1, NULL, 'limited2', 'chores', 'admitted', 'limited', 'limited', 1, '7RD67C43E1D61VCJCM3MDZ154P', 'limited limited 1', -660580825, -660580825, '', 0, '', '', '{}', NULL, NULL, 'limited', 0, 1, '2026-12-31 01:22:26.311+00', '\x6c696d69746564', '\x7b226e616d65223a226c696d69746564222c226e223a327d', '\x0000000e536368656d612d56657273696f6e0000000131000000084576656e742d4964000000086c696d69746564320000000a4576656e742d54797065000000076c696d697465640000000c4167677265676174652d4964000000076c696d69746564');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (12, '2026-12-31 01:22:26.360317+00', -4625755100124974112, 2, NULL, 'running2', 'chores', 'admitted', 'running', 'note', 1, '6HMS3M83J3SSTHD9217WP1H0KH', 'note note 1', -809633260, 790727023, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 6, '2026-12-31 01:22:26.334+00', '\x72756e6e696e67', '\x7b226e616d65223a2272756e6e696e67222c226e223a327d', '\x0000000e536368656d612d56657273696f6e0000000131000000084576656e742d49640000000872756e6e696e67320000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d49640000000772756e6e696e67');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (13, '2026-12-31 01:22:26.458202+00', -6143478323643025765, 2, NULL, 'snoozed2', 'chores', 'admitted', 'snoozed', 'note', 1, '6ZKK5DSEV2XS1VV89RTPFFKQPF', 'note note 1', -809633260, 17214222, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 7, '2026-12-31 01:22:26.373+00', '\x736e6f6f7a6564', '\x7b226e616d65223a22736e6f6f7a6564222c226e223a327d', '\x0000000c4167677265676174652d496400000007736e6f6f7a65640000000e536368656d612d56657273696f6e0000000131000000084576656e742d496400000008736e6f6f7a6564320000000a4576656e742d54797065000000046e6f7465');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (14, '2026-12-31 01:22:26.484151+00', 1300228228247841323, 2, NULL, 'dead2', 'chores', 'admitted', 'dead', 'note', 1, '1MSYS0SW6S6362HTD4H2E2KGQ9', 'note note 1', -809633260, -316323548, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 8, '2026-12-31 01:22:26.418+00', '\x64656164', '\x7b226e616d65223a2264656164222c226e223a327d', '\x0000000e536368656d612d56657273696f6e0000000131000000084576656e742d49640000000564656164320000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d49640000000464656164');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (15, '2026-12-31 01:22:26.494318+00', -832039222034387171, NULL, NULL, 'early2', 'chores', 'blocked', 'early', 'note', 1, '7N3PJADYPAGXPJHKYMF259VEQW', 'note note 1', -809633260, -1550922165, 'box', 2, 'job=early1', '', '{}', 'early1', 'job', 'note', 0, 10, '2026-12-31 01:22:26.483+00', '\x6561726c79', '\x7b226e616d65223a226561726c79222c226e223a327d', '\x0000000541667465720000000a6a6f623d6561726c79310000000e536368656d612d56657273696f6e0000000131000000084576656e742d4964000000066561726c79320000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d4964000000056561726c7900000008506f736974696f6e00000005626f783a32');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (16, '2026-12-31 01:22:26.541679+00', 1300228228247841323, 3, NULL, 'dead3', 'chores', 'admitted', 'dead', 'note', 1, '4GC5DGHQJVP220JMCS3XVJ1134', 'note note 1', -809633260, -316323548, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 9, '2026-12-31 01:22:26.481+00', '\x64656164', '\x7b226e616d65223a2264656164222c226e223a337d', '\x0000000e536368656d612d56657273696f6e0000000131000000084576656e742d49640000000564656164330000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d49640000000464656164');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (17, '2026-12-31 01:22:26.606356+00', 7336833840652033222, NULL, NULL, 'better1', 'chores', 'blocked', 'better', 'note', 1, '5CQV68083DNVC9R37T0P4AWZ3H', 'note note 1', -809633260, -1274507398, '', 0, '', 'note', '{}', NULL, 'note', 'note', 0, 11, '2026-12-31 01:22:26.548+00', '\x626574746572', '\x7b226e616d65223a22626574746572222c226e223a317d', '\x0000000f536368656d612d56657273696f6e7300000003322c310000000e536368656d612d56657273696f6e0000000131000000084576656e742d496400000007626574746572310000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d496400000006626574746572');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (18, '2026-12-31 01:22:27.363738+00', 1300228228247841323, 4, NULL, 'dead4', 'chores', 'admitted', 'dead', 'job', 1, '3C46EXJR0D0SG5RS1GKE9B1SCE', 'job job 1', -69672712, -316323548, '', 0, '', '', '{}', NULL, NULL, 'job', 0, 2, '2026-12-31 01:22:27.346+00', '\x64656164', '\x7b226e616d65223a2264656164222c226e223a347d', '\x0000000e536368656d612d56657273696f6e0000000131000000084576656e742d49640000000564656164340000000a4576656e742d54797065000000036a6f620000000c4167677265676174652d49640000000464656164');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (20, '2026-12-31 01:22:27.541848+00', -3453674333440509606, NULL, NULL, 'late1', 'chores', 'late', 'late', 'note', 1, '6PSD8WJ9STJKPK2GF94V4ZWCVD', 'note note 1', -809633260, 1865031573, 'box', 3, '', '', '{}', NULL, NULL, 'note', 0, 13, '2026-12-31 01:22:27.528+00', '\x6c617465', '\x7b226e616d65223a226c617465222c226e223a317d', '\x000000084576656e742d4964000000056c617465310000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d4964000000046c61746500000008506f736974696f6e00000005626f783a330000000e536368656d612d56657273696f6e0000000131');
-INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (21, '2026-12-31 01:22:27.571818+00', -8593560396518146608, NULL, NULL, 'late2~51a048e5', 'chores', 'clash', 'clash', 'note', 1, '6GDJD65FZ8QBJMMPJ6GTA7XWT0', 'note note 1', -809633260, 1731121267, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 14, '2026-12-31 01:22:27.553+00', '\x636c617368', '\x7b226e616d65223a22636c617368222c226e223a317d', '\x0000000c4167677265676174652d496400000005636c6173680000000e536368656d612d56657273696f6e0000000131000000084576656e742d4964000000056c617465320000000a4576656e742d54797065000000046e6f7465');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (2, '2026-12-31 01:36:04.888564+00', 7144630149372661309, 1, NULL, 'orphan1', 'chores', 'admitted', 'orphan', 'retired', 2, '5AQAMB6Q9VBJDG561P53HTTJKP', '', -234948466, 811959102, '', 0, '', '', '{}', NULL, NULL, 'retired', 0, 2, '2026-12-31 01:36:04.686+00', '\x6f727068616e', '\x7b226e616d65223a226f727068616e222c226e223a317d', '\x000000084576656e742d4964000000076f727068616e310000000a4576656e742d5479706500000007726574697265640000000c4167677265676174652d4964000000066f727068616e0000000e536368656d612d56657273696f6e0000000132');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-31 01:36:04.888564+00', -6246985421419841139, 1, NULL, 'unregistered1', 'chores', 'admitted', 'unregistered', 'retired', 2, '1F0YCS6H4PDZZ8RN6A6TERE4BM', '', -234948466, 1844053155, '', 0, '', '', '{}', NULL, NULL, 'retired', 0, 1, '2026-12-31 01:36:04.666+00', '\x756e72656769737465726564', '\x7b226e616d65223a22756e72656769737465726564222c226e223a317d', '\x000000084576656e742d49640000000d756e72656769737465726564310000000a4576656e742d5479706500000007726574697265640000000c4167677265676174652d49640000000c756e726567697374657265640000000f536368656d612d56657273696f6e7300000003322c310000000e536368656d612d56657273696f6e0000000131');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (3, '2026-12-31 01:36:05.423773+00', -4625755100124974112, 1, NULL, 'running1', 'chores', 'admitted', 'running', 'job', 1, '7P6Z7T5EJMM24D6GJZXST0MDYZ', 'job job 1', -69672712, 790727023, '', 0, '', '', '{}', NULL, NULL, 'job', 0, 0, '2026-12-31 01:36:05.349+00', '\x72756e6e696e67', '\x7b226e616d65223a2272756e6e696e67222c226e223a317d', '\x0000000e536368656d612d56657273696f6e0000000131000000084576656e742d49640000000872756e6e696e67310000000a4576656e742d54797065000000036a6f620000000c4167677265676174652d49640000000772756e6e696e67');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (4, '2026-12-31 01:36:05.447519+00', -6143478323643025765, 1, NULL, 'snoozed1', 'chores', 'admitted', 'snoozed', 'job', 1, '3W6KBDFFFD5BQ6XE3AP1Q99M3M', 'job job 1', -69672712, 17214222, '', 0, '', '', '{}', NULL, NULL, 'job', 0, 1, '2026-12-31 01:36:05.443+00', '\x736e6f6f7a6564', '\x7b226e616d65223a22736e6f6f7a6564222c226e223a317d', '\x0000000e536368656d612d56657273696f6e0000000131000000084576656e742d496400000008736e6f6f7a6564310000000a4576656e742d54797065000000036a6f620000000c4167677265676174652d496400000007736e6f6f7a6564');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (5, '2026-12-31 01:36:05.5198+00', 4293838875727477458, 1, NULL, 'held1', 'chores', 'admitted', 'held', 'held', 1, '3H4GZVP23NRZQEM6F59FZM20P0', 'held held 1', 308119761, 308119761, '', 0, '', '', '{}', NULL, NULL, 'held', 0, 0, '2026-12-31 01:36:05.516+00', '\x68656c64', '\x7b226e616d65223a2268656c64222c226e223a317d', '\x000000084576656e742d49640000000568656c64310000000a4576656e742d547970650000000468656c640000000c4167677265676174652d49640000000468656c640000000e536368656d612d56657273696f6e0000000131');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (6, '2026-12-31 01:36:05.548672+00', 7801725621959348693, 1, NULL, 'spare1', 'chores', 'admitted', 'spare', 'note', 2, '5ANCZSQ51FCWTVMKNVG8D4CJTC', 'note note 2', -809633260, 2058084906, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 2, '2026-12-31 01:36:05.545+00', '\x7370617265', '\x7b226e616d65223a227370617265222c226e223a317d', '\x000000084576656e742d4964000000067370617265310000000a4576656e742d54797065000000046e6f74650000000f536368656d612d56657273696f6e7300000003322c310000000e536368656d612d56657273696f6e00000001320000000c4167677265676174652d4964000000057370617265');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (7, '2026-12-31 01:36:05.567014+00', 1300228228247841323, 1, NULL, 'dead1', 'chores', 'admitted', 'dead', 'note', 1, '6FN2EE1XC5V12Y74VZKF15RPA8', 'note note 1', -809633260, -316323548, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 4, '2026-12-31 01:36:05.56+00', '\x64656164', '\x7b226e616d65223a2264656164222c226e223a317d', '\x000000084576656e742d49640000000564656164310000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d496400000004646561640000000e536368656d612d56657273696f6e0000000131');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (8, '2026-12-31 01:36:05.583204+00', -9080967329859666210, 1, NULL, 'committed1', 'chores', 'admitted', 'committed', 'note', 1, '7ZQ8S0V9KYVK0RC4BTHFM17GQ0', 'note note 1', -809633260, -1510608223, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 5, '2026-12-31 01:36:05.571+00', '\x636f6d6d6974746564', '\x7b226e616d65223a22636f6d6d6974746564222c226e223a317d', '\x0000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d496400000009636f6d6d69747465640000000e536368656d612d56657273696f6e0000000131000000084576656e742d49640000000a636f6d6d697474656431');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (9, '2026-12-31 01:36:05.588907+00', 8081152953562645999, 1, NULL, 'replayed1', 'chores', 'admitted', 'replayed', 'paused', 1, '74DAQ65SD9WHZBX2MNWA6TQ00R', 'paused paused 1', 1186025115, -1881783215, '', 0, '', '', '{}', NULL, NULL, 'paused', 0, 0, '2026-12-31 01:36:05.582+00', '\x7265706c61796564', '\x7b226e616d65223a227265706c61796564222c226e223a317d', '\x000000084576656e742d4964000000097265706c61796564310000000a4576656e742d54797065000000067061757365640000000c4167677265676174652d4964000000087265706c617965640000000e536368656d612d56657273696f6e0000000131');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (11, '2026-12-31 01:36:08.842621+00', 2053182614306667452, 1, NULL, 'limited2', 'chores', 'admitted', 'limited', 'limited', 1, '7RD67C43E1D61VCJCM3MDZ154P', 'limited limited 1', -660580825, -660580825, '', 0, '', '', '{}', NULL, NULL, 'limited', 0, 1, '2026-12-31 01:36:08.839+00', '\x6c696d69746564', '\x7b226e616d65223a226c696d69746564222c226e223a327d', '\x000000084576656e742d4964000000086c696d69746564320000000a4576656e742d54797065000000076c696d697465640000000c4167677265676174652d4964000000076c696d697465640000000e536368656d612d56657273696f6e0000000131');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (12, '2026-12-31 01:36:08.863736+00', -4625755100124974112, 2, NULL, 'running2', 'chores', 'admitted', 'running', 'note', 1, '6HMS3M83J3SSTHD9217WP1H0KH', 'note note 1', -809633260, 790727023, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 6, '2026-12-31 01:36:08.851+00', '\x72756e6e696e67', '\x7b226e616d65223a2272756e6e696e67222c226e223a327d', '\x0000000e536368656d612d56657273696f6e0000000131000000084576656e742d49640000000872756e6e696e67320000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d49640000000772756e6e696e67');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (13, '2026-12-31 01:36:08.878963+00', -6143478323643025765, 2, NULL, 'snoozed2', 'chores', 'admitted', 'snoozed', 'note', 1, '6ZKK5DSEV2XS1VV89RTPFFKQPF', 'note note 1', -809633260, 17214222, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 7, '2026-12-31 01:36:08.866+00', '\x736e6f6f7a6564', '\x7b226e616d65223a22736e6f6f7a6564222c226e223a327d', '\x0000000c4167677265676174652d496400000007736e6f6f7a65640000000e536368656d612d56657273696f6e0000000131000000084576656e742d496400000008736e6f6f7a6564320000000a4576656e742d54797065000000046e6f7465');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (14, '2026-12-31 01:36:08.888784+00', 1300228228247841323, 2, NULL, 'dead2', 'chores', 'admitted', 'dead', 'note', 1, '1MSYS0SW6S6362HTD4H2E2KGQ9', 'note note 1', -809633260, -316323548, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 8, '2026-12-31 01:36:08.884+00', '\x64656164', '\x7b226e616d65223a2264656164222c226e223a327d', '\x000000084576656e742d49640000000564656164320000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d496400000004646561640000000e536368656d612d56657273696f6e0000000131');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (15, '2026-12-31 01:36:08.907001+00', 1300228228247841323, 3, NULL, 'dead3', 'chores', 'admitted', 'dead', 'note', 1, '4GC5DGHQJVP220JMCS3XVJ1134', 'note note 1', -809633260, -316323548, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 9, '2026-12-31 01:36:08.887+00', '\x64656164', '\x7b226e616d65223a2264656164222c226e223a337d', '\x0000000c4167677265676174652d496400000004646561640000000e536368656d612d56657273696f6e0000000131000000084576656e742d49640000000564656164330000000a4576656e742d54797065000000046e6f7465');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (16, '2026-12-31 01:36:08.925867+00', -832039222034387171, NULL, NULL, 'early2', 'chores', 'blocked', 'early', 'note', 1, '7N3PJADYPAGXPJHKYMF259VEQW', 'note note 1', -809633260, -1550922165, 'box', 2, 'job=early1', '', '{}', 'early1', 'job', 'note', 0, 10, '2026-12-31 01:36:08.908+00', '\x6561726c79', '\x7b226e616d65223a226561726c79222c226e223a327d', '\x0000000541667465720000000a6a6f623d6561726c79310000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d4964000000056561726c790000000e536368656d612d56657273696f6e0000000131000000084576656e742d4964000000066561726c793200000008506f736974696f6e00000005626f783a32');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (17, '2026-12-31 01:36:08.939654+00', 7336833840652033222, NULL, NULL, 'better1', 'chores', 'blocked', 'better', 'note', 1, '5CQV68083DNVC9R37T0P4AWZ3H', 'note note 1', -809633260, -1274507398, '', 0, '', 'note', '{}', NULL, 'note', 'note', 0, 11, '2026-12-31 01:36:08.936+00', '\x626574746572', '\x7b226e616d65223a22626574746572222c226e223a317d', '\x0000000f536368656d612d56657273696f6e7300000003322c310000000e536368656d612d56657273696f6e0000000131000000084576656e742d496400000007626574746572310000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d496400000006626574746572');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (18, '2026-12-31 01:36:09.089449+00', 1300228228247841323, 4, NULL, 'dead4', 'chores', 'admitted', 'dead', 'job', 1, '3C46EXJR0D0SG5RS1GKE9B1SCE', 'job job 1', -69672712, -316323548, '', 0, '', '', '{}', NULL, NULL, 'job', 0, 2, '2026-12-31 01:36:09.087+00', '\x64656164', '\x7b226e616d65223a2264656164222c226e223a347d', '\x0000000a4576656e742d54797065000000036a6f620000000c4167677265676174652d496400000004646561640000000e536368656d612d56657273696f6e0000000131000000084576656e742d4964000000056465616434');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (20, '2026-12-31 01:36:09.14116+00', -3453674333440509606, NULL, NULL, 'late1', 'chores', 'late', 'late', 'note', 1, '6PSD8WJ9STJKPK2GF94V4ZWCVD', 'note note 1', -809633260, 1865031573, 'box', 3, '', '', '{}', NULL, NULL, 'note', 0, 13, '2026-12-31 01:36:09.135+00', '\x6c617465', '\x7b226e616d65223a226c617465222c226e223a317d', '\x0000000a4576656e742d54797065000000046e6f746500000008506f736974696f6e00000005626f783a330000000e536368656d612d56657273696f6e0000000131000000084576656e742d4964000000056c617465310000000c4167677265676174652d4964000000046c617465');
+INSERT INTO eventkit.events (seq, stored_at, queue_id, place, own_queue, event_id, group_name, admission, aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row, awaits, awaits_version, drained, awaited_id, awaited_topic, topic, kafka_partition, kafka_offset, record_time, record_key, record_value, record_headers) OVERRIDING SYSTEM VALUE VALUES (21, '2026-12-31 01:36:09.159289+00', -8593560396518146608, NULL, NULL, 'late2~51a048e5', 'chores', 'clash', 'clash', 'note', 1, '6GDJD65FZ8QBJMMPJ6GTA7XWT0', 'note note 1', -809633260, 1731121267, '', 0, '', '', '{}', NULL, NULL, 'note', 0, 14, '2026-12-31 01:36:09.15+00', '\x636c617368', '\x7b226e616d65223a22636c617368222c226e223a317d', '\x000000084576656e742d4964000000056c617465320000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d496400000005636c6173680000000e536368656d612d56657273696f6e0000000131');
 
 
-INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('unregistered1', 'chores', 'dead', NULL, '2026-12-31 01:22:20.201896+00', 1, 0, false, false, 'it is broken', '{"\\x69742069732062726f6b656e"}', '{"2026-12-31 01:22:20.201896+00"}', NULL, NULL);
-INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('orphan1', 'chores', 'dead', NULL, '2026-12-31 01:22:20.261964+00', 1, 0, false, false, 'it is broken', '{"\\x69742069732062726f6b656e"}', '{"2026-12-31 01:22:20.261964+00"}', NULL, NULL);
-INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('snoozed1', 'chores', 'snoozed', '2076-12-18 01:22:22.155693+00', NULL, 0, 0, false, false, '', '{}', '{}', NULL, NULL);
-INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('held1', 'chores', 'retrying', '2026-12-31 01:22:23.248006+00', NULL, 0, 0, true, false, 'the provider is down', '{"\\x7468652070726f766964657220697320646f776e"}', '{"2026-12-31 01:22:22.248006+00"}', NULL, NULL);
-INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('spare1', 'chores', 'dead', NULL, '2026-12-31 01:22:22.395021+00', 1, 0, false, false, 'it is broken', '{"\\x69742069732062726f6b656e"}', '{"2026-12-31 01:22:22.395021+00"}', NULL, NULL);
-INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('dead1', 'chores', 'dead', NULL, '2026-12-31 01:22:22.491802+00', 1, 0, false, false, 'it is broken', '{"\\x69742069732062726f6b656e"}', '{"2026-12-31 01:22:22.491802+00"}', NULL, NULL);
-INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('committed1', 'chores', 'dead', NULL, '2026-12-31 01:22:22.552819+00', 1, 0, false, true, 'the handler ended its transaction: its writes may be committed', '{"\\x7468652068616e646c657220656e64656420697473207472616e73616374696f6e3a2069747320777269746573206d617920626520636f6d6d6974746564"}', '{"2026-12-31 01:22:22.552819+00"}', NULL, NULL);
-INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('replayed1', 'chores', 'ready', NULL, NULL, 0, 0, false, false, 'it is broken', '{"\\x69742069732062726f6b656e"}', '{"2026-12-31 01:22:22.630058+00"}', NULL, 4);
-INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('late1', 'chores', 'dead', NULL, '2026-12-31 01:22:27.553975+00', 0, 0, false, false, 'the event came late: a later event of its aggregate is already queued or done, and a replay would run it after that', '{"\\x746865206576656e742063616d65206c6174653a2061206c61746572206576656e74206f66206974732061676772656761746520697320616c726561647920717565756564206f7220646f6e652c20616e642061207265706c617920776f756c642072756e2069742061667465722074686174"}', '{"2026-12-31 01:22:27.553975+00"}', NULL, NULL);
-INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('late2~51a048e5', 'chores', 'dead', NULL, '2026-12-31 01:22:27.598518+00', 0, 0, false, false, 'id clash: … is also the id of an event of another type or aggregate; a replay runs this one under an id of its own', '{"\\x696420636c6173683a20226c617465322220697320616c736f20746865206964206f6620616e206576656e74206f6620616e6f746865722074797065206f72206167677265676174653b2061207265706c61792072756e732074686973206f6e6520756e64657220616e206964206f6620697473206f776e"}', '{"2026-12-31 01:22:27.598518+00"}', NULL, NULL);
+INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('unregistered1', 'chores', 'dead', NULL, '2026-12-31 01:36:04.931552+00', 1, 0, false, false, 'it is broken', '{"\\x69742069732062726f6b656e"}', '{"2026-12-31 01:36:04.931552+00"}', NULL, NULL);
+INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('orphan1', 'chores', 'dead', NULL, '2026-12-31 01:36:04.940977+00', 1, 0, false, false, 'it is broken', '{"\\x69742069732062726f6b656e"}', '{"2026-12-31 01:36:04.940977+00"}', NULL, NULL);
+INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('snoozed1', 'chores', 'snoozed', '2076-12-18 01:36:05.497508+00', NULL, 0, 0, false, false, '', '{}', '{}', NULL, NULL);
+INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('held1', 'chores', 'retrying', '2026-12-31 01:36:06.528427+00', NULL, 0, 0, true, false, 'the provider is down', '{"\\x7468652070726f766964657220697320646f776e"}', '{"2026-12-31 01:36:05.528427+00"}', NULL, NULL);
+INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('spare1', 'chores', 'dead', NULL, '2026-12-31 01:36:05.554835+00', 1, 0, false, false, 'it is broken', '{"\\x69742069732062726f6b656e"}', '{"2026-12-31 01:36:05.554835+00"}', NULL, NULL);
+INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('dead1', 'chores', 'dead', NULL, '2026-12-31 01:36:05.578197+00', 1, 0, false, false, 'it is broken', '{"\\x69742069732062726f6b656e"}', '{"2026-12-31 01:36:05.578197+00"}', NULL, NULL);
+INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('committed1', 'chores', 'dead', NULL, '2026-12-31 01:36:05.598957+00', 1, 0, false, true, 'the handler ended its transaction: its writes may be committed', '{"\\x7468652068616e646c657220656e64656420697473207472616e73616374696f6e3a2069747320777269746573206d617920626520636f6d6d6974746564"}', '{"2026-12-31 01:36:05.598957+00"}', NULL, NULL);
+INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('replayed1', 'chores', 'ready', NULL, NULL, 0, 0, false, false, 'it is broken', '{"\\x69742069732062726f6b656e"}', '{"2026-12-31 01:36:05.602494+00"}', NULL, 4);
+INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('late1', 'chores', 'dead', NULL, '2026-12-31 01:36:09.145557+00', 0, 0, false, false, 'the event came late: a later event of its aggregate is already queued or done, and a replay would run it after that', '{"\\x746865206576656e742063616d65206c6174653a2061206c61746572206576656e74206f66206974732061676772656761746520697320616c726561647920717565756564206f7220646f6e652c20616e642061207265706c617920776f756c642072756e2069742061667465722074686174"}', '{"2026-12-31 01:36:09.145557+00"}', NULL, NULL);
+INSERT INTO eventkit.failures (event_id, group_name, state, due_at, dead_at, attempts, crashes, unavailable, may_stand, cause, errors, failed_at, copy_at, replay_id) VALUES ('late2~51a048e5', 'chores', 'dead', NULL, '2026-12-31 01:36:09.166101+00', 0, 0, false, false, 'id clash: … is also the id of an event of another type or aggregate; a replay runs this one under an id of its own', '{"\\x696420636c6173683a20226c617465322220697320616c736f20746865206964206f6620616e206576656e74206f6620616e6f746865722074797065206f72206167677265676174653b2061207265706c61792072756e732074686973206f6e6520756e64657220616e206964206f6620697473206f776e"}', '{"2026-12-31 01:36:09.166101+00"}', NULL, NULL);
 
 
-INSERT INTO eventkit.flushes (slot, flushed_at) VALUES (20, '2026-12-31 01:22:22.210011+00');
-INSERT INTO eventkit.flushes (slot, flushed_at) VALUES (17, '2026-12-31 01:22:27.504116+00');
-INSERT INTO eventkit.flushes (slot, flushed_at) VALUES (15, '2026-12-31 01:22:27.571818+00');
+INSERT INTO eventkit.flushes (slot, flushed_at) VALUES (186, '2026-12-31 01:36:05.588907+00');
+INSERT INTO eventkit.flushes (slot, flushed_at) VALUES (185, '2026-12-31 01:36:08.939654+00');
+INSERT INTO eventkit.flushes (slot, flushed_at) VALUES (184, '2026-12-31 01:36:09.159289+00');
 
 
-INSERT INTO eventkit.groups (group_name, service, generation, created_at) VALUES ('chores', 'chores', 1798680141775852, '2026-12-31 01:22:19.554081+00');
+INSERT INTO eventkit.groups (group_name, service, generation, created_at) VALUES ('chores', 'chores', 1798680965366989, '2026-12-31 01:36:04.680046+00');
 
 
-INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'held', 'held', 1, false, '{}', '2026-12-31 01:22:19.554081+00', '', NULL, false, 'held', false, NULL, NULL);
-INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'job', 'job', 1, false, '{}', '2026-12-31 01:22:19.554081+00', '', NULL, false, 'job', false, NULL, NULL);
-INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'limited', 'limited', 1, false, '{}', '2026-12-31 01:22:19.554081+00', '', NULL, false, 'limited', false, NULL, NULL);
-INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'note', 'note', 1, false, '{}', '2026-12-31 01:22:19.554081+00', '', NULL, false, 'note', false, NULL, NULL);
-INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'paused', 'paused', 1, false, '{}', '2026-12-31 01:22:19.554081+00', '', NULL, false, 'paused', false, NULL, NULL);
-INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'retired', 'retired', 1, false, '{}', '2026-12-31 01:22:19.554081+00', '', NULL, false, 'retired', false, NULL, NULL);
-INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'note', 'note', 2, false, NULL, '2026-12-31 01:22:21.775621+00', '', NULL, false, 'note (version 2)', false, NULL, NULL);
+INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'held', 'held', 1, false, '{}', '2026-12-31 01:36:04.680046+00', '', NULL, false, 'held', false, NULL, NULL);
+INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'job', 'job', 1, false, '{}', '2026-12-31 01:36:04.680046+00', '', NULL, false, 'job', false, NULL, NULL);
+INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'limited', 'limited', 1, false, '{}', '2026-12-31 01:36:04.680046+00', '', NULL, false, 'limited', false, NULL, NULL);
+INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'note', 'note', 1, false, '{}', '2026-12-31 01:36:04.680046+00', '', NULL, false, 'note', false, NULL, NULL);
+INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'paused', 'paused', 1, false, '{}', '2026-12-31 01:36:04.680046+00', '', NULL, false, 'paused', false, NULL, NULL);
+INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'retired', 'retired', 1, false, '{}', '2026-12-31 01:36:04.680046+00', '', NULL, false, 'retired', false, NULL, NULL);
+INSERT INTO eventkit.handlers (group_name, topic, event_type, major, external, began, registered_at, id_header, start_at, unordered, limit_name, shared, moved_to, moved_at) VALUES ('chores', 'note', 'note', 2, false, NULL, '2026-12-31 01:36:05.36563+00', '', NULL, false, 'note (version 2)', false, NULL, NULL);
 
 
-INSERT INTO eventkit.holds (group_name, kind, handler, since, until, actor, reason, failures) VALUES ('chores', 'outage', 'held', '2026-12-31 01:22:22.244337+00', '2076-12-18 01:22:22.244337+00', '', 'the provider is down', 0);
-INSERT INTO eventkit.holds (group_name, kind, handler, since, until, actor, reason, failures) VALUES ('chores', 'pause', 'paused', '2026-12-31 01:22:23.017825+00', NULL, 'on-call', 'mended', 0);
+INSERT INTO eventkit.holds (group_name, kind, handler, since, until, actor, reason, failures) VALUES ('chores', 'outage', 'held', '2026-12-31 01:36:05.527258+00', '2076-12-18 01:36:05.527258+00', '', 'the provider is down', 0);
+INSERT INTO eventkit.holds (group_name, kind, handler, since, until, actor, reason, failures) VALUES ('chores', 'pause', 'paused', '2026-12-31 01:36:05.699633+00', NULL, 'on-call', 'mended', 0);
 
 
-INSERT INTO eventkit.identity (database_id) VALUES ('0d82f15c-5d02-43ca-bad1-45689aa940bb');
+INSERT INTO eventkit.identity (database_id) VALUES ('733893d6-a5f8-4013-a404-e7321470752c');
 
 
-INSERT INTO eventkit.inbox (finished_at, event_id, group_name, outcome, type_hash, aggregate_hash) VALUES ('2026-12-31 01:22:26.30061+00', 'limited1', 'chores', 'handled', -660580825, -660580825);
-INSERT INTO eventkit.inbox (finished_at, event_id, group_name, outcome, type_hash, aggregate_hash) VALUES ('2026-12-31 01:22:27.524234+00', 'late2', 'chores', 'handled', -809633260, 1865031573);
+INSERT INTO eventkit.inbox (finished_at, event_id, group_name, outcome, type_hash, aggregate_hash) VALUES ('2026-12-31 01:36:08.801571+00', 'limited1', 'chores', 'handled', -660580825, -660580825);
+INSERT INTO eventkit.inbox (finished_at, event_id, group_name, outcome, type_hash, aggregate_hash) VALUES ('2026-12-31 01:36:09.131934+00', 'late2', 'chores', 'handled', -809633260, 1865031573);
 
 
-INSERT INTO eventkit.losses (group_name, topic, kafka_partition, topic_id, cause, from_offset, to_offset, found_at, accepted) VALUES ('chores', 'note', 0, '-7h-mxlOlg83OfudtCCSiA', 'expired', 0, 2, '2026-12-31 01:22:21.516682+00', false);
+INSERT INTO eventkit.losses (group_name, topic, kafka_partition, topic_id, cause, from_offset, to_offset, found_at, accepted) VALUES ('chores', 'note', 0, 't5eJjjf00sdzWX7dEOyKYg', 'expired', 0, 2, '2026-12-31 01:36:05.235677+00', false);
 
 
-INSERT INTO eventkit.origins (group_name, topic, kafka_partition, topic_id, rewritten_from) VALUES ('chores', 'held', 0, 'axdAyq4b5MqCGv5GggHt7A', NULL);
-INSERT INTO eventkit.origins (group_name, topic, kafka_partition, topic_id, rewritten_from) VALUES ('chores', 'job', 0, 'MS8pvXp9mJ9DwtTLOyWc5w', NULL);
-INSERT INTO eventkit.origins (group_name, topic, kafka_partition, topic_id, rewritten_from) VALUES ('chores', 'limited', 0, 'JFbrXAJofLk6WnywW5Qgog', NULL);
-INSERT INTO eventkit.origins (group_name, topic, kafka_partition, topic_id, rewritten_from) VALUES ('chores', 'note', 0, '-7h-mxlOlg83OfudtCCSiA', NULL);
-INSERT INTO eventkit.origins (group_name, topic, kafka_partition, topic_id, rewritten_from) VALUES ('chores', 'paused', 0, 'SvQ-iBJZKrlP8Nk5gIhddg', NULL);
-INSERT INTO eventkit.origins (group_name, topic, kafka_partition, topic_id, rewritten_from) VALUES ('chores', 'retired', 0, 'YZHykONU3aTsFOS_oq2G2Q', NULL);
+INSERT INTO eventkit.origins (group_name, topic, kafka_partition, topic_id, rewritten_from) VALUES ('chores', 'held', 0, 'bxVhgEj4j2q-sW0pwVfXNg', NULL);
+INSERT INTO eventkit.origins (group_name, topic, kafka_partition, topic_id, rewritten_from) VALUES ('chores', 'job', 0, 'MWV3c_3DBS-p8sd4uSAQhA', NULL);
+INSERT INTO eventkit.origins (group_name, topic, kafka_partition, topic_id, rewritten_from) VALUES ('chores', 'limited', 0, 'BFq8speOIbGvjm5h9EhZKw', NULL);
+INSERT INTO eventkit.origins (group_name, topic, kafka_partition, topic_id, rewritten_from) VALUES ('chores', 'note', 0, 't5eJjjf00sdzWX7dEOyKYg', NULL);
+INSERT INTO eventkit.origins (group_name, topic, kafka_partition, topic_id, rewritten_from) VALUES ('chores', 'paused', 0, 'fJkGO30XuuwXEfpADRzcVg', NULL);
+INSERT INTO eventkit.origins (group_name, topic, kafka_partition, topic_id, rewritten_from) VALUES ('chores', 'retired', 0, '1H7PGV5VP3tWmRn2IIs7vQ', NULL);
 
 
-INSERT INTO eventkit.partitions (group_name, topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) VALUES ('chores', 'held', 0, 'axdAyq4b5MqCGv5GggHt7A', 0, 0, 0, 0, -1, 0, 2);
-INSERT INTO eventkit.partitions (group_name, topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) VALUES ('chores', 'job', 0, 'MS8pvXp9mJ9DwtTLOyWc5w', 0, 0, 0, 0, -1, 0, 2);
-INSERT INTO eventkit.partitions (group_name, topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) VALUES ('chores', 'limited', 0, 'JFbrXAJofLk6WnywW5Qgog', 0, 0, 0, 0, -1, 0, 2);
-INSERT INTO eventkit.partitions (group_name, topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) VALUES ('chores', 'paused', 0, 'SvQ-iBJZKrlP8Nk5gIhddg', 0, 0, 0, 0, -1, 0, 2);
-INSERT INTO eventkit.partitions (group_name, topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) VALUES ('chores', 'retired', 0, 'YZHykONU3aTsFOS_oq2G2Q', 3, 3, 0, 3, 0, 0, 2);
-INSERT INTO eventkit.partitions (group_name, topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) VALUES ('chores', 'note', 0, '-7h-mxlOlg83OfudtCCSiA', 2, 2, 0, 2, -1, 0, 5);
+INSERT INTO eventkit.partitions (group_name, topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) VALUES ('chores', 'held', 0, 'bxVhgEj4j2q-sW0pwVfXNg', 0, 0, 0, 0, -1, 0, 2);
+INSERT INTO eventkit.partitions (group_name, topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) VALUES ('chores', 'job', 0, 'MWV3c_3DBS-p8sd4uSAQhA', 0, 0, 0, 0, -1, 0, 2);
+INSERT INTO eventkit.partitions (group_name, topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) VALUES ('chores', 'limited', 0, 'BFq8speOIbGvjm5h9EhZKw', 0, 0, 0, 0, -1, 0, 2);
+INSERT INTO eventkit.partitions (group_name, topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) VALUES ('chores', 'paused', 0, 'fJkGO30XuuwXEfpADRzcVg', 0, 0, 0, 0, -1, 0, 2);
+INSERT INTO eventkit.partitions (group_name, topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) VALUES ('chores', 'retired', 0, '1H7PGV5VP3tWmRn2IIs7vQ', 3, 3, 0, 3, 0, 0, 2);
+INSERT INTO eventkit.partitions (group_name, topic, kafka_partition, topic_id, next_offset, end_offset, end_epoch, commit_offset, commit_epoch, began, version) VALUES ('chores', 'note', 0, 't5eJjjf00sdzWX7dEOyKYg', 2, 2, 0, 2, -1, 0, 5);
 
 
-INSERT INTO eventkit.positions (group_name, topic, kafka_partition, topic_id, next_offset, leader_epoch, passed_until, exact) VALUES ('chores', 'paused', 0, 'SvQ-iBJZKrlP8Nk5gIhddg', 0, -1, 0, true);
-INSERT INTO eventkit.positions (group_name, topic, kafka_partition, topic_id, next_offset, leader_epoch, passed_until, exact) VALUES ('chores', 'job', 0, 'MS8pvXp9mJ9DwtTLOyWc5w', 0, -1, 0, true);
-INSERT INTO eventkit.positions (group_name, topic, kafka_partition, topic_id, next_offset, leader_epoch, passed_until, exact) VALUES ('chores', 'held', 0, 'axdAyq4b5MqCGv5GggHt7A', 0, -1, 0, true);
-INSERT INTO eventkit.positions (group_name, topic, kafka_partition, topic_id, next_offset, leader_epoch, passed_until, exact) VALUES ('chores', 'limited', 0, 'JFbrXAJofLk6WnywW5Qgog', 0, -1, 0, true);
-INSERT INTO eventkit.positions (group_name, topic, kafka_partition, topic_id, next_offset, leader_epoch, passed_until, exact) VALUES ('chores', 'retired', 0, 'YZHykONU3aTsFOS_oq2G2Q', 3, 0, 0, true);
-INSERT INTO eventkit.positions (group_name, topic, kafka_partition, topic_id, next_offset, leader_epoch, passed_until, exact) VALUES ('chores', 'note', 0, '-7h-mxlOlg83OfudtCCSiA', 2, -1, 0, true);
+INSERT INTO eventkit.positions (group_name, topic, kafka_partition, topic_id, next_offset, leader_epoch, passed_until, exact) VALUES ('chores', 'held', 0, 'bxVhgEj4j2q-sW0pwVfXNg', 0, -1, 0, true);
+INSERT INTO eventkit.positions (group_name, topic, kafka_partition, topic_id, next_offset, leader_epoch, passed_until, exact) VALUES ('chores', 'paused', 0, 'fJkGO30XuuwXEfpADRzcVg', 0, -1, 0, true);
+INSERT INTO eventkit.positions (group_name, topic, kafka_partition, topic_id, next_offset, leader_epoch, passed_until, exact) VALUES ('chores', 'limited', 0, 'BFq8speOIbGvjm5h9EhZKw', 0, -1, 0, true);
+INSERT INTO eventkit.positions (group_name, topic, kafka_partition, topic_id, next_offset, leader_epoch, passed_until, exact) VALUES ('chores', 'job', 0, 'MWV3c_3DBS-p8sd4uSAQhA', 0, -1, 0, true);
+INSERT INTO eventkit.positions (group_name, topic, kafka_partition, topic_id, next_offset, leader_epoch, passed_until, exact) VALUES ('chores', 'retired', 0, '1H7PGV5VP3tWmRn2IIs7vQ', 3, 0, 0, true);
+INSERT INTO eventkit.positions (group_name, topic, kafka_partition, topic_id, next_offset, leader_epoch, passed_until, exact) VALUES ('chores', 'note', 0, 't5eJjjf00sdzWX7dEOyKYg', 2, -1, 0, true);
 
 
-INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (-6143478323643025765, 'chores', 'snoozed', '2026-12-31 01:22:22.155948+00', 'job job 1', '2076-12-18 01:22:22.155693+00', false, 1, 2, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (-6246985421419841139, 'chores', 'dead', '2026-12-31 01:22:21.012769+00', '', NULL, false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (7144630149372661309, 'chores', 'dead', '2026-12-31 01:22:21.012769+00', '', NULL, false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (4293838875727477458, 'chores', 'retrying', '2026-12-31 01:22:22.248257+00', 'held held 1', '2026-12-31 01:22:23.248006+00', false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (1300228228247841323, 'chores', 'dead', '2026-12-31 01:22:22.492051+00', 'note note 1', NULL, false, 1, 4, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (7801725621959348693, 'chores', 'dead', '2026-12-31 01:22:22.395274+00', 'note note 2', NULL, false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (-9080967329859666210, 'chores', 'dead', '2026-12-31 01:22:22.553145+00', 'note note 1', NULL, false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (8081152953562645999, 'chores', 'ready', '2026-12-31 01:22:26.177694+00', 'paused paused 1', '2026-12-31 01:22:26.177694+00', false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (-4625755100124974112, 'chores', 'running', '2026-12-31 01:22:22.032824+00', 'job job 1', '2026-12-31 01:22:22.020766+00', false, 1, 2, '{}', NULL, '01MB4V1QWY5NJY5HGHH4EGQ2G2', 1, 1, '00:10:00', NULL);
-INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (2053182614306667452, 'chores', 'ready', '2026-12-31 01:22:26.335869+00', 'limited limited 1', '2026-12-31 01:22:26.335869+00', false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (-3453674333440509606, 'chores', 'idle', '2026-12-31 01:22:27.554279+00', NULL, NULL, false, 2, 1, '{"box": 4}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (-6143478323643025765, 'chores', 'snoozed', '2026-12-31 01:36:05.498534+00', 'job job 1', '2076-12-18 01:36:05.497508+00', false, 1, 2, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (-6246985421419841139, 'chores', 'dead', '2026-12-31 01:36:05.076482+00', '', NULL, false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (7144630149372661309, 'chores', 'dead', '2026-12-31 01:36:05.076482+00', '', NULL, false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (4293838875727477458, 'chores', 'retrying', '2026-12-31 01:36:05.528745+00', 'held held 1', '2026-12-31 01:36:06.528427+00', false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (7801725621959348693, 'chores', 'dead', '2026-12-31 01:36:05.555009+00', 'note note 2', NULL, false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (1300228228247841323, 'chores', 'dead', '2026-12-31 01:36:05.578544+00', 'note note 1', NULL, false, 1, 4, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (-9080967329859666210, 'chores', 'dead', '2026-12-31 01:36:05.599392+00', 'note note 1', NULL, false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (8081152953562645999, 'chores', 'ready', '2026-12-31 01:36:08.717262+00', 'paused paused 1', '2026-12-31 01:36:08.717262+00', false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (-4625755100124974112, 'chores', 'running', '2026-12-31 01:36:05.428026+00', 'job job 1', '2026-12-31 01:36:05.426603+00', false, 1, 2, '{}', NULL, '01MB4VTW75PWRB5S1YZY9M4VKT', 1, 1, '00:10:00', NULL);
+INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (2053182614306667452, 'chores', 'ready', '2026-12-31 01:36:08.844738+00', 'limited limited 1', '2026-12-31 01:36:08.844738+00', false, 1, 1, '{}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO eventkit.queues (queue_id, group_name, state, changed_at, handler, due_at, suspect, first_place, last_place, admitted, review_at, replica_id, lease, leased_through, job_timeout, parent_id) VALUES (-3453674333440509606, 'chores', 'idle', '2026-12-31 01:36:09.148429+00', NULL, NULL, false, 2, 1, '{"box": 4}', NULL, NULL, NULL, NULL, NULL, NULL);
 
 
-INSERT INTO eventkit.rate_calls (group_name, handler, begun_at, calls) VALUES ('chores', 'limited', '2026-12-31 01:22:48+00', 1);
+INSERT INTO eventkit.rate_calls (group_name, handler, begun_at, calls) VALUES ('chores', 'limited', '2026-12-31 01:36:36+00', 1);
 
 
 INSERT INTO eventkit.rates (group_name, handler, calls, per) VALUES ('chores', 'limited', 1, '01:00:00');
 
 
-INSERT INTO eventkit.replicas (replica_id, group_name, host, handlers, seen_at, state, started_at, steady_since, expired, copy_error) VALUES ('01MB4V1QWY5NJY5HGHH4EGQ2G2', 'chores', 'replica', '{"note note 1","retired retired 1","held held 1","paused paused 1","limited limited 1","job job 1","note note 2"}', '2026-12-31 01:22:26.884364+00', 'running', '2026-12-31 01:22:21.821544+00', '2026-12-31 01:22:21.821544+00', false, '');
+INSERT INTO eventkit.replicas (replica_id, group_name, host, handlers, seen_at, state, started_at, steady_since, expired, copy_error) VALUES ('01MB4VTW75PWRB5S1YZY9M4VKT', 'chores', 'replica', '{"note note 1","retired retired 1","held held 1","paused paused 1","limited limited 1","job job 1","note note 2"}', '2026-12-31 01:36:08.407066+00', 'running', '2026-12-31 01:36:05.379702+00', '2026-12-31 01:36:05.379702+00', false, '');
 
 
-INSERT INTO eventkit.spares (event_id, group_name, topic, kafka_partition, kafka_offset, record_value, record_headers) VALUES ('spare1', 'chores', 'note', 0, 3, '\x7b226e616d65223a227370617265222c226e223a317d', '\x000000084576656e742d4964000000067370617265310000000a4576656e742d54797065000000046e6f74650000000c4167677265676174652d49640000000573706172650000000f536368656d612d56657273696f6e7300000003322c310000000e536368656d612d56657273696f6e0000000131');
+INSERT INTO eventkit.spares (event_id, group_name, topic, kafka_partition, kafka_offset, record_value, record_headers) VALUES ('spare1', 'chores', 'note', 0, 3, '\x7b226e616d65223a227370617265222c226e223a317d', '\x000000084576656e742d4964000000067370617265310000000c4167677265676174652d49640000000573706172650000000e536368656d612d56657273696f6e00000001310000000a4576656e742d54797065000000046e6f74650000000f536368656d612d56657273696f6e7300000003322c31');
 
 
 INSERT INTO eventkit.steps (event_id, group_name, seq, name, result) VALUES ('running1', 'chores', 3, '\x626567696e', '\x22626567756e206265666f726522');
@@ -2324,6 +2328,9 @@ ALTER TABLE ONLY eventkit.spares
 
 ALTER TABLE ONLY eventkit.steps
     ADD CONSTRAINT steps_pkey PRIMARY KEY (event_id, group_name, seq, name);
+
+
+CREATE INDEX audit_by_action ON eventkit.audit USING btree (action_id, id) WHERE (action_id <> ''::text);
 
 
 CREATE INDEX audit_by_event ON eventkit.audit USING btree (event_id);
