@@ -117,8 +117,8 @@ func (t *Tx) Commit(ctx context.Context, e Ending, patience time.Duration, chain
 	case committed && e.confirm && err == nil:
 		return nil, t.store.confirmIfSlow(ctx, t.conn, began)
 	case committed && !e.confirm && err != nil:
-		_ = t.Rollback(ctx) // only the next transaction has failed
-		return nil, nil
+		_ = t.Rollback(ctx)
+		return nil, nil //nolint:nilerr // this transaction has committed, and only the next has failed to begin
 	case err == nil:
 		return next, nil
 	}
