@@ -12,7 +12,9 @@ import (
 	"github.com/kazmaps/eventkit/internal/schema"
 )
 
-// Action and the rest are the types that a Store takes and returns as they are.
+// These are the types that a Store takes and returns as they are.
+//
+//nolint:revive // each has its comment where it is defined
 type (
 	Action      = inboxdb.Action
 	AuditEntry  = inboxdb.AuditEntry

@@ -39,9 +39,9 @@ func (l *Line[L]) Room() Room {
 	}
 	now, ahead := room.FreeWorkers*perTask, 0
 	if l.perEvent > 0 {
-		workers := time.Duration(l.running + room.FreeWorkers)
-		ahead = int(min(workers*horizon/l.perEvent, maxAhead))
-		room.Run = max(room.Run, int(min(horizon/l.perEvent, maxRun)))
+		perWorker := float64(horizon) / float64(l.perEvent)
+		ahead = int(min(float64(l.running+room.FreeWorkers)*perWorker, maxAhead))
+		room.Run = max(room.Run, int(min(perWorker, maxRun)))
 	}
 	// Leases wait although workers are free while the gate is closed, or a batch lingers.
 	if room.Waiting < now+(ahead+1)/2 && l.waitingBytes() < maxBytes {

@@ -157,7 +157,7 @@ func (s *seekingSource) check(ctx context.Context) error {
 	defer cancel()
 	positions, err := s.reader.intake.store.Positions(ctx)
 	if err != nil {
-		return nil //nolint:nilerr // the heartbeat tells of an outage, and the next check has the answer
+		return nil // the heartbeat tells of an outage, and the next check has the answer
 	}
 
 	s.mu.Lock()
