@@ -24,7 +24,7 @@ import (
 	"github.com/kazmaps/eventkit/topics"
 )
 
-// These benchmarks give the figures of docs/performance.md. Ids are as long as ULIDs, and ascend like them.
+// These benchmarks time the commands on large tables. Ids are as long as ULIDs, and ascend like them.
 const (
 	million = 1_000_000
 

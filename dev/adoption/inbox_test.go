@@ -113,7 +113,7 @@ func TestCopiesThatRunAtOnceHaveOneEffect(t *testing.T) {
 	s := newService(t)
 	h := inbox.Middleware(s.consumer())(writing[inMemory](nil))
 	var wg sync.WaitGroup
-	for _, key := range []string{"", "", "", "x", "y", "z"} { // under one lock, and under several
+	for _, key := range []string{"", "", "", "x", "x", "x"} { // a copy may lack the aggregate's id
 		wg.Go(func() {
 			for {
 				if _, err := h(legacy("1", "a1", "Aggregate-Id", key)); !retry.IsBlameless(err) {
@@ -127,6 +127,19 @@ func TestCopiesThatRunAtOnceHaveOneEffect(t *testing.T) {
 	}
 	wg.Wait()
 	s.settles("a1", 0)
+}
+
+func TestOneIDForTwoEventsIsADeadLetterUnderAnIDOfItsOwn(t *testing.T) {
+	t.Parallel()
+	s := newService(t)
+	s.send(legacy("1", "x1", "Aggregate-Id", "x"))
+	s.route(writing[inMemory](nil))
+	s.settles("x1", 0)
+	s.send(legacy("1", "y1", "Aggregate-Id", "y"))
+	letter := s.settles("x1", 1)[0].Headers
+	if !strings.Contains(letter[middleware.ReasonForPoisonedKey], "id clash") || !strings.HasPrefix(letter["Event-Id"], "1~") {
+		t.Errorf("the dead letter has %v", letter)
+	}
 }
 
 func TestDecodeSkipsWhatIsNotTheHandlersAndDeadLettersWhatIsUnreadable(t *testing.T) {
