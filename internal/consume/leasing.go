@@ -14,7 +14,7 @@ import (
 const (
 	// pollInterval is how soon a replica finds the queues that others have made ready.
 	pollInterval = 250 * time.Millisecond
-	// returnDelay is how long a queue that is done with waits for others to go back with it, while the workers are busy.
+	// returnDelay is how long a queue that is done with waits for others to go back with it, unless a worker waits for its next event.
 	returnDelay = 50 * time.Millisecond
 	// maxWant bounds the events that one statement leases for a handler.
 	maxWant = 2000
@@ -34,6 +34,7 @@ type leasing struct {
 	lastNumber int64
 	returning  []*lease
 	returnBy   time.Time
+	storedAt   time.Time // when it last heard that intake has stored events
 	polledAt   time.Time
 	sweeps     sweeps
 	suspects   suspects
@@ -118,13 +119,17 @@ func (ls *leasing) step(ctx context.Context) (wait time.Duration, err error) {
 	if len(ls.returning) > 0 && ls.returnBy.Before(next) {
 		next = ls.returnBy
 	}
-	// A queue that goes back may have the next event for a worker that is free.
-	returnNow := hungry && len(ls.returning) > 0
+	returnNow := hungry && slices.ContainsFunc(ls.returning, ls.mayHaveNext)
 	if len(x.Wants) == 0 && !returnNow && next.After(now) {
 		return next.Sub(now), nil
 	}
 	_, err = ls.exchange(ctx, x)
 	return 0, err
+}
+
+// mayHaveNext reports whether a queue that is done with may have an event left, or have got another here.
+func (ls *leasing) mayHaveNext(l *lease) bool {
+	return l.More || l.Left() > 0 || !ls.storedAt.Before(l.leasedAt)
 }
 
 func wantsSuspect(wants []inboxdb.Want) bool {
@@ -140,6 +145,9 @@ func (ls *leasing) collect(now time.Time) {
 
 	if len(ls.returning) == 0 {
 		ls.returnBy = now.Add(returnDelay)
+	}
+	if len(expected) > 0 {
+		ls.storedAt = now
 	}
 	ls.returning = append(ls.returning, done...)
 	for _, w := range ls.watches {
