@@ -1,8 +1,10 @@
 package kafkaclient
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -41,27 +43,26 @@ func (m *Member) Fetch(ctx context.Context, topics []string, limit int) ([]trans
 	return nil, ctx.Err()
 }
 
-// take divides limit among the topics that have a backlog, and each topic's part among its
-// partitions. What one leaves unused goes to those after it.
+// take divides limit among the topics that have a backlog. What one leaves unused goes to those
+// after it. A topic's partitions take turns at its whole part: a long stretch of one partition has
+// fewer keys than short ones of many, and the reader pays for each key.
 func (m *Member) take(topics []string, limit amount) (batches []transport.Batch) {
 	waiting := map[string][]*cursor{}
-	var order []string
-	for _, c := range shuffled(m.allCursors()) {
-		if c.ctx.Err() != nil || !slices.Contains(topics, c.Topic) || !c.hasBacklog() {
-			continue
+	for _, c := range m.allCursors() {
+		if c.ctx.Err() == nil && slices.Contains(topics, c.Topic) && c.hasBacklog() {
+			waiting[c.Topic] = append(waiting[c.Topic], c)
 		}
-		if waiting[c.Topic] == nil {
-			order = append(order, c.Topic)
-		}
-		waiting[c.Topic] = append(waiting[c.Topic], c)
 	}
-	for i, topic := range shuffled(order) {
+	order := shuffled(slices.Collect(maps.Keys(waiting)))
+	for i, topic := range order {
 		part := limit.share(len(order) - i)
-		for j, c := range waiting[topic] {
+		slices.SortFunc(waiting[topic], byTurn)
+		for _, c := range waiting[topic] {
 			if part.spent() {
 				break
 			}
-			if batch, size, ok := c.take(part.share(len(waiting[topic]) - j)); ok {
+			c.lastTurn.Store(m.turns.Add(1))
+			if batch, size, ok := c.take(part); ok {
 				batches = append(batches, batch)
 				part = part.minus(size)
 				limit = limit.minus(size)
@@ -69,6 +70,11 @@ func (m *Member) take(topics []string, limit amount) (batches []transport.Batch)
 		}
 	}
 	return batches
+}
+
+// byTurn puts first the partition that has waited longest.
+func byTurn(a, b *cursor) int {
+	return cmp.Or(cmp.Compare(a.lastTurn.Load(), b.lastTurn.Load()), cmp.Compare(a.ID, b.ID))
 }
 
 func shuffled[T any](s []T) []T {

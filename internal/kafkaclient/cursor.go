@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -37,6 +38,8 @@ type cursor struct {
 	running sync.WaitGroup
 	// detached carries the reason why source was set to nil.
 	detached chan error
+	// lastTurn is the member's count of turns when Fetch last took from it.
+	lastTurn atomic.Int64
 
 	mu       sync.Mutex
 	begun    bool // resume has answered

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -43,6 +44,8 @@ type Member struct {
 	workers sync.WaitGroup
 	// arrived is woken when Fetch may find something new.
 	arrived retry.Signal
+	// turns counts the times that Fetch has taken from a partition.
+	turns atomic.Int64
 
 	// commitTurn is held while a commit is made, so that none undoes a later one. It guards lastCommit.
 	commitTurn chan struct{}
