@@ -36,6 +36,7 @@ func (rejection) Rejected() bool  { return true }
 type call struct {
 	encoder encoder
 	items   []item
+	last    map[stream]*item
 	pending []*item
 	topics  []string // each once
 	serial  int      // picks the one partition of the call's keyless records
@@ -49,8 +50,11 @@ type call struct {
 	abandoned bool
 }
 
+// stream is the records that must keep their order.
+type stream struct{ topic, key string }
+
 // spareCalls are finished calls, kept for their memory.
-var spareCalls = sync.Pool{New: func() any { return new(call) }}
+var spareCalls = sync.Pool{New: func() any { return &call{last: map[stream]*item{}} }}
 
 // recycle is for a call whose results have been taken.
 func (c *call) recycle() {
@@ -59,7 +63,8 @@ func (c *call) recycle() {
 	}
 	c.encoder.reset()
 	clear(c.items)
-	*c = call{encoder: c.encoder, items: c.items[:0]}
+	clear(c.last)
+	*c = call{encoder: c.encoder, items: c.items[:0], last: c.last}
 	spareCalls.Put(c)
 }
 
@@ -85,23 +90,22 @@ func (it *item) finish(result error) {
 }
 
 func newCall(topics []string, messages []*message.Message, whole bool) *call {
-	type stream struct{ topic, key string }
 	c, _ := spareCalls.Get().(*call)
 	c.items = slices.Grow(c.items, len(messages))[:len(messages)]
 	c.pending = make([]*item, len(messages))
 	c.whole = whole
-	last := make(map[stream]*item, len(messages))
 	for i, msg := range messages {
 		it := &c.items[i]
 		c.pending[i] = it
+		s := stream{topic: topics[i]}
 		if msg != nil {
+			s.key = keyOf(msg.Metadata)
 			it.record = c.encoder.encode(msg)
 			it.size = recordSize(&it.record)
 		}
 		it.record.Topic = topics[i]
-		s := stream{topics[i], string(it.record.Key)}
-		it.previous = last[s]
-		last[s] = it
+		it.previous = c.last[s]
+		c.last[s] = it
 		switch {
 		case msg == nil:
 			it.flaw = errors.New("the message is nil")

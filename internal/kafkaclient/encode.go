@@ -83,10 +83,10 @@ type repeat struct {
 }
 
 func parseRepeat(key string, metadata message.Metadata) (repeat, bool) {
-	if !strings.Contains(key, transport.RepeatSeparator) {
+	at := strings.LastIndexByte(key, transport.RepeatSeparator[0])
+	if at < 0 || !strings.HasPrefix(key[at:], transport.RepeatSeparator) {
 		return repeat{}, false
 	}
-	at := strings.LastIndex(key, transport.RepeatSeparator)
 	_, named := metadata[key[:at]]
 	index, err := strconv.Atoi(key[at+len(transport.RepeatSeparator):])
 	return repeat{name: key[:at], value: metadata[key], index: index}, named && err == nil

@@ -86,13 +86,13 @@ func (r *row) message(identity, publishedAt string) (*message.Message, error) {
 // itself, which is there if it was added twice.
 func afterHeader(column, eventID string) string {
 	header := strings.TrimPrefix(column, "&")
+	// Most columns are one entry without escapes, and for another event.
+	if !strings.ContainsAny(header, "&%+") && !strings.Contains(header, eventID) {
+		return header
+	}
 	entries, err := order.ParseAfter(header)
 	if err != nil {
 		return header // consumers dead-letter it with the cause
 	}
-	others := slices.DeleteFunc(entries, func(e order.Entry) bool { return e.ID == eventID })
-	if len(entries) == 1 && len(others) == 1 {
-		return header
-	}
-	return order.FormatAfter(others)
+	return order.FormatAfter(slices.DeleteFunc(entries, func(e order.Entry) bool { return e.ID == eventID }))
 }
