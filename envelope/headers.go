@@ -86,7 +86,10 @@ func (r Record) Header(name string) string {
 func (r Record) list(name string) string {
 	var keys []string
 	for key := range r.Headers {
-		if base, _, _ := strings.Cut(key, names.RepeatSeparator); sameName(base, name) {
+		if len(key) < len(name) || !sameName(key[:len(name)], name) {
+			continue
+		}
+		if rest := key[len(name):]; rest == "" || strings.HasPrefix(rest, names.RepeatSeparator) {
 			keys = append(keys, key)
 		}
 	}

@@ -93,9 +93,9 @@ func New(pool *pgxpool.Pool, config Config) (*Engine, error) {
 	e.handlers = registry.New(store, config.Service, func(ctx context.Context) error {
 		return schema.CheckFor(ctx, pool, config.Schema, schema.Consumer)
 	})
-	e.intake = intake.New(store, e.handlers, t, func(handlers []string) {
+	e.intake = intake.New(store, e.handlers, t, func(news intake.News) {
 		if r := e.running.Load(); r != nil {
-			r.leasing.expect(handlers...)
+			r.leasing.expect(news)
 		}
 	})
 	e.wrappers.Store(new([]execute.Wrapper))

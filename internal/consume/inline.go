@@ -6,6 +6,7 @@ import (
 
 	"github.com/kazmaps/eventkit/internal/consume/dispatch"
 	"github.com/kazmaps/eventkit/internal/consume/execute"
+	"github.com/kazmaps/eventkit/internal/consume/intake"
 	"github.com/kazmaps/eventkit/internal/inboxdb"
 )
 
@@ -37,7 +38,7 @@ func (e *Engine) runLeased(ctx context.Context, h *heartbeat, l *line, held *lea
 		err = errors.Join(err, leaveErr)
 	}
 	if r := e.running.Load(); r != nil && held.More {
-		r.leasing.expect(l.name)
+		r.leasing.expect(intake.News{Handlers: map[string]bool{l.name: true}})
 	}
 
 	switch {

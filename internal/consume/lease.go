@@ -14,6 +14,8 @@ import (
 type lease struct {
 	*inboxdb.Lease
 	leasedAt time.Time
+	// grown means that intake has added to its queue since it was leased. It belongs to the leasing loop.
+	grown bool
 
 	// alone counts the next events that must each run by themselves, since a transaction that they shared has failed.
 	alone int
@@ -34,6 +36,9 @@ type lease struct {
 func (l *lease) Left() int   { return len(l.Events) }
 func (l *lease) Alone() bool { return l.alone > 0 || l.Suspect }
 func (l *lease) Bytes() int  { return l.Size }
+
+// hasNext reports whether its queue is known to have a further event, once it is done with.
+func (l *lease) hasNext() bool { return l.More || l.Left() > 0 || l.grown }
 
 // advance moves on from an event that is finished.
 func (l *lease) advance() {

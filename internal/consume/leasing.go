@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/consume/execute"
+	"github.com/kazmaps/eventkit/internal/consume/intake"
 	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
@@ -14,7 +15,7 @@ import (
 const (
 	// pollInterval is how soon a replica finds the queues that others have made ready.
 	pollInterval = 250 * time.Millisecond
-	// returnDelay is how long a queue that is done with waits for others to go back with it, unless a worker waits for its next event.
+	// returnDelay is how long a queue that is done with waits for others to go back with it, unless it has a next event.
 	returnDelay = 50 * time.Millisecond
 	// maxWant bounds the events that one statement leases for a handler.
 	maxWant = 2000
@@ -30,37 +31,32 @@ type leasing struct {
 
 	// These belong to the loop.
 	watches    []*watch
-	held       map[int64]bool
+	held       map[int64]*lease // by number
 	lastNumber int64
 	returning  []*lease
 	returnBy   time.Time
-	storedAt   time.Time // when it last heard that intake has stored events
 	polledAt   time.Time
 	sweeps     sweeps
 	suspects   suspects
 
-	mu       sync.Mutex
-	done     []*lease
-	expected []string
+	mu   sync.Mutex
+	done []*lease
+	news []intake.News
 }
 
 func newLeasing(e *Engine, replica string, lines []*line, h *heartbeat) *leasing {
-	ls := &leasing{engine: e, replica: replica, heartbeat: h, outage: e.telemetry.Outage("leasing queues"), wake: retry.NewSignal(), held: map[int64]bool{}}
+	ls := &leasing{engine: e, replica: replica, heartbeat: h, outage: e.telemetry.Outage("leasing queues"), wake: retry.NewSignal(), held: map[int64]*lease{}}
 	for _, l := range lines {
 		ls.watches = append(ls.watches, &watch{line: l, since: longAgo})
 	}
 	return ls
 }
 
-// expect says that handlers have new events.
-func (ls *leasing) expect(handlers ...string) {
+// expect takes intake's news.
+func (ls *leasing) expect(news intake.News) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	for _, name := range handlers {
-		if !slices.Contains(ls.expected, name) {
-			ls.expected = append(ls.expected, name)
-		}
-	}
+	ls.news = append(ls.news, news)
 	ls.wake.Wake()
 }
 
@@ -101,17 +97,17 @@ func (ls *leasing) step(ctx context.Context) (wait time.Duration, err error) {
 		return 0, ls.sweep(ctx)
 	}
 
-	x := inboxdb.Exchange{Replica: ls.replica}
+	var wants []inboxdb.Want
 	next, hungry := ls.polledAt.Add(pollInterval), false
 	for _, w := range ls.watches {
 		room := w.line.Room()
 		hungry = hungry || room.Events > 0 && w.active(now)
-		want, wantAt := w.want(now, room, ls.suspects.mayBegin(now) && !wantsSuspect(x.Wants))
+		want, wantAt := w.want(now, room, ls.suspects.mayBegin(now) && !wantsSuspect(wants))
 		switch {
 		case want.Events > 0 && !ls.heartbeat.cutOff():
 			want.FirstNumber = ls.lastNumber + 1
 			ls.lastNumber += int64(want.Events)
-			x.Wants = append(x.Wants, want)
+			wants = append(wants, want)
 		case wantAt.After(now) && wantAt.Before(next):
 			next = wantAt
 		}
@@ -119,17 +115,12 @@ func (ls *leasing) step(ctx context.Context) (wait time.Duration, err error) {
 	if len(ls.returning) > 0 && ls.returnBy.Before(next) {
 		next = ls.returnBy
 	}
-	returnNow := hungry && slices.ContainsFunc(ls.returning, ls.mayHaveNext)
-	if len(x.Wants) == 0 && !returnNow && next.After(now) {
+	hasNext := slices.ContainsFunc(ls.returning, (*lease).hasNext)
+	if len(wants) == 0 && !(hungry && hasNext) && next.After(now) {
 		return next.Sub(now), nil
 	}
-	_, err = ls.exchange(ctx, x)
+	_, err = ls.exchange(ctx, wants, hasNext || !ls.returnBy.After(now))
 	return 0, err
-}
-
-// mayHaveNext reports whether a queue that is done with may have an event left, or have got another here.
-func (ls *leasing) mayHaveNext(l *lease) bool {
-	return l.More || l.Left() > 0 || !ls.storedAt.Before(l.leasedAt)
 }
 
 func wantsSuspect(wants []inboxdb.Want) bool {
@@ -139,26 +130,33 @@ func wantsSuspect(wants []inboxdb.Want) bool {
 // collect takes in what the other goroutines have left for the loop.
 func (ls *leasing) collect(now time.Time) {
 	ls.mu.Lock()
-	done, expected := ls.done, ls.expected
-	ls.done, ls.expected = nil, nil
+	done, news := ls.done, ls.news
+	ls.done, ls.news = nil, nil
 	ls.mu.Unlock()
 
 	if len(ls.returning) == 0 {
 		ls.returnBy = now.Add(returnDelay)
 	}
-	if len(expected) > 0 {
-		ls.storedAt = now
-	}
 	ls.returning = append(ls.returning, done...)
+	for _, n := range news {
+		for _, l := range ls.held {
+			l.grown = l.grown || n.Queues[l.QueueID]
+		}
+	}
 	for _, w := range ls.watches {
-		w.note(now, slices.Contains(expected, w.line.name), ls.returning)
+		w.note(now, slices.ContainsFunc(news, func(n intake.News) bool { return n.Handlers[w.line.name] }), ls.returning)
 	}
 }
 
-// exchange gives back the queues that are done with, leases more, and learns when the next are due.
-// It returns how long Postgres took to find that out.
-func (ls *leasing) exchange(ctx context.Context, x inboxdb.Exchange) (time.Duration, error) {
-	for _, l := range ls.returning {
+// exchange gives back the queues that are done with if it is told to, leases more, and learns when
+// the next are due. It returns how long Postgres took to find that out.
+func (ls *leasing) exchange(ctx context.Context, wants []inboxdb.Want, giveBack bool) (time.Duration, error) {
+	x := inboxdb.Exchange{Replica: ls.replica, Wants: wants}
+	var returned []*lease
+	if giveBack {
+		returned = ls.returning
+	}
+	for _, l := range returned {
 		x.Returns = append(x.Returns, l.giveBack())
 	}
 	for _, w := range ls.watches {
@@ -172,12 +170,11 @@ func (ls *leasing) exchange(ctx context.Context, x inboxdb.Exchange) (time.Durat
 	}
 
 	now := time.Now()
-	returned := ls.returning
-	ls.returning = nil
+	ls.returning = ls.returning[len(returned):]
 	leases := map[string][]*lease{}
 	for _, leased := range result.Leases {
 		l := &lease{Lease: leased, leasedAt: now}
-		ls.held[l.Number] = true
+		ls.held[l.Number] = l
 		if l.Left() == 0 {
 			ls.giveBack(l)
 		} else {
@@ -186,7 +183,7 @@ func (ls *leasing) exchange(ctx context.Context, x inboxdb.Exchange) (time.Durat
 	}
 	ls.suspects.update(now, returned, result.Leases)
 	for i, w := range ls.watches {
-		asked := slices.ContainsFunc(x.Wants, func(want inboxdb.Want) bool { return want.Handler == w.line.name })
+		asked := slices.ContainsFunc(wants, func(want inboxdb.Want) bool { return want.Handler == w.line.name })
 		got := leases[w.line.name]
 		w.learn(now, result.Due[i], got, asked)
 		w.line.Push(got...)

@@ -35,7 +35,7 @@ func (w *worker) prepare(task dispatch.Task[*lease]) ([]prepared, error) {
 	if err != nil {
 		return nil, err
 	}
-	var events []prepared
+	events := make([]prepared, 0, task.Events())
 	for _, part := range task.Parts {
 		for i := range part.Events {
 			e := w.read(set, part.Lease, i)
@@ -106,7 +106,6 @@ func (w *worker) setAside(e prepared) error {
 	rt := set.Route(e.stored.Record)
 	switch {
 	case rt.BeforeStart, rt.Skip && set.TopicOf(rt.Envelope.Type, rt.Major) == "":
-		e.leased.Tidy = true
 		_, err = w.engine.store.Finish(w.ctx.Work, w.executor.Replica, []inboxdb.Leased{e.leased}, admit.Skipped)
 	case rt.Skip || rt.Err != nil:
 		dead.Err = cmp.Or(rt.Err, fmt.Errorf("group %s no longer handles version %d of %s", set.Group, rt.Major, rt.Envelope.Type))

@@ -49,7 +49,7 @@ func (ls *leasing) sweep(ctx context.Context) error {
 	for _, w := range ls.watches {
 		w.since = longAgo
 	}
-	took, err := ls.exchange(ctx, inboxdb.Exchange{Replica: ls.replica})
+	took, err := ls.exchange(ctx, nil, true)
 	if err != nil {
 		return err
 	}
@@ -62,9 +62,10 @@ func (ls *leasing) sweep(ctx context.Context) error {
 func (ls *leasing) returnForgotten(ctx context.Context) error {
 	numbers, err := ls.engine.store.Leases(ctx, ls.replica)
 	for _, number := range numbers {
-		if !ls.held[number] {
-			ls.held[number] = true
-			ls.returning = append(ls.returning, &lease{Lease: &inboxdb.Lease{Number: number}, begun: true})
+		if ls.held[number] == nil {
+			l := &lease{Lease: &inboxdb.Lease{Number: number}, begun: true}
+			ls.held[number] = l
+			ls.returning = append(ls.returning, l)
 		}
 	}
 	return err

@@ -46,7 +46,7 @@ func (w *watch) note(now time.Time, stored bool, returning []*lease) {
 	}
 	for _, l := range returning {
 		// The queue's next event may be any handler's, and is likeliest to be an active one's.
-		if l.More && (l.Handler == w.line.name || w.active(now)) {
+		if l.hasNext() && (l.Handler == w.line.name || w.active(now)) {
 			w.dueAt = now
 		}
 		// A queue whose first event has not run keeps its place.

@@ -8,6 +8,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/consume/dispatch"
 	"github.com/kazmaps/eventkit/internal/consume/execute"
 	"github.com/kazmaps/eventkit/internal/consume/gate"
+	"github.com/kazmaps/eventkit/internal/consume/handler"
 	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
@@ -54,9 +55,12 @@ func (w *worker) run(task dispatch.Task[*lease]) error {
 	if err != nil || len(events) == 0 {
 		return err
 	}
-	call := execute.Call{Handler: w.line.handler, Rehearse: w.rehearse}
-	for _, e := range events {
-		call.Deliveries, call.Leased = append(call.Deliveries, e.delivery), append(call.Leased, e.leased)
+	call := execute.Call{
+		Handler: w.line.handler, Rehearse: w.rehearse,
+		Deliveries: make([]handler.Delivery, len(events)), Leased: make([]inboxdb.Leased, len(events)),
+	}
+	for i := range events {
+		call.Deliveries[i], call.Leased[i] = events[i].delivery, events[i].leased
 	}
 
 	var permit *gate.Permit

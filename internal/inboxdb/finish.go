@@ -23,30 +23,47 @@ type Leased struct {
 }
 
 const (
-	finishCall       = `{{schema}}.inbox_finish($1, $2, $3::bigint[], $4::bigint[], $5::text[], $6, $7::boolean)`
-	finishSQL        = `SELECT ` + finishCall
-	requireFinishSQL = `SELECT {{schema}}.inbox_require($8, pg_catalog.cardinality(` + finishCall + `) = pg_catalog.cardinality($5::text[]))`
+	finishSQL    = `SELECT {{schema}}.inbox_finish($1, $2, $3::bigint[], $4::bigint[], $5::text[], $6)`
+	finishAllSQL = `SELECT {{schema}}.inbox_require($8,
+		{{schema}}.inbox_finish_all($1, $2, $3::bigint[], $4::bigint[], $5::bigint[], $6::text[]) = $7::integer)`
 )
 
-// finishArgs are those of finishCall. The events of one lease must be in their order.
-func (s *Store) finishArgs(replica string, events []Leased, outcome admit.Status) []any {
-	firsts := slices.Clone(events)
-	slices.SortStableFunc(firsts, func(a, b Leased) int { return cmp.Compare(a.QueueID, b.QueueID) })
-	firsts = slices.CompactFunc(firsts, func(a, b Leased) bool { return a.Lease == b.Lease })
-	return []any{
-		s.group, replica,
-		column(firsts, func(e Leased) int64 { return e.Lease }),
-		column(firsts, func(e Leased) int64 { return e.Place }),
-		column(events, func(e Leased) string { return e.EventID }),
-		string(outcome),
-		slices.ContainsFunc(events, func(e Leased) bool { return e.Tidy }),
+// stretches returns the events' leases in the order in which their queues are locked, and the first
+// and last place under each.
+func stretches(events []Leased) (leases, firsts, lasts []int64) {
+	sorted := slices.SortedFunc(slices.Values(events), func(a, b Leased) int {
+		return cmp.Or(cmp.Compare(a.QueueID, b.QueueID), cmp.Compare(a.Lease, b.Lease), cmp.Compare(a.Place, b.Place))
+	})
+	for i, e := range sorted {
+		if i == 0 || sorted[i-1].Lease != e.Lease {
+			leases = append(leases, e.Lease)
+			firsts = append(firsts, e.Place)
+		}
+		if i == len(sorted)-1 || sorted[i+1].Lease != e.Lease {
+			lasts = append(lasts, e.Place)
+		}
 	}
+	return leases, firsts, lasts
 }
 
 // Finish ends events with claims, in a transaction of its own, and returns the ids of those that
 // were still the replica's to end.
 func (s *Store) Finish(ctx context.Context, replica string, events []Leased, outcome admit.Status) ([]string, error) {
-	return one(ctx, s, pgx.RowTo[[]string], finishSQL, s.finishArgs(replica, events, outcome)[1:]...)
+	leases, firsts, _ := stretches(events)
+	ids := column(events, func(e Leased) string { return e.EventID })
+	return one(ctx, s, pgx.RowTo[[]string], finishSQL, replica, leases, firsts, ids, string(outcome))
+}
+
+// Finishing returns the Ending that finishes leased events. Those of a lease must follow each other in its queue.
+func (s *Store) Finishing(replica string, events []Leased) Ending {
+	var tidy []string
+	for _, e := range events {
+		if e.Tidy {
+			tidy = append(tidy, e.EventID)
+		}
+	}
+	leases, firsts, lasts := stretches(events)
+	return Ending{sql: s.finishAllSQL, args: []any{s.group, replica, leases, firsts, lasts, tidy, len(events)}}
 }
 
 const (

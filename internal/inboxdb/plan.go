@@ -12,7 +12,8 @@ import (
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
-// This file has the statements that write what package admit has decided.
+// This file has the statements that write what package admit has decided. Their plans are kept, also
+// those made while a table was empty. So they join by "= ANY", which can only be a look-up in an index.
 
 const (
 	insertEventsSQL = `INSERT INTO {{schema}}.events ` + newEvents
@@ -22,10 +23,12 @@ const (
 		SELECT $1, id, queue, admission, nullif(place, 0), nullif(own_queue, 0),
 			aggregate, type, major, correlation, handler, nullif(type_hash, 0), nullif(aggregate_hash, 0), outbox, outbox_row,
 			awaits, awaits_version, nullif(awaited_id, ''), nullif(awaited_topic, ''), topic, part, at_offset, at_time, key, value, headers
-		FROM unnest($2::text[], $3::bigint[], $4::text[], $5::bigint[], $6::bigint[],
-			$7::text[], $8::text[], $9::integer[], $10::text[], $11::text[], $12::integer[], $13::integer[], $14::text[], $15::bigint[],
-			$16::text[], $17::text[], $18::text[], $19::text[],
-			$20::text[], $21::integer[], $22::bigint[], $23::timestamptz[], $24::bytea[], $25::bytea[], $26::bytea[])
+		FROM (SELECT unnest($2::text[]), unnest($3::bigint[]), unnest($4::text[]), unnest($5::bigint[]), unnest($6::bigint[]),
+			unnest($7::text[]), unnest($8::text[]), unnest($9::integer[]), unnest($10::text[]), unnest($11::text[]),
+			unnest($12::integer[]), unnest($13::integer[]), unnest($14::text[]), unnest($15::bigint[]),
+			unnest($16::text[]), unnest($17::text[]), unnest($18::text[]), unnest($19::text[]),
+			unnest($20::text[]), unnest($21::integer[]), unnest($22::bigint[]), unnest($23::timestamptz[]),
+			unnest($24::bytea[]), unnest($25::bytea[]), unnest($26::bytea[]))
 			AS n (id, queue, admission, place, own_queue,
 				aggregate, type, major, correlation, handler, type_hash, aggregate_hash, outbox, outbox_row,
 				awaits, awaits_version, awaited_id, awaited_topic, topic, part, at_offset, at_time, key, value, headers)`
@@ -35,9 +38,9 @@ const (
 			awaited_id = nullif(n.awaited_id, ''), awaited_topic = nullif(n.awaited_topic, ''), drained = string_to_array(n.drained, ' ')
 		FROM unnest($2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::text[], $7::text[], $8::text[])
 			AS n (id, admission, place, own_queue, awaited_id, awaited_topic, drained)
-		WHERE e.event_id = n.id COLLATE "C" AND e.group_name = $1`
+		WHERE e.event_id = ANY (ARRAY[n.id COLLATE "C"]) AND e.group_name = $1`
 	lengthenSQL = `UPDATE {{schema}}.queues q SET last_place = n.last_place, admitted = n.admitted::jsonb
-		FROM unnest($1::bigint[], $2::bigint[], $3::text[]) AS n (id, last_place, admitted) WHERE q.queue_id = n.id`
+		FROM unnest($1::bigint[], $2::bigint[], $3::text[]) AS n (id, last_place, admitted) WHERE q.queue_id = ANY (ARRAY[n.id])`
 	// The row is still there if its event was discarded and forgotten while it ran.
 	ownQueuesSQL = `INSERT INTO {{schema}}.queues (group_name, queue_id, parent_id, first_place, last_place)
 		SELECT $1, id, parent, place, place FROM unnest($2::bigint[], $3::bigint[], $4::bigint[]) AS n (id, parent, place)
@@ -132,12 +135,36 @@ func awaits(d decision) string {
 	return order.FormatAfter(d.After)
 }
 
+const (
+	// rowOverhead is about what an event's row holds besides its payload, in bytes.
+	rowOverhead = 1 << 10
+	// largeInsert is more than each connection of a pool should keep in memory.
+	largeInsert = 100 << 10
+)
+
 // addEvents stores new events. The caller holds their queues' locks, and settles those afterwards.
 func (s *Store) addEvents(b *batch, insertSQL string, events []decision) {
 	if len(events) == 0 {
 		return
 	}
-	b.add(insertSQL, s.group,
+	b.add(insertSQL, s.insertArgs(events)...)
+	size := 0
+	for _, d := range events {
+		size += len(d.Record.Value) + rowOverhead
+		if d.Dead != nil {
+			f := Failure{EventID: d.ID, State: Dead, Err: d.Dead, Payload: d.Record.Value}
+			b.add(failSQL, f.args(s.group)...)
+		}
+	}
+	if size > largeInsert {
+		// A connection of pgx keeps a statement's arguments until another has as many.
+		b.add(insertSQL, s.insertArgs(nil)...)
+	}
+}
+
+func (s *Store) insertArgs(events []decision) []any {
+	return []any{
+		s.group,
 		column(events, func(d decision) string { return d.ID }),
 		column(events, func(d decision) int64 { return d.QueueID }),
 		column(events, admission),
@@ -162,12 +189,7 @@ func (s *Store) addEvents(b *batch, insertSQL string, events []decision) {
 		column(events, func(d decision) *time.Time { return storableTime(d.Record.Time) }),
 		column(events, func(d decision) []byte { return d.Record.Key }),
 		column(events, func(d decision) []byte { return d.Record.Value }),
-		column(events, func(d decision) []byte { return JoinHeaders(d.Record.Headers) }))
-	for _, d := range events {
-		if d.Dead != nil {
-			f := Failure{EventID: d.ID, State: Dead, Err: d.Dead, Payload: d.Record.Value}
-			b.add(failSQL, f.args(s.group)...)
-		}
+		column(events, func(d decision) []byte { return JoinHeaders(d.Record.Headers) }),
 	}
 }
 

@@ -29,7 +29,8 @@ type Return struct {
 	Failures []Failure
 	// Reroute gives the first event to the handler that its record is now routed to.
 	Reroute *Reroute
-	// Refused are events that could not be finished. One that has a claim by now is dropped.
+	// Refused are events that could not be finished. One that has a final claim by now is dropped,
+	// and one that was taken for absent no longer is.
 	Refused []string
 }
 
@@ -97,6 +98,7 @@ func (s *Store) addReturns(b *batch, replica string, returns []Return) (recorded
 		}
 		for _, id := range r.Refused {
 			b.add(dropCopySQL, s.group, id, replica, r.Lease)
+			b.add(turnedUpSQL, s.group, []string{id})
 		}
 	}
 	b.add(releaseSQL, replica, leases)

@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/kazmaps/eventkit/internal/consume/admit"
 	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
@@ -22,6 +21,9 @@ const (
 	// The codes that inbox_require raises.
 	otherTransaction = "EK001"
 	notFinished      = "EK002"
+	// Those by which inbox_finish_all finds that an event is not first, or has a claim.
+	notNullViolation = "23502"
+	uniqueViolation  = "23505"
 )
 
 var (
@@ -81,11 +83,6 @@ type Ending struct {
 	confirm bool
 }
 
-// Finishing returns the Ending that finishes leased events.
-func (s *Store) Finishing(replica string, events []Leased) Ending {
-	return Ending{sql: s.finishSQL, args: s.finishArgs(replica, events, admit.Handled)}
-}
-
 // Commit sends the ending and commits, in one round trip. Deferred triggers may take as long as
 // patience. With chain, it also begins the connection's next transaction and returns that.
 //
@@ -134,6 +131,8 @@ func (t *Tx) explain(ctx context.Context, err error, e Ending, claimed bool) err
 	case refusal.Code == otherTransaction:
 		return ErrEnded
 	case refusal.Code == notFinished:
+		return ErrLeaseLost
+	case !claimed && refusal.TableName == "inbox" && (refusal.Code == notNullViolation || refusal.Code == uniqueViolation):
 		return ErrLeaseLost
 	case !claimed && t.failsAlone(ctx, e):
 		return fmt.Errorf("%w: %w", ErrUnrecorded, err)

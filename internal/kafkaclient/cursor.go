@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -283,6 +284,7 @@ func (c *cursor) take(limit amount) (batch transport.Batch, size amount, ok bool
 	if from != nil {
 		c.member.wakeFetcher(from.leader)
 	}
+	batch.Records = slices.Grow(batch.Records, len(records))
 	for _, r := range records {
 		batch.Records = append(batch.Records, Decode(c.Partition, r))
 		size.records++

@@ -36,6 +36,14 @@ type Task[L Lease] struct {
 	More bool
 }
 
+// Events counts those of all its parts.
+func (t Task[L]) Events() (events int) {
+	for _, p := range t.Parts {
+		events += p.Events
+	}
+	return events
+}
+
 // Worker runs the tasks of one line on one goroutine.
 type Worker[L Lease] interface {
 	// Run leaves each lease with the events that are still to run.

@@ -243,10 +243,8 @@ func (l *Line[L]) finish(task Task[L], used int, took time.Duration) (next Task[
 	l.occupy(-1, l.service.Shared)
 	l.busy += took
 
-	offered := 0
 	var unfinished []Part[L]
 	for _, p := range task.Parts {
-		offered += p.Events
 		p.Events = p.Lease.Left()
 		if p.Events == 0 {
 			l.service.GiveBack(p.Lease)
@@ -256,7 +254,7 @@ func (l *Line[L]) finish(task Task[L], used int, took time.Duration) (next Task[
 	}
 	l.waiting = slices.Insert(l.waiting, 0, unfinished...)
 	if used > 0 {
-		l.measure(took / time.Duration(min(used, offered)))
+		l.measure(took / time.Duration(min(used, task.Events())))
 	}
 	l.list()
 	return l.d.schedule(l)

@@ -22,12 +22,17 @@ type Intake struct {
 	store     *inboxdb.Store
 	handlers  *registry.Registry
 	telemetry *telemetry.Telemetry
-	// admitted hears of the handlers, by their stored keys, that have new events.
-	admitted func(handlers []string)
+	admitted  func(News)
 }
 
-// New returns an Intake.
-func New(store *inboxdb.Store, handlers *registry.Registry, t *telemetry.Telemetry, admitted func(handlers []string)) *Intake {
+// News tells which handlers, by their stored keys, and which queues have new events.
+type News struct {
+	Handlers map[string]bool
+	Queues   map[int64]bool
+}
+
+// New returns an Intake, which calls admitted after each commit that has admitted events.
+func New(store *inboxdb.Store, handlers *registry.Registry, t *telemetry.Telemetry, admitted func(News)) *Intake {
 	return &Intake{store: store, handlers: handlers, telemetry: t, admitted: admitted}
 }
 
@@ -64,6 +69,7 @@ func (in *Intake) storeBatches(ctx context.Context, batches []transport.Batch, p
 			w.moves = batches
 		}
 		for _, batch := range batches {
+			w.arrivals = slices.Grow(w.arrivals, len(batch.Records))
 			for _, r := range batch.Records {
 				if rt := set.Route(r); !rt.Skip {
 					w.arrivals = append(w.arrivals, in.file(r, rt, false))
@@ -127,7 +133,7 @@ func (in *Intake) do(ctx context.Context, w work) (admit.Plan, *inboxdb.Lease, e
 
 // report tells of a plan that has been committed.
 func (in *Intake) report(ctx context.Context, set *route.Set, plan admit.Plan) {
-	var handlers []string
+	news := News{Handlers: map[string]bool{}, Queues: make(map[int64]bool, len(plan.Queues))}
 	for _, d := range slices.Concat(plan.Arrivals, plan.Reviewed) {
 		key := set.Named(d.Handler).Key
 		switch {
@@ -140,12 +146,12 @@ func (in *Intake) report(ctx context.Context, set *route.Set, plan admit.Plan) {
 			about := envelope.Envelope{ID: d.ID, CorrelationID: d.CorrelationID, Type: d.Type}
 			in.telemetry.Absent(ctx, key, d.Record.Topic, about, d.Absent)
 		}
-		if d.Answer == admit.Admit && !slices.Contains(handlers, d.Handler) {
-			handlers = append(handlers, d.Handler)
+		if d.Answer == admit.Admit {
+			news.Handlers[d.Handler], news.Queues[d.QueueID] = true, true
 		}
 	}
-	if len(handlers) > 0 {
-		in.admitted(handlers)
+	if len(news.Queues) > 0 {
+		in.admitted(news)
 	}
 }
 

@@ -244,6 +244,7 @@ func (r *Reader) readOnce(ctx, workCtx context.Context, m *member, backlog *back
 func (r *Reader) identify(ctx context.Context, batches []transport.Batch) error {
 	var arrivals []position.Arrival
 	for _, batch := range batches {
+		arrivals = slices.Grow(arrivals, len(batch.Records))
 		for _, record := range batch.Records {
 			arrivals = append(arrivals, position.Arrival{Record: record, TopicID: batch.TopicID})
 		}

@@ -68,11 +68,11 @@ func (s *Set) Route(original envelope.Record) Route {
 	r := read.Record
 	rt := Route{Envelope: read.Envelope, FormerID: read.FormerID, StatedType: read.Type}
 	s.assumeExternal(r.Topic, &rt.Envelope)
-	if deadletter.RedrivenForAnother(r, s.Group) {
+	rt.Redriven = r.Header(deadletter.HeaderRedriveGroup) != ""
+	if rt.Redriven && deadletter.RedrivenForAnother(r, s.Group) {
 		rt.Skip = true
 		return rt
 	}
-	rt.Redriven = r.Header(deadletter.HeaderRedriveGroup) != ""
 	matchErr := s.match(read, &rt)
 	if rt.Skip {
 		return rt

@@ -35,11 +35,12 @@ BEGIN
                     coalesce(f.crashes >= 3, false),
                     coalesce(e.place, q.last_place + 1)
                 FROM (SELECT) one
-                LEFT JOIN (SELECT * FROM {{schema}}.events e
+                LEFT JOIN (SELECT e.event_id, e.place, e.own_queue, e.handler FROM {{schema}}.events e
                            WHERE e.queue_id = coalesce(q.parent_id, q.queue_id) AND e.place BETWEEN q.first_place AND q.last_place
                                AND (q.parent_id IS NULL OR e.own_queue = q.queue_id)
                            ORDER BY e.place LIMIT 1) e ON true
-                LEFT JOIN LATERAL (SELECT * FROM {{schema}}.failures f WHERE f.event_id = e.event_id AND f.group_name = e.group_name LIMIT 1) f ON true,
+                LEFT JOIN LATERAL (SELECT f.state, f.due_at, f.crashes FROM {{schema}}.failures f
+                                   WHERE f.event_id = e.event_id AND f.group_name = q.group_name LIMIT 1) f ON true,
                 LATERAL (SELECT CASE WHEN e.place IS NULL OR e.own_queue <> q.queue_id THEN 'idle' ELSE coalesce(f.state, 'ready') END AS state) s),
             changed_at = moment, replica_id = NULL, lease = NULL, leased_through = NULL, job_timeout = NULL
         WHERE q.queue_id = ANY (ids) AND (end_leases OR q.state <> 'running')
@@ -87,7 +88,7 @@ END $$;
 -- gets no second.
 --
 -- KEY SHARE keeps the lease from being ended before this commits, and is in no intake's way.
-CREATE OR REPLACE FUNCTION {{schema}}.inbox_finish(grp text, me text, leases bigint[], places bigint[], ids text[], result text, tidy boolean)
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_finish(grp text, me text, leases bigint[], places bigint[], ids text[], result text)
 RETURNS text[]
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
@@ -113,9 +114,38 @@ BEGIN
         SET (outcome, finished_at, type_hash, aggregate_hash) = (excluded.outcome, now(), excluded.type_hash, excluded.aggregate_hash)
         WHERE c.outcome = 'absent'
         RETURNING c.event_id)
-    SELECT ARRAY(SELECT event_id FROM claimed), ARRAY(SELECT event_id FROM gone WHERE tidy) INTO finished, deleted;
-    IF tidy THEN
-        PERFORM {{schema}}.inbox_tidy(grp, deleted, result);
+    SELECT ARRAY(SELECT event_id FROM claimed), ARRAY(SELECT event_id FROM gone) INTO finished, deleted;
+    PERFORM {{schema}}.inbox_tidy(grp, deleted, result);
+    RETURN finished;
+END $$;
+
+-- inbox_finish for a handler's transaction, which ends all its events or none. That takes a third
+-- less work, since it can delete all that is left under each lease up to the last place, and fail
+-- if that is wrong. It returns how many it has ended, and the caller aborts unless that is all.
+--
+-- An event from before a lease's first place violates NOT NULL, and a second claim the primary key.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_finish_all(grp text, me text, leases bigint[], firsts bigint[], lasts bigint[], tidy text[])
+RETURNS integer
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    finished integer;
+BEGIN
+    IF tidy IS NOT NULL THEN
+        DELETE FROM {{schema}}.inbox c WHERE c.event_id = ANY (tidy) AND c.group_name = grp AND c.outcome = 'absent';
+    END IF;
+    WITH gone AS (
+        DELETE FROM {{schema}}.events e
+        USING (SELECT unnest(leases), unnest(firsts), unnest(lasts)) l (lease, first_place, last_place),
+            LATERAL (SELECT coalesce(q.parent_id, q.queue_id) AS queue_id, q.first_place FROM {{schema}}.queues q
+                     WHERE q.replica_id = me AND q.lease = l.lease FOR KEY SHARE) q
+        WHERE e.queue_id = ANY (ARRAY[q.queue_id]) AND e.place BETWEEN q.first_place AND l.last_place
+        RETURNING e.event_id, CASE WHEN e.place >= l.first_place THEN 'handled' END AS outcome, e.type_hash, e.aggregate_hash)
+    INSERT INTO {{schema}}.inbox (group_name, event_id, outcome, type_hash, aggregate_hash) SELECT grp, * FROM gone;
+    GET DIAGNOSTICS finished = ROW_COUNT;
+    IF tidy IS NOT NULL THEN
+        PERFORM {{schema}}.inbox_tidy(grp, tidy, 'handled');
     END IF;
     RETURN finished;
 END $$;
@@ -236,11 +266,16 @@ BEGIN
             CASE WHEN f.unavailable THEN clock_timestamp() - f.failed_at[cardinality(f.failed_at)] END,
             e.topic, e.kafka_partition, e.kafka_offset, e.record_time, e.record_key, e.record_value, e.record_headers,
             sum(e.size) OVER (ROWS UNBOUNDED PRECEDING) - e.size AS before
-        FROM (SELECT * FROM {{schema}}.queues q WHERE q.replica_id = me AND q.lease BETWEEN first_lease AND last_lease ORDER BY q.lease OFFSET 0) q,
-            LATERAL (SELECT *, coalesce(octet_length(e.record_value), 0) + octet_length(e.record_headers) AS size FROM {{schema}}.events e
-                     WHERE e.queue_id = coalesce(q.parent_id, q.queue_id) AND e.place BETWEEN q.first_place AND q.leased_through
+        FROM (SELECT q.lease, q.handler, coalesce(q.parent_id, q.queue_id) AS queue_id, q.first_place, q.leased_through FROM {{schema}}.queues q
+              WHERE q.replica_id = me AND q.lease BETWEEN first_lease AND last_lease ORDER BY q.lease OFFSET 0) q,
+            LATERAL (SELECT e.event_id, e.group_name, e.place, e.handler, e.own_queue, e.correlation_id,
+                         e.topic, e.kafka_partition, e.kafka_offset, e.record_time, e.record_key, e.record_value, e.record_headers,
+                         coalesce(octet_length(e.record_value), 0) + octet_length(e.record_headers) AS size
+                     FROM {{schema}}.events e
+                     WHERE e.queue_id = q.queue_id AND e.place BETWEEN q.first_place AND q.leased_through
                      ORDER BY e.place OFFSET 0) e
-            LEFT JOIN LATERAL (SELECT * FROM {{schema}}.failures f WHERE f.event_id = e.event_id AND f.group_name = e.group_name LIMIT 1) f ON true
+            LEFT JOIN LATERAL (SELECT f.state, f.attempts, f.crashes, f.errors, f.unavailable, f.failed_at FROM {{schema}}.failures f
+                               WHERE f.event_id = e.event_id AND f.group_name = e.group_name LIMIT 1) f ON true
     ) leased WHERE leased.before < most_bytes;
 END $$;
 

@@ -34,7 +34,7 @@ SELECT group_name, topic, kafka_partition, topic_id, next_offset, -1, false FROM
 
 -- One row for each aggregate of a group, and one for each event of an Unordered handler.
 -- Whoever changes a queue's events holds the lock of this row, and then calls inbox_settle.
--- Only inbox_finish does neither: it acts under the lease.
+-- Only finishing an event does neither: it acts under the lease.
 CREATE TABLE {{schema}}.queues (
     -- The first 8 bytes of SHA-256(group, NUL, aggregate). Two that collided would share one order.
     queue_id       bigint PRIMARY KEY,
