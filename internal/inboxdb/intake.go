@@ -47,7 +47,7 @@ type Arrivals struct {
 
 const (
 	// Planning these statements anew would cost more than running them for a few events.
-	keepPlansSQL = `SELECT set_config('plan_cache_mode', 'force_generic_plan', true)`
+	keepPlansSQL = `SET LOCAL plan_cache_mode = force_generic_plan`
 	// KEY SHARE makes an unregistration wait, so that it finds the events that are stored for its handler.
 	generationSQL = `SELECT coalesce((SELECT generation FROM {{schema}}.groups WHERE group_name = $1 FOR KEY SHARE), 0)`
 	lockSQL       = `SELECT {{schema}}.inbox_lock($1, $2::bigint[])`
@@ -69,6 +69,9 @@ func (s *Store) BeginIntake(ctx context.Context, a Arrivals) (*Intake, error) {
 	in := &Intake{store: s, conn: conn, Facts: admit.Facts{Queues: map[int64]admit.Queue{}, Known: make(map[string]admit.Known, len(a.IDs))}}
 	b := s.begin()
 	b.Queue(keepPlansSQL)
+	if len(a.Batches) > 0 {
+		b.Queue(unflushedSQL) // the positions would go back too, and the records be read again
+	}
 	var generation int64
 	b.add(generationSQL, s.group).QueryRow(into(&generation))
 	in.PassedUntil = s.addMoves(b, a.Batches)
