@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -85,6 +86,16 @@ func (f *follower) fetch(limit int) (records []envelope.Record) {
 		f.batches.Ack(batch)
 	}
 	return records
+}
+
+// awaitPartitions fetches until so many have given a record. It goes slowly, so that the first
+// still has a backlog when the last has begun.
+func (f *follower) awaitPartitions(n int) {
+	f.t.Helper()
+	testenv.Eventually(f.t, "a record of each partition", func() bool {
+		f.fetch(len(f.topics))
+		return len(f.last) == n
+	})
 }
 
 // ids returns the ids of the next n records.
@@ -197,9 +208,7 @@ func TestFetchSharesItsLimitAndLeavesOutTheTopicsThatItIsNotAskedFor(t *testing.
 	}
 	f := follow(t, broker, "g", "wide", "narrow", "left")
 	f.topics = []string{"wide", "narrow"}
-	for len(f.last) < 9 {
-		f.fetch(2)
-	}
+	f.awaitPartitions(9)
 	counts := map[string]int{}
 	for _, r := range f.fetch(160) {
 		counts[r.Topic]++
@@ -209,6 +218,25 @@ func TestFetchSharesItsLimitAndLeavesOutTheTopicsThatItIsNotAskedFor(t *testing.
 	}
 	f.topics = []string{"left"}
 	f.expect("0", "1")
+}
+
+func TestPartitionsTakeTurnsAtAWholeFetch(t *testing.T) {
+	t.Parallel()
+	_, broker := fake(t, kafka.Config{}, kfake.SeedTopics(4, "t"))
+	check(t, broker.Publish("t", numbered(0, 8000, 8000)...))
+	f := follow(t, broker, "g", "t")
+	f.awaitPartitions(4)
+	taken := map[int32]int{}
+	for range 4 {
+		records := f.fetch(20)
+		if first, last := records[0].Partition, records[len(records)-1].Partition; first != last {
+			t.Errorf("one Fetch has partitions %d and %d", first, last)
+		}
+		taken[records[0].Partition] += len(records)
+	}
+	if !maps.Equal(taken, map[int32]int{0: 20, 1: 20, 2: 20, 3: 20}) {
+		t.Errorf("four calls of Fetch have taken %v", taken)
+	}
 }
 
 func TestBatchesPassMarkersAndAbortedRecords(t *testing.T) {

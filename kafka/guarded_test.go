@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -40,7 +41,8 @@ func TestOnABrokerWithACLs(t *testing.T) {
 		},
 	})
 	g.admin = kadm.NewClient(peer(t, g.Brokers))
-	t.Run("no record passes a refused one after the producer is forgotten", g.forgottenProducer)
+	t.Run("no record passes a refused one after the producer is forgotten", func(t *testing.T) { g.forgottenProducer(t, 3) })
+	t.Run("nor does one of a run", func(t *testing.T) { g.forgottenProducer(t, 20) })
 	t.Run("partitions that are assigned while their topic is forbidden are read later", g.assignedWhileForbidden)
 	t.Run("a topic that cannot be read is asked for with backoff", g.unreadableTopic)
 	t.Run("a compressed backlog is downloaded once", g.compressedBacklog)
@@ -87,24 +89,28 @@ func awaitReport(t *testing.T, f *follower, about string) {
 	testenv.Eventually(t, "a report about "+about, func() bool { return strings.Contains(fmt.Sprint(health(t.Context(), f.Subscriber)), about) })
 }
 
-func (g *guarded) forgottenProducer(t *testing.T) {
+// forgottenProducer publishes n records of one key, and n more once the broker has forgotten the producer.
+func (g *guarded) forgottenProducer(t *testing.T, n int) {
 	broker := g.connect(t)
 	topic := newTopic(t, broker, 1)
 	g.limit(t, topic, "500000")
-	check(t, broker.Publish(topic, keyed("key-0", "0")))
+	check(t, broker.Publish(topic, numbered(0, n, 1)...))
 	testenv.Eventually(t, "the broker to forget the producer", func() bool {
 		described, err := g.admin.DescribeProducers(t.Context(), kadm.TopicsSet{topic: {0: {}}})
 		return err == nil && len(described.SortedProducers()) == 0
 	})
-	messages := numbered(1, 4, 1)
+	messages := numbered(n, 2*n, 1)
 	messages[0].Payload, messages[1].Payload = noise(800_000), noise(300_000)
 	results := publishBatch(t, broker, topic, messages)
-	if n := stored(t, broker, topic); n != 1 || !transport.Rejected(results[0]) || results[1] == nil || results[2] == nil {
-		t.Fatalf("stored %d records, with the results %v", n, results)
+	if got := stored(t, broker, topic); got != int64(n) || !transport.Rejected(results[0]) || slices.Contains(results, nil) {
+		t.Fatalf("stored %d records, with the results %v", got, results)
 	}
 	g.limit(t, topic, "1000000")
-	testenv.Eventually(t, "the new limit", func() bool { return publishBatch(t, broker, topic, messages)[2] == nil })
-	follow(t, broker, "forgotten", topic).expect("0", "1", "2", "3")
+	testenv.Eventually(t, "the new limit", func() bool { return publishBatch(t, broker, topic, messages)[n-1] == nil })
+	f := follow(t, broker, testenv.Name(t, "group"), topic)
+	for _, msg := range numbered(0, 2*n, 1) {
+		f.expect(msg.UUID)
+	}
 }
 
 func (g *guarded) assignedWhileForbidden(t *testing.T) {

@@ -51,6 +51,12 @@ func TestBatchIsOneIdempotentRequestForAllReplicas(t *testing.T) {
 
 func TestPassingFaultsNeitherLoseNorRepeatNorReorder(t *testing.T) {
 	t.Parallel()
+	t.Run("many keys", func(t *testing.T) { passFaults(t, 10) })
+	t.Run("runs", func(t *testing.T) { passFaults(t, 2) })
+}
+
+func passFaults(t *testing.T, keys int) {
+	t.Parallel()
 	cluster, broker := fake(t, kafka.Config{}, kfake.NumBrokers(3), kfake.SeedTopics(3, "t"))
 	cluster.Fault(kfake.Fault{Keys: requests(kmsg.InitProducerID), Err: kerr.CoordinatorLoadInProgress, Count: 2})
 	sent := 0
@@ -60,7 +66,7 @@ func TestPassingFaultsNeitherLoseNorRepeatNorReorder(t *testing.T) {
 		kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerEpoch, kerr.UnknownServerError,
 	} {
 		fault := cluster.Fault(kfake.Fault{Keys: requests(kmsg.Produce), Err: code, Count: 2})
-		onlyRejected(t, publishBatch(t, broker, "t", numbered(sent, sent+30, 10)))
+		onlyRejected(t, publishBatch(t, broker, "t", numbered(sent, sent+30, keys)))
 		awaitHits(t, fault, 2)
 		cluster.ShufflePartitionLeaders()
 		sent += 30

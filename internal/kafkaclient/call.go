@@ -73,12 +73,12 @@ type item struct {
 	record kgo.Record
 	size   int
 	flaw   error // why it is rejected when its turn comes
-	// previous is the call's last record before it with the same topic and key. Records
-	// with no key count as one key.
-	previous *item
-	lane     laneKind
-	to       *source // where it was last placed
-	strikes  int     // times that it was refused alone
+	// previous and next are its neighbours among the call's records with the same topic and key.
+	// Records with no key count as one key.
+	previous, next *item
+	lane           laneKind
+	to             *source // where it was last placed
+	strikes        int     // times that it was refused alone
 
 	finished bool
 	result   error
@@ -100,11 +100,13 @@ func newCall(topics []string, messages []*message.Message, whole bool) *call {
 		s := stream{topic: topics[i]}
 		if msg != nil {
 			s.key = keyOf(msg.Metadata)
-			it.record = c.encoder.encode(msg)
+			it.record = c.encoder.encode(msg, s.key)
 			it.size = recordSize(&it.record)
 		}
 		it.record.Topic = topics[i]
-		it.previous = c.last[s]
+		if it.previous = c.last[s]; it.previous != nil {
+			it.previous.next = it
+		}
 		c.last[s] = it
 		switch {
 		case msg == nil:

@@ -5,7 +5,7 @@
 //
 // franz-go batches, compresses and retries. A [Producer] adds that no record overtakes a
 // failed one of its key, and that a refused record fails alone. Read producer.go first: a
-// call (call.go) picks the records of a round (round.go), which go to one of three franz-go
+// call (call.go) picks the records of a round (round.go, runs.go), which go to one of three franz-go
 // clients (lane.go), and results.go decides what each answer means.
 //
 // # Reading in a group

@@ -14,7 +14,7 @@ import (
 )
 
 // Encode copies a message into a record with no topic.
-func Encode(msg *message.Message) kgo.Record { return new(encoder).encode(msg) }
+func Encode(msg *message.Message) kgo.Record { return new(encoder).encode(msg, keyOf(msg.Metadata)) }
 
 // encoder puts the contents of its records one after another in two slices, which can be
 // used again. Without that, the relay's garbage costs it over a tenth of its speed.
@@ -30,8 +30,8 @@ func (e *encoder) reset() {
 	e.headers = e.headers[:0]
 }
 
-func (e *encoder) encode(msg *message.Message) (record kgo.Record) {
-	if key := keyOf(msg.Metadata); key != "" {
+func (e *encoder) encode(msg *message.Message, key string) (record kgo.Record) {
+	if key != "" {
 		record.Key = keep(e, key)
 	}
 	if msg.Payload != nil {
@@ -42,11 +42,11 @@ func (e *encoder) encode(msg *message.Message) (record kgo.Record) {
 		e.headers = append(e.headers, kgo.RecordHeader{Key: envelope.HeaderWatermillID, Value: keep(e, msg.UUID)})
 	}
 	var repeats []repeat
-	for key, value := range msg.Metadata {
-		if r, ok := parseRepeat(key, msg.Metadata); ok {
+	for name, value := range msg.Metadata {
+		if r, ok := parseRepeat(name, msg.Metadata); ok {
 			repeats = append(repeats, r)
-		} else if sent(msg, key) {
-			e.headers = append(e.headers, kgo.RecordHeader{Key: key, Value: keep(e, value)})
+		} else if sent(msg, name) {
+			e.headers = append(e.headers, kgo.RecordHeader{Key: name, Value: keep(e, value)})
 		}
 	}
 	// The earlier values of a repeated name go ahead of its last one.

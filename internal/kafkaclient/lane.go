@@ -32,7 +32,7 @@ type laneKind int
 const (
 	// shared takes all calls at once, and puts their records in the same batches.
 	shared laneKind = iota
-	// exclusive takes one call at a time: for a large record, or to find a refused one.
+	// exclusive takes one call at a time: for a large record, for runs, or to find a refused record.
 	exclusive
 	// gzipped is exclusive too, for a dead letter that does not fit as it is.
 	gzipped
@@ -55,21 +55,23 @@ type writer struct {
 	*kgo.Client
 	lane  *lane
 	links *links
+	// written says when it last wrote to each leader. It is the borrower's, and only on the exclusive lane.
+	written map[source]time.Time
 	// The lane's lock guards these.
 	users  int
 	topics map[string]bool
 }
 
 func newLane(client *Client, kind laneKind, codec kgo.CompressionCodec) *lane {
-	maxBytes := int32(hugeBytes)
+	maxBytes, gather := int32(hugeBytes), kgo.ManualFlushing()
 	if kind == shared {
-		maxBytes = requestBytes
+		// The linger keeps a round's records together. Nothing waits for it, since each round flushes.
+		maxBytes, gather = requestBytes, kgo.ProducerLinger(10*time.Millisecond)
 	}
 	return &lane{kind: kind, client: client, turn: make(chan struct{}, 1), options: []kgo.Opt{
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(codec),
 		kgo.BrokerMaxWriteBytes(maxBytes), kgo.ProducerBatchMaxBytes(maxBytes - requestOverhead),
-		// The linger keeps a round's records together. Nothing waits for it, since each round flushes.
-		kgo.ProducerLinger(10 * time.Millisecond),
+		gather,
 		// Callers bound what is buffered, and a limit here would let one partition stop the others.
 		kgo.MaxBufferedRecords(1 << 30),
 		kgo.AllowIdempotentProduceCancellation(), kgo.RecordRetries(recordRetries),
@@ -107,7 +109,7 @@ func (l *lane) open() (err error) {
 		return nil
 	}
 	// Its first user is the lane itself, until it is retired.
-	w := &writer{lane: l, links: &links{brokers: map[int32]link{}}, users: 1, topics: map[string]bool{}}
+	w := &writer{lane: l, links: &links{brokers: map[int32]link{}}, written: map[source]time.Time{}, users: 1, topics: map[string]bool{}}
 	if w.Client, err = l.client.dial(append([]kgo.Opt{kgo.WithHooks(w.links)}, l.options...)...); err != nil {
 		return err
 	}

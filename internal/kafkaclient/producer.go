@@ -18,9 +18,9 @@ import (
 // quietFailures is how many rounds in a row may fail before that counts as an outage.
 const quietFailures = 5
 
-// Producer publishes in rounds. A round hands franz-go at most one record of each key, and
-// waits for their results. So no record can overtake an earlier one of its key, however
-// franz-go batches and retries them. It is safe for concurrent use.
+// Producer publishes in rounds. A round hands franz-go one record of each key, or one run of
+// them (runs.go), and waits for their results. So no record can overtake an earlier one of its
+// key, however franz-go batches and retries them. It is safe for concurrent use.
 type Producer struct {
 	config Config
 	routes *routes
@@ -124,11 +124,21 @@ func (p *Producer) step(ctx context.Context, c *call) error {
 	if len(items) == 0 {
 		return trouble
 	}
+	var followers []*item
+	if kind == shared {
+		followers = c.followers(items)
+	}
+	if len(followers) > 0 {
+		kind = exclusive
+	}
 	w, err := p.lanes[kind].borrow(ctx, items)
 	if err != nil {
 		return err
 	}
-	r := p.send(ctx, w, items)
+	r := p.send(ctx, w, append(items, w.mayFollow(followers)...))
+	if kind == exclusive {
+		w.noteWritten(r)
+	}
 	c.abandoned = c.abandoned || r.left > 0
 	trouble = p.conclude(ctx, c, r)
 	w.giveBack()

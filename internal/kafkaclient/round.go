@@ -57,7 +57,7 @@ func (p *Producer) send(ctx context.Context, w *writer, items []*item) *round {
 		end()
 	})
 	defer watching.Stop()
-	_ = w.Flush(ctx) // it ends the linger, and fails only when ctx ends
+	_ = w.Flush(ctx) // it fails only when ctx ends
 	<-ctx.Done()
 
 	if r.close() == 0 {

@@ -158,3 +158,21 @@ func TestCallsThatNeverReturnAreBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestAfterIsSortedAndNeverNamesItsOwnEvent(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ column, id, want string }{
+		{"", "e", ""},
+		{"&a=1", "e", "a=1"},
+		{"&a=1@topic", "e", "a=1@topic"},
+		{"&a=e", "e", ""},
+		{"&a=e1", "e", "a=e1"},
+		{"&a=e+1", "e 1", ""},
+		{"&a=e%2F1", "e/1", ""},
+		{"&b=2&c=e&a=1", "e", "a=1&b=2"},
+	} {
+		if got := afterHeader(c.column, c.id); got != c.want {
+			t.Errorf("event %q with the column %q has After %q, want %q", c.id, c.column, got, c.want)
+		}
+	}
+}
