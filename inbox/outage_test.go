@@ -78,11 +78,21 @@ func TestACommitWhoseReplyIsLostTakesEffectOnce(t *testing.T) {
 
 func TestAnEventIsNotFinishedOnceItsLeaseOrItsTurnHasGone(t *testing.T) {
 	t.Parallel()
-	for name, fault := range map[string]string{
-		"another replica has ended the lease": `SELECT inbox_release(replica_id, ARRAY[lease]) FROM queues`,
+	const (
 		// As after a failover to a standby that has the lease, and lacks the commit after it.
-		"its predecessor is back": `INSERT INTO events OVERRIDING SYSTEM VALUE SELECT * FROM first_event;
-			UPDATE queues SET first_place = 1; DELETE FROM inbox; DELETE FROM effects WHERE label = 'a1'`,
+		predecessorIsBack = `INSERT INTO events OVERRIDING SYSTEM VALUE SELECT * FROM first_event;
+			UPDATE queues SET first_place = 1; DELETE FROM inbox; DELETE FROM effects WHERE label = 'a1';`
+		claim = `INSERT INTO inbox (event_id, group_name, outcome) SELECT event_id, group_name, '%s' FROM events`
+	)
+	for name, want := range map[string]struct {
+		fault, effects string
+		calls          int
+	}{
+		"another replica has ended the lease":     {`SELECT inbox_release(replica_id, ARRAY[lease]) FROM queues`, "a1 a2", 2},
+		"its predecessor is back":                 {predecessorIsBack, "a1 a2", 2},
+		"its predecessor is back, and it is gone": {predecessorIsBack + `DELETE FROM events WHERE place = 2`, "a1", 1},
+		"it has got a claim":                      {fmt.Sprintf(claim, "handled"), "a1", 1},
+		"it has been taken for absent":            {fmt.Sprintf(claim, "absent"), "a1 a2", 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -101,10 +111,11 @@ func TestAnEventIsNotFinishedOnceItsLeaseOrItsTurnHasGone(t *testing.T) {
 			r.exec(`CREATE TABLE first_event AS SELECT * FROM events WHERE place = 1`)
 			r.run(c)
 			p.awaitRunning(t, 1)
-			r.exec(fault)
+			r.exec(want.fault)
 			open()
-			r.await(effectsSQL, "a1 a2")
-			p.expectCalls(t, 2)
+			r.await(storedSQL, "")
+			r.expect(effectsSQL, want.effects)
+			p.expectCalls(t, want.calls)
 		})
 	}
 }

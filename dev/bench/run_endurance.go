@@ -27,6 +27,9 @@ const (
 	// The claims are left out: they are kept for days.
 	tablesSize = `SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
 		WHERE relnamespace = 'eventkit'::regnamespace AND relkind = 'r' AND relname <> 'inbox'`
+	// Vacuum frees an index's pages for reuse, but never shortens its file.
+	freeSpace = `SELECT coalesce(sum(avail), 0) FROM pg_class c LEFT JOIN pg_index i ON i.indexrelid = c.oid, pg_freespace(c.oid)
+		WHERE relnamespace = 'eventkit'::regnamespace AND relkind IN ('r', 'i') AND coalesce(i.indrelid, c.oid) <> 'eventkit.inbox'::regclass`
 )
 
 // A phase is a third of the endurance run. Its figures are of its second half, when it has settled.
@@ -46,6 +49,7 @@ func enduranceSuite() suite {
 		{"latency-after", "The same after it has closed", report.P99, after, before, atMost(sameCost)},
 		{"size-during", "The tables' greatest size with the snapshot open, against before", report.Tables, during, before, report.Target{}},
 		{"size-after", "The same after it has closed", report.Tables, after, before, atMost(flat)},
+		{"used-after", "The same without the space that vacuum has freed for reuse", report.Used, after, before, atMost(flat)},
 	}}}
 }
 
@@ -78,6 +82,9 @@ func (l *lab) endure(ctx context.Context) ([]report.Sample, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := db.run(ctx, "CREATE EXTENSION pg_freespacemap"); err != nil {
+		return nil, err
+	}
 	if err := l.setAutovacuum(ctx, "on"); err != nil {
 		return nil, err
 	}
@@ -97,11 +104,12 @@ func (l *lab) endure(ctx context.Context) ([]report.Sample, error) {
 	}
 	var samples []report.Sample
 	for p := range phases {
-		size, err := p.watch(writer.ctx, db, l.options.length/time.Duration(phases))
+		sample, err := p.watch(writer.ctx, db, l.options.length/time.Duration(phases))
 		if err != nil {
 			return nil, err
 		}
-		samples = append(samples, report.Sample{report.Rate: rate, report.Tables: float64(size) / 1e6})
+		sample[report.Rate] = rate
+		samples = append(samples, sample)
 	}
 	err = await(writer.ctx, time.Second, func() (bool, error) {
 		handled, err := db.count(ctx, "SELECT count(*) FROM delays")
@@ -121,28 +129,34 @@ func (l *lab) endure(ctx context.Context) ([]report.Sample, error) {
 	return samples, errors.Join(writer.stop(), consumer.stop())
 }
 
-// watch lets the phase pass, and returns the tables' greatest size in its second half.
-func (p phase) watch(ctx context.Context, db database, length time.Duration) (greatest int, err error) {
+// watch lets the phase pass, and returns the tables' greatest sizes in its second half.
+func (p phase) watch(ctx context.Context, db database, length time.Duration) (report.Sample, error) {
 	if p == duringSnapshot {
 		closeSnapshot, err := db.openSnapshot(ctx)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
 		defer closeSnapshot()
 	}
 	const looks = 20
-	start := time.Now()
+	start, greatest := time.Now(), report.Sample{}
 	for look := 1; look <= looks; look++ {
 		if err := sleep(ctx, time.Until(start.Add(length*time.Duration(look)/looks))); err != nil {
-			return 0, err
+			return nil, err
 		}
 		size, err := db.count(ctx, tablesSize)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
-		progress("  phase %d: the tables have %.1f MB", p+1, float64(size)/1e6)
+		free, err := db.count(ctx, freeSpace)
+		if err != nil {
+			return nil, err
+		}
+		tables, used := float64(size)/1e6, float64(size-free)/1e6
+		progress("  phase %d: the tables have %.1f MB, and use %.1f", p+1, tables, used)
 		if look > looks/2 {
-			greatest = max(greatest, size)
+			greatest[report.Tables] = max(greatest[report.Tables], tables)
+			greatest[report.Used] = max(greatest[report.Used], used)
 		}
 	}
 	return greatest, nil

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	latencyEvents = 700
-	// latencyLead events come first and do not count: they cover the relay's start.
-	latencyLead = 150
+	latencyEvents = 1000
+	// latencyLead events come first and do not count. They cover the relay's start, and each connection's first plans.
+	latencyLead = 500
 	// writeInterval makes 200 events a second.
 	writeInterval = 5 * time.Millisecond
 )

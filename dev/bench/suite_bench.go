@@ -16,16 +16,17 @@ const (
 	flat = 1.25
 )
 
-// benchSuite sizes each backlog to take two or three seconds on two cores.
+// benchSuite sizes each backlog to take some seconds on two cores. A consumer's is the longest,
+// since each connection of its pool first has to plan its statements.
 func benchSuite() suite { return slices.Concat(consumerHeats(), outboxHeats(), memoryHeats()) }
 
 func consumerHeats() suite {
 	const rate = report.Rate
 	var (
-		handle   = contender{"handle", consumerRun{role: roleHandle, backlog: 10_000}.run}
-		byHand   = contender{"hand-written", consumerRun{role: roleHandWritten, backlog: 10_000}.run}
-		coalesce = contender{"coalesce", consumerRun{role: roleHandle, backlog: 25_000, coalesce: 16}.run}
-		batch    = contender{"batch", consumerRun{role: roleHandleBatch, backlog: 40_000}.run}
+		handle   = contender{"handle", consumerRun{role: roleHandle, backlog: 20_000}.run}
+		byHand   = contender{"hand-written", consumerRun{role: roleHandWritten, backlog: 20_000}.run}
+		coalesce = contender{"coalesce", consumerRun{role: roleHandle, backlog: 60_000, coalesce: 16}.run}
+		batch    = contender{"batch", consumerRun{role: roleHandleBatch, backlog: 100_000}.run}
 
 		distant       = contender{"handle-distant", consumerRun{role: roleHandle, backlog: 6_000, distant: true}.run}
 		distantByHand = contender{"hand-written-distant", consumerRun{role: roleHandWritten, backlog: 6_000, fewer: 3_000, distant: true}.run}
@@ -64,7 +65,7 @@ func outboxHeats() suite {
 
 		relay    = contender{"relay", relayRun{backlog: 200_000}.eventkit}
 		distant  = contender{"relay-distant", relayRun{backlog: 200_000, delayed: true}.eventkit}
-		single   = contender{"relay-one-aggregate", relayRun{backlog: 10_000, single: true}.eventkit}
+		single   = contender{"relay-one-aggregate", relayRun{backlog: 100_000, single: true}.eventkit}
 		debezium = contender{"debezium", relayRun{backlog: 200_000}.debezium}
 		// The forwarder reads a smaller backlog faster, so giving it fewer events favours it.
 		forwarder = contender{"forwarder", relayRun{backlog: 200_000, fewer: 7_000}.forwarder}

@@ -116,7 +116,8 @@ func (ls *leasing) step(ctx context.Context) (wait time.Duration, err error) {
 		next = ls.returnBy
 	}
 	hasNext := slices.ContainsFunc(ls.returning, (*lease).hasNext)
-	if len(wants) == 0 && !(hungry && hasNext) && next.After(now) {
+	returnNow := hungry && hasNext
+	if len(wants) == 0 && !returnNow && next.After(now) {
 		return next.Sub(now), nil
 	}
 	_, err = ls.exchange(ctx, wants, hasNext || !ls.returnBy.After(now))

@@ -30,6 +30,7 @@ var columns = []column{
 	{IdleCPU, "Idle Postgres, µs/s", "µs/s"},
 	{Stored, "Most stored", "events"},
 	{Tables, "Tables, MB", "MB"},
+	{Used, "In use, MB", "MB"},
 	{PeakMemory, "Peak MB", "MB"},
 }
 

@@ -31,6 +31,7 @@ const (
 	IdleCPU     Metric = "idle_postgres_cpu_us_per_s"
 	Stored      Metric = "most_stored"
 	Tables      Metric = "tables_mb"
+	Used        Metric = "used_mb"
 	PeakMemory  Metric = "peak_mb"
 )
 
