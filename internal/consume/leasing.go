@@ -10,6 +10,7 @@ import (
 	"github.com/kazmaps/eventkit/internal/consume/intake"
 	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
+	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
 const (
@@ -198,7 +199,7 @@ func (ls *leasing) exchange(ctx context.Context, wants []inboxdb.Want, giveBack 
 
 // excuse is for failures that cannot be recorded. A pool that is only busy excuses nobody: the handlers may be why.
 func (ls *leasing) excuse() {
-	if stat := ls.engine.pool.Stat(); stat.AcquiredConns() == stat.MaxConns() {
+	if query.PoolIsFull(ls.engine.pool) {
 		return
 	}
 	for _, l := range ls.returning {

@@ -12,6 +12,14 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/kazmaps/eventkit/internal/inboxdb"
+	"github.com/kazmaps/eventkit/internal/schema/query"
+)
+
+// A connection is kept for one transaction after another for keepTime. If the pool is full, someone
+// may be waiting for it, and it goes back after turnTime.
+const (
+	keepTime = time.Second
+	turnTime = 50 * time.Millisecond
 )
 
 // errPoolFull is no outage: the server may be well, and handlers may be why.
@@ -29,6 +37,12 @@ type connection struct {
 }
 
 func (c *connection) usable() bool { return c.Conn != nil && !c.IsClosed() }
+
+// mayKeep reports whether it may begin a further transaction without going back to the pool.
+func (c *connection) mayKeep() bool {
+	held := time.Since(c.since)
+	return held < turnTime || held < keepTime && !query.PoolIsFull(c.pool)
+}
 
 // acquire makes sure of a connection that is not known to be lost.
 func (c *connection) acquire(parent context.Context) error {
@@ -53,10 +67,8 @@ func (c *connection) acquire(parent context.Context) error {
 		c.Conn = c.pooled.Conn()
 	}
 	c.since = time.Now()
-	if err != nil && ctx.Err() != nil && parent.Err() == nil {
-		if stat := c.pool.Stat(); stat.AcquiredConns() == stat.MaxConns() {
-			return fmt.Errorf("%w for %s", errPoolFull, inboxdb.Timeout)
-		}
+	if err != nil && ctx.Err() != nil && parent.Err() == nil && query.PoolIsFull(c.pool) {
+		return fmt.Errorf("%w for %s", errPoolFull, inboxdb.Timeout)
 	}
 	return err
 }

@@ -101,7 +101,7 @@ func (s *Session) end(ctx context.Context, calls retry.Call, ending inboxdb.Endi
 	s.tx = nil
 	defer s.releaseUnlessChained(tx)
 	if calls.Err == nil {
-		chain = chain && !s.escaped && time.Since(s.conn.since) < chainTime
+		chain = chain && !s.escaped && s.conn.mayKeep()
 		s.tx, trouble = tx.Commit(ctx, ending, patience, chain)
 		if trouble == nil {
 			return calls, nil

@@ -15,8 +15,6 @@ import (
 const (
 	// coalesceTime is how old a transaction may be for a further call to join it.
 	coalesceTime = 100 * time.Millisecond
-	// chainTime is how long a connection is kept for one transaction after another.
-	chainTime = 50 * time.Millisecond
 	// idleMargin is how much longer than its handler's timeout a transaction may sit idle.
 	idleMargin = 2 * time.Second
 )

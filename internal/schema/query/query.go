@@ -143,3 +143,9 @@ func LeaveReadOnly(pool *pgxpool.Pool, err error) error {
 	}
 	return err
 }
+
+// PoolIsFull reports whether every connection that the pool may have is in use.
+func PoolIsFull(pool *pgxpool.Pool) bool {
+	stat := pool.Stat()
+	return stat.AcquiredConns() == stat.MaxConns()
+}
