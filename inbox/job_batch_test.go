@@ -129,3 +129,23 @@ func TestATransactionalBatchReachesItsSize(t *testing.T) {
 	r.await(`SELECT count(*)::text FROM inbox`, "1200")
 	api.expectSizes(t, 600, 600)
 }
+
+func TestABatchJobFinishesItsEventsButForThoseThatHaveLostTheirLeases(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	var api bulkAPI
+	c := r.consumer(patient)
+	inbox.HandleJobBatch(c, func(ctx context.Context, events []event.Event[opened]) error {
+		api.take(events)
+		if len(events) < 10 {
+			return nil
+		}
+		_, err := r.pool.Exec(ctx, `SELECT inbox_release(replica_id, ARRAY[lease]) FROM (SELECT * FROM queues ORDER BY queue_id LIMIT 2) q`)
+		return err
+	}, inbox.Concurrency(1))
+	r.add(spread(10, "a", opening)...)
+	r.store(c, openedTopic)
+	r.run(c)
+	r.await(`SELECT count(*)::text FROM inbox`, "10")
+	api.expectSizes(t, 10, 2)
+}

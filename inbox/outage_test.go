@@ -86,36 +86,40 @@ func TestAnEventIsNotFinishedOnceItsLeaseOrItsTurnHasGone(t *testing.T) {
 	)
 	for name, want := range map[string]struct {
 		fault, effects string
-		calls          int
+		calls          [2]int // at its first try, and after a failure
 	}{
-		"another replica has ended the lease":     {`SELECT inbox_release(replica_id, ARRAY[lease]) FROM queues`, "a1 a2", 2},
-		"its predecessor is back":                 {predecessorIsBack, "a1 a2", 2},
-		"its predecessor is back, and it is gone": {predecessorIsBack + `DELETE FROM events WHERE place = 2`, "a1", 1},
-		"it has got a claim":                      {fmt.Sprintf(claim, "handled"), "a1", 1},
-		"it has been taken for absent":            {fmt.Sprintf(claim, "absent"), "a1 a2", 2},
+		"another replica has ended the lease":     {`SELECT inbox_release(replica_id, ARRAY[lease]) FROM queues`, "a1 a2", [2]int{2, 2}},
+		"its predecessor is back":                 {predecessorIsBack, "a1 a2", [2]int{2, 2}},
+		"its predecessor is back, and it is gone": {predecessorIsBack + `DELETE FROM events WHERE place = 2`, "a1", [2]int{1, 1}},
+		"it has got a claim":                      {fmt.Sprintf(claim, "handled"), "a1", [2]int{1, 1}},
+		"it has been taken for absent":            {fmt.Sprintf(claim, "absent"), "a1 a2", [2]int{2, 1}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			r := newRig(t, openedTopic)
-			var p provider
-			wait, open := gate(t)
-			c := r.consumer(patient)
-			handle[opened](c, inTransaction, func(ctx context.Context, label string) error {
-				if label == "a2" {
-					return p.serve(wait)(ctx, label)
-				}
-				return nil
-			}, inbox.Concurrency(1))
-			r.add(opening("a1"), opening("a2"))
-			r.store(c, openedTopic)
-			r.exec(`CREATE TABLE first_event AS SELECT * FROM events WHERE place = 1`)
-			r.run(c)
-			p.awaitRunning(t, 1)
-			r.exec(want.fault)
-			open()
-			r.await(storedSQL, "")
-			r.expect(effectsSQL, want.effects)
-			p.expectCalls(t, want.calls)
-		})
+		// An event that has failed before is finished by another function.
+		for failures, calls := range want.calls {
+			t.Run(fmt.Sprintf("%s, after %d failures", name, failures), func(t *testing.T) {
+				t.Parallel()
+				r := newRig(t, openedTopic)
+				var p provider
+				wait, open := gate(t)
+				c := r.consumer(patient)
+				handle[opened](c, inTransaction, func(ctx context.Context, label string) error {
+					if label == "a2" {
+						return p.serve(wait)(ctx, label)
+					}
+					return nil
+				}, inbox.Concurrency(1))
+				r.add(opening("a1"), opening("a2"))
+				r.store(c, openedTopic)
+				r.exec(`CREATE TABLE first_event AS SELECT * FROM events WHERE place = 1`)
+				r.exec(`INSERT INTO failures (event_id, group_name) SELECT event_id, group_name FROM events WHERE place = 2 LIMIT $1`, failures)
+				r.run(c)
+				p.awaitRunning(t, 1)
+				r.exec(want.fault)
+				open()
+				r.await(storedSQL, "")
+				r.expect(effectsSQL, want.effects)
+				p.expectCalls(t, calls)
+			})
+		}
 	}
 }

@@ -106,6 +106,7 @@ func (w *worker) setAside(e prepared) error {
 	rt := set.Route(e.stored.Record)
 	switch {
 	case rt.BeforeStart, rt.Skip && set.TopicOf(rt.Envelope.Type, rt.Major) == "":
+		e.leased.Tidy = true
 		_, err = w.engine.store.Finish(w.ctx.Work, w.executor.Replica, []inboxdb.Leased{e.leased}, admit.Skipped)
 	case rt.Skip || rt.Err != nil:
 		dead.Err = cmp.Or(rt.Err, fmt.Errorf("group %s no longer handles version %d of %s", set.Group, rt.Major, rt.Envelope.Type))

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/kazmaps/eventkit/internal/consume/admit"
 )
@@ -23,17 +24,35 @@ type Leased struct {
 }
 
 const (
-	finishSQL    = `SELECT {{schema}}.inbox_finish($1, $2, $3::bigint[], $4::bigint[], $5::text[], $6)`
-	finishAllSQL = `SELECT {{schema}}.inbox_require($8,
-		{{schema}}.inbox_finish_all($1, $2, $3::bigint[], $4::bigint[], $5::bigint[], $6::text[]) = $7::integer)`
+	finishSQL = `SELECT {{schema}}.inbox_require($9,
+		{{schema}}.inbox_finish($1, $2, $3::bigint[], $4::bigint[], $5::bigint[], $6, $7::text[]) = $8::integer)`
+	finishOneSQL = `SELECT {{schema}}.inbox_require($5, {{schema}}.inbox_finish_one($1, $2, $3::bigint, $4::bigint))`
 )
 
-// stretches returns the events' leases in the order in which their queues are locked, and the first
-// and last place under each.
-func stretches(events []Leased) (leases, firsts, lasts []int64) {
+// leaseLost reports whether finishing has failed since an event was not the replica's to finish.
+// The functions inbox_finish and inbox_finish_one say what each error stands for.
+func leaseLost(err error) bool {
+	const tooManyRows, notNullViolation, uniqueViolation = "P0003", "23502", "23505"
+	refusal, refused := errors.AsType[*pgconn.PgError](err)
+	return refused && slices.Contains([]string{notFinished, tooManyRows, notNullViolation, uniqueViolation}, refusal.Code)
+}
+
+// Finishing returns the Ending that finishes handled events. Those of a lease must follow each other in its queue.
+func (s *Store) Finishing(replica string, events []Leased) Ending {
+	if e := events[0]; len(events) == 1 && !e.Tidy {
+		return Ending{sql: s.finishOneSQL, args: []any{s.group, replica, e.Lease, e.Place}}
+	}
+	return s.finishing(replica, events, admit.Handled)
+}
+
+func (s *Store) finishing(replica string, events []Leased, outcome admit.Status) Ending {
 	sorted := slices.SortedFunc(slices.Values(events), func(a, b Leased) int {
 		return cmp.Or(cmp.Compare(a.QueueID, b.QueueID), cmp.Compare(a.Lease, b.Lease), cmp.Compare(a.Place, b.Place))
 	})
+	var (
+		leases, firsts, lasts []int64
+		tidy                  []string
+	)
 	for i, e := range sorted {
 		if i == 0 || sorted[i-1].Lease != e.Lease {
 			leases = append(leases, e.Lease)
@@ -42,28 +61,35 @@ func stretches(events []Leased) (leases, firsts, lasts []int64) {
 		if i == len(sorted)-1 || sorted[i+1].Lease != e.Lease {
 			lasts = append(lasts, e.Place)
 		}
-	}
-	return leases, firsts, lasts
-}
-
-// Finish ends events with claims, in a transaction of its own, and returns the ids of those that
-// were still the replica's to end.
-func (s *Store) Finish(ctx context.Context, replica string, events []Leased, outcome admit.Status) ([]string, error) {
-	leases, firsts, _ := stretches(events)
-	ids := column(events, func(e Leased) string { return e.EventID })
-	return one(ctx, s, pgx.RowTo[[]string], finishSQL, replica, leases, firsts, ids, string(outcome))
-}
-
-// Finishing returns the Ending that finishes leased events. Those of a lease must follow each other in its queue.
-func (s *Store) Finishing(replica string, events []Leased) Ending {
-	var tidy []string
-	for _, e := range events {
 		if e.Tidy {
 			tidy = append(tidy, e.EventID)
 		}
 	}
-	leases, firsts, lasts := stretches(events)
-	return Ending{sql: s.finishAllSQL, args: []any{s.group, replica, leases, firsts, lasts, tidy, len(events)}}
+	return Ending{sql: s.schema.SQL(finishSQL), args: []any{s.group, replica, leases, firsts, lasts, string(outcome), tidy, len(events)}}
+}
+
+// Finish ends events with claims outside any handler's transaction, and returns the ids of those
+// that were still the replica's to end.
+func (s *Store) Finish(ctx context.Context, replica string, events []Leased, outcome admit.Status) ([]string, error) {
+	b := s.begin()
+	s.finishing(replica, events, outcome).addTo(&b.Batch, nil)
+	switch err := s.commit(ctx, b); {
+	case err == nil:
+		return column(events, func(e Leased) string { return e.EventID }), nil
+	case !leaseLost(err):
+		return nil, err
+	case len(events) == 1:
+		return nil, nil
+	}
+	var finished []string
+	for half := range slices.Chunk(events, (len(events)+1)/2) {
+		ids, err := s.Finish(ctx, replica, half, outcome)
+		finished = append(finished, ids...)
+		if err != nil {
+			return finished, err
+		}
+	}
+	return finished, nil
 }
 
 const (

@@ -29,13 +29,13 @@ type Store struct {
 	pool   *pgxpool.Pool
 	schema schema.Name
 	group  string
-	// finishAllSQL has the schema filled in once, since every transaction needs it.
-	finishAllSQL string
+	// finishOneSQL has the schema filled in once, since nearly every event needs it.
+	finishOneSQL string
 }
 
 // New returns the group's Store.
 func New(pool *pgxpool.Pool, name schema.Name, group string) *Store {
-	return &Store{pool: pool, schema: name, group: group, finishAllSQL: name.SQL(finishAllSQL)}
+	return &Store{pool: pool, schema: name, group: group, finishOneSQL: name.SQL(finishOneSQL)}
 }
 
 // On returns a Store of the same group that uses another pool.

@@ -21,9 +21,6 @@ const (
 	// The codes that inbox_require raises.
 	otherTransaction = "EK001"
 	notFinished      = "EK002"
-	// Those by which inbox_finish_all finds that an event is not first, or has a claim.
-	notNullViolation = "23502"
-	uniqueViolation  = "23505"
 )
 
 var (
@@ -83,13 +80,18 @@ type Ending struct {
 	confirm bool
 }
 
+// addTo adds the ending for the transaction with this id, or with nil for whichever is open.
+func (e Ending) addTo(b *pgx.Batch, transactionID *string) {
+	b.Queue(e.sql, append(e.args, transactionID)...)
+}
+
 // Commit sends the ending and commits, in one round trip. Deferred triggers may take as long as
 // patience. With chain, it also begins the connection's next transaction and returns that.
 //
 // If Commit fails, the caller still calls Rollback; if the connection is then lost, it may have committed.
 func (t *Tx) Commit(ctx context.Context, e Ending, patience time.Duration, chain bool) (next *Tx, err error) {
 	var b pgx.Batch
-	b.Queue(e.sql, append(e.args, t.id)...)
+	e.addTo(&b, &t.id)
 	commit := "COMMIT"
 	if chain {
 		commit = "COMMIT AND CHAIN"
@@ -130,9 +132,7 @@ func (t *Tx) explain(ctx context.Context, err error, e Ending, claimed bool) err
 		return err
 	case refusal.Code == otherTransaction:
 		return ErrEnded
-	case refusal.Code == notFinished:
-		return ErrLeaseLost
-	case !claimed && refusal.TableName == "inbox" && (refusal.Code == notNullViolation || refusal.Code == uniqueViolation):
+	case !claimed && leaseLost(err):
 		return ErrLeaseLost
 	case !claimed && t.failsAlone(ctx, e):
 		return fmt.Errorf("%w: %w", ErrUnrecorded, err)
@@ -148,7 +148,7 @@ func (t *Tx) failsAlone(ctx context.Context, e Ending) bool {
 	}
 	var b pgx.Batch
 	b.Queue(beginSQL)
-	b.Queue(e.sql, append(e.args, (*string)(nil))...)
+	e.addTo(&b, nil)
 	return t.store.send(ctx, t.conn, &b, Timeout) != nil
 }
 

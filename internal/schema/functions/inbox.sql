@@ -81,50 +81,15 @@ BEGIN
     SELECT 'outcome', grp, f.event_id, result, f.replay_id FROM failures f WHERE f.replay_id IS NOT NULL;
 END $$;
 
--- Ends events with claims, and returns those that it has ended. Each lease comes with the first
--- place to end under it, in the order of their queues' ids. A lease counts only if it is still
--- the replica's, and nothing is left before that place, as there is when a failover has lost the
--- last commits. An event that an operator has discarded is gone, and one that has a final claim
--- gets no second.
+-- Ends events with claims, and returns how many. The caller aborts unless that is all of them. Each
+-- lease comes with the first and the last place to end under it, in the order of their queues' ids.
 --
--- KEY SHARE keeps the lease from being ended before this commits, and is in no intake's way.
-CREATE OR REPLACE FUNCTION {{schema}}.inbox_finish(grp text, me text, leases bigint[], places bigint[], ids text[], result text)
-RETURNS text[]
-LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
-AS $$
-DECLARE
-    finished text[];
-    deleted  text[];
-BEGIN
-    WITH gone AS (
-        DELETE FROM {{schema}}.events e
-        WHERE e.event_id = ANY (ids) AND e.group_name = grp AND coalesce(e.own_queue, e.queue_id) = ANY (ARRAY(
-            SELECT (SELECT q.queue_id FROM {{schema}}.queues q
-                    WHERE q.replica_id = me AND q.lease = leases[i] AND (q.first_place = places[i] OR (
-                        SELECT true FROM {{schema}}.events p
-                        WHERE p.queue_id = q.queue_id AND p.place >= q.first_place AND p.place < places[i] LIMIT 1) IS NULL)
-                    FOR KEY SHARE)
-            FROM generate_series(1, cardinality(leases)) i))
-        RETURNING e.event_id, e.type_hash, e.aggregate_hash
-    ), claimed AS (
-        INSERT INTO {{schema}}.inbox AS c (event_id, group_name, outcome, type_hash, aggregate_hash)
-        SELECT event_id, grp, result, type_hash, aggregate_hash FROM gone
-        ON CONFLICT (event_id, group_name) DO UPDATE
-        SET (outcome, finished_at, type_hash, aggregate_hash) = (excluded.outcome, now(), excluded.type_hash, excluded.aggregate_hash)
-        WHERE c.outcome = 'absent'
-        RETURNING c.event_id)
-    SELECT ARRAY(SELECT event_id FROM claimed), ARRAY(SELECT event_id FROM gone) INTO finished, deleted;
-    PERFORM {{schema}}.inbox_tidy(grp, deleted, result);
-    RETURN finished;
-END $$;
-
--- inbox_finish for a handler's transaction, which ends all its events or none. That takes a third
--- less work, since it can delete all that is left under each lease up to the last place, and fail
--- if that is wrong. It returns how many it has ended, and the caller aborts unless that is all.
---
--- An event from before a lease's first place violates NOT NULL, and a second claim the primary key.
-CREATE OR REPLACE FUNCTION {{schema}}.inbox_finish_all(grp text, me text, leases bigint[], firsts bigint[], lasts bigint[], tidy text[])
+--   * A lease that is no longer the replica's ends nothing. KEY SHARE keeps it from being ended
+--     before this commits, and is in no intake's way.
+--   * An event that an operator has discarded is gone, and so is not counted.
+--   * One that has a claim violates the primary key.
+--   * One that is left before the first place violates NOT NULL. A failover has lost its commit.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_finish(grp text, me text, leases bigint[], firsts bigint[], lasts bigint[], result text, tidy text[])
 RETURNS integer
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
@@ -141,17 +106,42 @@ BEGIN
             LATERAL (SELECT coalesce(q.parent_id, q.queue_id) AS queue_id, q.first_place FROM {{schema}}.queues q
                      WHERE q.replica_id = me AND q.lease = l.lease FOR KEY SHARE) q
         WHERE e.queue_id = ANY (ARRAY[q.queue_id]) AND e.place BETWEEN q.first_place AND l.last_place
-        RETURNING e.event_id, CASE WHEN e.place >= l.first_place THEN 'handled' END AS outcome, e.type_hash, e.aggregate_hash)
+        RETURNING e.event_id, CASE WHEN e.place >= l.first_place THEN result END AS outcome, e.type_hash, e.aggregate_hash)
     INSERT INTO {{schema}}.inbox (group_name, event_id, outcome, type_hash, aggregate_hash) SELECT grp, * FROM gone;
     GET DIAGNOSTICS finished = ROW_COUNT;
     IF tidy IS NOT NULL THEN
-        PERFORM {{schema}}.inbox_tidy(grp, tidy, 'handled');
+        PERFORM {{schema}}.inbox_tidy(grp, tidy, result);
     END IF;
     RETURN finished;
 END $$;
 
--- Aborts a handler's transaction unless it is the one that was begun for it, and its events are
--- finished. The COMMIT is sent without waiting for the answer.
+-- inbox_finish for one handled event with nothing to tidy. That is nearly every call, and starting
+-- the joins would cost Postgres more than the event. One that is left before it is too_many_rows.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_finish_one(grp text, me text, held bigint, its_place bigint) RETURNS boolean
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    queue         bigint;
+    front         bigint;
+    gone_place    bigint;
+    id            text;
+    its_type      integer;
+    its_aggregate integer;
+BEGIN
+    SELECT coalesce(q.parent_id, q.queue_id), q.first_place INTO queue, front
+    FROM {{schema}}.queues q WHERE q.replica_id = me AND q.lease = held FOR KEY SHARE;
+    DELETE FROM {{schema}}.events e WHERE e.queue_id = queue AND e.place BETWEEN front AND its_place
+    RETURNING e.place, e.event_id, e.type_hash, e.aggregate_hash INTO gone_place, id, its_type, its_aggregate;
+    IF gone_place IS DISTINCT FROM its_place THEN
+        RETURN false;
+    END IF;
+    INSERT INTO {{schema}}.inbox (group_name, event_id, outcome, type_hash, aggregate_hash) VALUES (grp, id, 'handled', its_type, its_aggregate);
+    RETURN true;
+END $$;
+
+-- Aborts a transaction unless its events are finished, and it is the one that was begun for their
+-- handler, if any was. The COMMIT is sent without waiting for the answer.
 CREATE OR REPLACE FUNCTION {{schema}}.inbox_require(transaction_id text, finished boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
