@@ -185,7 +185,13 @@ func (in *Intake) Commit(ctx context.Context, plan admit.Plan, c Commitment) (*L
 	if c.Review && len(in.toReview) > 0 {
 		b.add(reviewedSQL, in.toReview)
 	}
-	if unsettled := append(ownQueues(plan), in.idle...); len(unsettled) > 0 {
+	unsettled := ownQueues(plan)
+	for _, id := range in.idle {
+		if _, lengthened := plan.Queues[id]; !lengthened {
+			unsettled = append(unsettled, id)
+		}
+	}
+	if len(unsettled) > 0 {
 		b.add(settleSQL, unsettled)
 	}
 

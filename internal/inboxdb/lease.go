@@ -112,11 +112,11 @@ const (
 		timeout => nullif($6::interval, '0'), candidates => `
 	leaseDueSQL   = leaseSQL + `{{schema}}.inbox_due($7::text, $2::text, $8::timestamptz, $3::integer, $4::integer, $9::boolean))`
 	leaseProbeSQL = leaseSQL + `ARRAY(
-		SELECT queue_id FROM {{schema}}.queues
+		SELECT ctid FROM {{schema}}.queues
 		WHERE group_name = $7::text AND handler = $2::text AND state = 'ready' AND NOT suspect AND due_at <= now() ORDER BY due_at LIMIT 1)
 		|| {{schema}}.inbox_due($7::text, $2::text, 'epoch', 1, 1, $8::boolean))`
 	leaseEventSQL = leaseSQL + `ARRAY(
-		SELECT q.queue_id FROM ` + queueOfEvent + ` WHERE e.group_name = $7::text AND e.event_id = $8::text AND e.place = q.first_place))`
+		SELECT q.ctid FROM ` + queueOfEvent + ` WHERE e.group_name = $7::text AND e.event_id = $8::text AND e.place = q.first_place))`
 	leasedEventsSQL = `SELECT lease, plain, place, event_id, correlation_id, has_failure, attempts, crashes, failures, unavailable_for, ` + RecordColumns + `
 		FROM {{schema}}.inbox_leased_events($1, $2::bigint, $3::bigint, $4::bigint)`
 	nextDueSQL = `SELECT * FROM {{schema}}.inbox_next_due($1, $2::text[], $3::timestamptz[])`

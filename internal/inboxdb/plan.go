@@ -13,7 +13,7 @@ import (
 )
 
 // This file has the statements that write what package admit has decided. Their plans are kept, also
-// those made while a table was empty. So they join by "= ANY", which can only be a look-up in an index.
+// those made while a table was empty. So a join is by "= ANY", which can only be a look-up in an index.
 
 const (
 	insertEventsSQL = `INSERT INTO {{schema}}.events ` + newEvents
@@ -39,8 +39,7 @@ const (
 		FROM unnest($2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::text[], $7::text[], $8::text[])
 			AS n (id, admission, place, own_queue, awaited_id, awaited_topic, drained)
 		WHERE e.event_id = ANY (ARRAY[n.id COLLATE "C"]) AND e.group_name = $1`
-	lengthenSQL = `UPDATE {{schema}}.queues q SET last_place = n.last_place, admitted = n.admitted::jsonb
-		FROM unnest($1::bigint[], $2::bigint[], $3::text[]) AS n (id, last_place, admitted) WHERE q.queue_id = ANY (ARRAY[n.id])`
+	lengthenSQL = `SELECT {{schema}}.inbox_lengthen($1::bigint[], $2::bigint[], $3::text[])`
 	// The row is still there if its event was discarded and forgotten while it ran.
 	ownQueuesSQL = `INSERT INTO {{schema}}.queues (group_name, queue_id, parent_id, first_place, last_place)
 		SELECT $1, id, parent, place, place FROM unnest($2::bigint[], $3::bigint[], $4::bigint[]) AS n (id, parent, place)

@@ -3,6 +3,9 @@
 -- tables, without touching the handler's settings. They also keep their plans under PgBouncer.
 -- "(...) IS TRUE" keeps a condition from drawing the planner to the wrong index.
 -- At READ COMMITTED, each statement in them sees what committed before it began.
+--
+-- While an old snapshot is open, finding a queue by its id means passing all its old versions.
+-- So one that has been found is named by its ctid.
 
 -- Locks queues, and makes those that are missing. The lock excludes other intakes, releases and
 -- operators, but not a handler that finishes an event under its lease.
@@ -13,9 +16,52 @@ BEGIN
     ON CONFLICT (queue_id) DO UPDATE SET state = excluded.state WHERE false;
 END $$;
 
+-- The state that a queue gets from its first event. It has no settings, so that it is planned as a part of its caller.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_front(
+    grp text, queue bigint, parent bigint, from_place bigint, to_place bigint, was_due timestamptz, moment timestamptz)
+RETURNS TABLE (state text, handler text, due_at timestamptz, suspect boolean, first_place bigint)
+LANGUAGE sql STABLE
+AS $$
+    SELECT s.state,
+        CASE WHEN s.state <> 'idle' THEN e.handler END,
+        -- An event that is given back keeps its place in the line. The next one goes to the end.
+        CASE WHEN s.state = 'ready' THEN least(CASE WHEN e.place = from_place THEN was_due END, moment)
+             WHEN s.state <> 'idle' THEN f.due_at END,
+        coalesce(f.crashes >= 3, false),
+        coalesce(e.place, to_place + 1)
+    FROM (SELECT) one
+    LEFT JOIN (SELECT e.event_id, e.place, e.own_queue, e.handler FROM {{schema}}.events e
+               WHERE e.queue_id = coalesce(parent, queue) AND e.place BETWEEN from_place AND to_place AND (parent IS NULL OR e.own_queue = queue)
+               ORDER BY e.place LIMIT 1) e ON true
+    LEFT JOIN LATERAL (SELECT f.state, f.due_at, f.crashes FROM {{schema}}.failures f
+                       WHERE f.event_id = e.event_id AND f.group_name = grp LIMIT 1) f ON true,
+    LATERAL (SELECT CASE WHEN e.place IS NULL OR e.own_queue <> queue THEN 'idle' ELSE coalesce(f.state, 'ready') END AS state) s
+$$;
+
+-- Lengthens queues that have admitted events, and in the same write settles those that were idle.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_lengthen(ids bigint[], last_places bigint[], positions text[]) RETURNS void
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+BEGIN
+    UPDATE {{schema}}.queues q
+    SET last_place = n.last_place, admitted = n.admitted::jsonb,
+        (changed_at, state, handler, due_at, suspect, first_place) = (
+            SELECT moment, * FROM {{schema}}.inbox_front(q.group_name, q.queue_id, q.parent_id, q.first_place, n.last_place, q.due_at, moment)
+            WHERE q.state = 'idle'
+            UNION ALL
+            SELECT q.changed_at, q.state, q.handler, q.due_at, q.suspect, q.first_place WHERE q.state <> 'idle')
+    FROM (SELECT unnest(ids), unnest(last_places), unnest(positions)) n (id, last_place, admitted)
+    WHERE q.queue_id = ANY (ARRAY[n.id]);
+END $$;
+
 -- Gives each queue the state of its first event, and deletes those that have nothing to remember.
--- A running queue is left alone, unless end_leases says to end its lease.
-CREATE OR REPLACE FUNCTION {{schema}}.inbox_settle(ids bigint[], end_leases boolean DEFAULT false) RETURNS void
+-- One of the ids that is running is left alone. Those that are released lose their leases.
+-- The caller holds all their locks.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_settle(ids bigint[], released tid[] DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET jit = off SET plan_cache_mode = force_generic_plan
@@ -26,24 +72,10 @@ DECLARE
 BEGIN
     WITH settled AS (
         UPDATE {{schema}}.queues q
-        SET (state, handler, due_at, suspect, first_place) = (
-                SELECT s.state,
-                    CASE WHEN s.state <> 'idle' THEN e.handler END,
-                    -- An event that is given back keeps its place in the line. The next one goes to the end.
-                    CASE WHEN s.state = 'ready' THEN least(CASE WHEN e.place = q.first_place THEN q.due_at END, moment)
-                         WHEN s.state <> 'idle' THEN f.due_at END,
-                    coalesce(f.crashes >= 3, false),
-                    coalesce(e.place, q.last_place + 1)
-                FROM (SELECT) one
-                LEFT JOIN (SELECT e.event_id, e.place, e.own_queue, e.handler FROM {{schema}}.events e
-                           WHERE e.queue_id = coalesce(q.parent_id, q.queue_id) AND e.place BETWEEN q.first_place AND q.last_place
-                               AND (q.parent_id IS NULL OR e.own_queue = q.queue_id)
-                           ORDER BY e.place LIMIT 1) e ON true
-                LEFT JOIN LATERAL (SELECT f.state, f.due_at, f.crashes FROM {{schema}}.failures f
-                                   WHERE f.event_id = e.event_id AND f.group_name = q.group_name LIMIT 1) f ON true,
-                LATERAL (SELECT CASE WHEN e.place IS NULL OR e.own_queue <> q.queue_id THEN 'idle' ELSE coalesce(f.state, 'ready') END AS state) s),
+        SET (state, handler, due_at, suspect, first_place) =
+                (SELECT * FROM {{schema}}.inbox_front(q.group_name, q.queue_id, q.parent_id, q.first_place, q.last_place, q.due_at, moment)),
             changed_at = moment, replica_id = NULL, lease = NULL, leased_through = NULL, job_timeout = NULL
-        WHERE q.queue_id = ANY (ids) AND (end_leases OR q.state <> 'running')
+        WHERE q.ctid = ANY (released || ARRAY(SELECT n.ctid FROM {{schema}}.queues n WHERE n.queue_id = ANY (ids) AND n.state <> 'running'))
         RETURNING q.queue_id, q.first_place > q.last_place AND q.admitted = '{}' AND q.review_at IS NULL AS empty)
     SELECT array_agg(queue_id) INTO emptied FROM settled WHERE empty;
     IF emptied IS NOT NULL THEN
@@ -156,27 +188,27 @@ END $$;
 -- so many events, counting up to run of each. While an old snapshot is open the index keeps every
 -- entry that it ever had, so the caller says where to begin.
 CREATE OR REPLACE FUNCTION {{schema}}.inbox_due(grp text, wanted text, since timestamptz, events integer, run integer, with_suspect boolean)
-RETURNS bigint[]
+RETURNS tid[]
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
-    due    bigint[] := '{}';
+    due    tid[] := '{}';
     queue  record;
 BEGIN
     FOR queue IN
-        (SELECT q.queue_id, 1 AS length FROM {{schema}}.queues q
+        (SELECT q.ctid, 1 AS length FROM {{schema}}.queues q
          WHERE with_suspect AND q.group_name = grp AND q.handler = wanted AND q.state IN ('ready', 'retrying', 'snoozed') AND q.suspect
              AND q.due_at <= moment
          ORDER BY q.due_at LIMIT 1)
         UNION ALL
-        (SELECT q.queue_id, least(q.last_place - q.first_place + 1, run) FROM {{schema}}.queues q
+        (SELECT q.ctid, least(q.last_place - q.first_place + 1, run) FROM {{schema}}.queues q
          WHERE q.group_name = grp AND q.handler = wanted AND q.state IN ('ready', 'retrying', 'snoozed') AND NOT q.suspect
              AND q.due_at BETWEEN since AND moment
          ORDER BY q.due_at)
     LOOP
-        due := array_append(due, queue.queue_id);
+        due := array_append(due, queue.ctid);
         events := events - queue.length;
         EXIT WHEN events <= 0;
     END LOOP;
@@ -208,7 +240,7 @@ END $$;
 -- Leases up to so many of the candidates, if they are still due, and numbers the leases from
 -- first_lease. Each covers up to run events from the front of its queue.
 CREATE OR REPLACE FUNCTION {{schema}}.inbox_lease(
-    me text, wanted text, candidates bigint[], most integer, run integer, first_lease bigint, timeout interval)
+    me text, wanted text, candidates tid[], most integer, run integer, first_lease bigint, timeout interval)
 RETURNS TABLE (lease bigint, queue_id bigint, due_at timestamptz, suspect boolean, last_place bigint)
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -227,12 +259,12 @@ BEGIN
     SET state = 'running', changed_at = moment, replica_id = me, lease = first_lease + free.n - 1, job_timeout = timeout,
         leased_through = CASE WHEN q.suspect THEN q.first_place ELSE least(q.last_place, q.first_place + run - 1) END
     FROM unnest(ARRAY(
-        SELECT locked.queue_id FROM unnest(candidates) id, LATERAL (
-            SELECT c.queue_id FROM {{schema}}.queues c
-            WHERE c.queue_id = id AND (c.state IN ('ready', 'retrying', 'snoozed') AND c.handler = wanted AND c.due_at <= moment) IS TRUE
+        SELECT locked.version FROM unnest(candidates) candidate, LATERAL (
+            SELECT c.ctid AS version FROM {{schema}}.queues c
+            WHERE c.ctid = candidate AND (c.state IN ('ready', 'retrying', 'snoozed') AND c.handler = wanted AND c.due_at <= moment) IS TRUE
             FOR NO KEY UPDATE SKIP LOCKED) locked
-        LIMIT most)) WITH ORDINALITY AS free (id, n)
-    WHERE q.queue_id = free.id
+        LIMIT most)) WITH ORDINALITY AS free (version, n)
+    WHERE q.ctid = free.version
     RETURNING q.lease, q.queue_id, q.due_at, q.suspect, q.last_place;
 END $$;
 
@@ -276,9 +308,15 @@ LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
-    PERFORM FROM {{schema}}.queues q
-    WHERE q.queue_id = ANY (ARRAY(SELECT unnest(ARRAY[l.queue_id, l.parent_id]) FROM {{schema}}.queues l WHERE l.replica_id = me AND l.lease = ANY (leases)))
-    ORDER BY q.queue_id FOR UPDATE;
+    IF EXISTS (SELECT FROM {{schema}}.queues l WHERE l.replica_id = me AND l.lease = ANY (leases) AND l.parent_id IS NOT NULL) THEN
+        PERFORM FROM {{schema}}.queues q
+        WHERE q.queue_id = ANY (ARRAY(
+            SELECT unnest(ARRAY[l.queue_id, l.parent_id]) FROM {{schema}}.queues l WHERE l.replica_id = me AND l.lease = ANY (leases)))
+        ORDER BY q.queue_id FOR UPDATE;
+    ELSE
+        -- "+ 0" keeps the planner from reading the whole primary key for its order.
+        PERFORM FROM {{schema}}.queues q WHERE q.replica_id = me AND q.lease = ANY (leases) ORDER BY q.queue_id + 0 FOR UPDATE;
+    END IF;
 END $$;
 
 -- Ends leases, after inbox_lock_leased, and readies the next events.
@@ -287,15 +325,12 @@ LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    held    bigint[];
+    held    tid[];
     parents bigint[];
 BEGIN
-    SELECT array_agg(q.queue_id), array_agg(q.parent_id) FILTER (WHERE q.parent_id IS NOT NULL) INTO held, parents
+    SELECT array_agg(q.ctid), array_agg(q.parent_id) FILTER (WHERE q.parent_id IS NOT NULL) INTO held, parents
     FROM {{schema}}.queues q WHERE q.replica_id = me AND q.lease = ANY (leases);
-    PERFORM {{schema}}.inbox_settle(held, true);
-    IF parents IS NOT NULL THEN
-        PERFORM {{schema}}.inbox_settle(parents);
-    END IF;
+    PERFORM {{schema}}.inbox_settle(parents, held);
 END $$;
 
 -- Records how a stored event has failed. It keeps the last 20 errors. The caller holds the lock
