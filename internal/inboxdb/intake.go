@@ -69,9 +69,6 @@ func (s *Store) BeginIntake(ctx context.Context, a Arrivals) (*Intake, error) {
 	in := &Intake{store: s, conn: conn, Facts: admit.Facts{Queues: map[int64]admit.Queue{}, Known: make(map[string]admit.Known, len(a.IDs))}}
 	b := s.begin()
 	b.Queue(keepPlansSQL)
-	if len(a.Batches) > 0 {
-		b.Queue(unflushedSQL) // the positions would go back too, and the records be read again
-	}
 	var generation int64
 	b.add(generationSQL, s.group).QueryRow(into(&generation))
 	in.PassedUntil = s.addMoves(b, a.Batches)

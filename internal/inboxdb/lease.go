@@ -2,7 +2,6 @@ package inboxdb
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -90,13 +89,6 @@ type Exchange struct {
 	Watches []Watch
 }
 
-// onlyLeasesTransactions means that nothing is lost if a crash undoes the exchange: a handler's
-// transaction checks its lease before it commits. A job has done its work by then.
-func (x Exchange) onlyLeasesTransactions() bool {
-	forJob := func(w Want) bool { return w.JobTimeout > 0 }
-	return len(x.Wants) > 0 && len(x.Returns) == 0 && !slices.ContainsFunc(x.Wants, forJob)
-}
-
 // Exchanged is the result of an Exchange.
 type Exchanged struct {
 	// Recorded has the ids of the events whose failures were recorded. Any other had lost its lease.
@@ -126,9 +118,6 @@ const (
 func (s *Store) Exchange(ctx context.Context, x Exchange) (Exchanged, error) {
 	var result Exchanged
 	b := s.begin()
-	if x.onlyLeasesTransactions() {
-		b.Queue(unflushedSQL)
-	}
 	result.Recorded = s.addReturns(b, x.Replica, x.Returns)
 	for _, w := range x.Wants {
 		if w.Probe {

@@ -38,7 +38,7 @@ const (
 			awaited_id = nullif(n.awaited_id, ''), awaited_topic = nullif(n.awaited_topic, ''), drained = string_to_array(n.drained, ' ')
 		FROM unnest($2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::text[], $7::text[], $8::text[])
 			AS n (id, admission, place, own_queue, awaited_id, awaited_topic, drained)
-		WHERE e.event_id = ANY (ARRAY[n.id COLLATE "C"]) AND e.group_name = $1`
+		WHERE e.event_id = ANY (ARRAY[n.id COLLATE "C"]) AND (e.group_name = $1) IS TRUE`
 	lengthenSQL = `SELECT {{schema}}.inbox_lengthen($1::bigint[], $2::bigint[], $3::text[])`
 	// The row is still there if its event was discarded and forgotten while it ran.
 	ownQueuesSQL = `INSERT INTO {{schema}}.queues (group_name, queue_id, parent_id, first_place, last_place)

@@ -61,7 +61,8 @@ const (
 	dropCopySQL   = `WITH gone AS (DELETE FROM {{schema}}.events` + leasedEvent + `
 		AND EXISTS (SELECT FROM {{schema}}.inbox WHERE event_id = $2 AND group_name = $1 AND outcome <> 'absent') RETURNING event_id)
 		SELECT {{schema}}.inbox_tidy($1, ARRAY[event_id], 'skipped') FROM gone`
-	releaseSQL = `SELECT {{schema}}.inbox_release($1, $2::bigint[])`
+	notAbsentSQL = `DELETE FROM {{schema}}.inbox` + leasedEvent + ` AND outcome = 'absent'`
+	releaseSQL   = `SELECT {{schema}}.inbox_release($1, $2::bigint[])`
 )
 
 // args are those of failSQL.
@@ -98,7 +99,7 @@ func (s *Store) addReturns(b *batch, replica string, returns []Return) (recorded
 		}
 		for _, id := range r.Refused {
 			b.add(dropCopySQL, s.group, id, replica, r.Lease)
-			b.add(turnedUpSQL, s.group, []string{id})
+			b.add(notAbsentSQL, s.group, id, replica, r.Lease)
 		}
 	}
 	b.add(releaseSQL, replica, leases)

@@ -52,9 +52,6 @@ const (
 	settingsSQL = `SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),
 		set_config('DateStyle', 'ISO', true), set_config('IntervalStyle', 'postgres', true), set_config('bytea_output', 'hex', true),
 		set_config('idle_in_transaction_session_timeout', '5s', true)`
-	// unflushedSQL lets a transaction commit without waiting for the disk or a standby. It is for work
-	// that is done again if a crash undoes it. Any later commit that does wait makes it durable too.
-	unflushedSQL = `SET LOCAL synchronous_commit = off`
 )
 
 // batch is statements that are sent together.
