@@ -66,6 +66,9 @@ func TestWhatAConsumerCannotRecordFailsHealthAndIsLogged(t *testing.T) {
 				}
 				return time.Since(began) > 2500*time.Millisecond
 			})
+			if strings.Contains(logs.String(), "leasing queues works again") {
+				t.Error("the log reports a recovery while the write is still refused")
+			}
 			e.hesitant.Store(nil)
 			s.consumer.exec(t, "CREATE OR REPLACE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN coalesce(NEW, OLD); END $$")
 			testenv.Eventually(t, "the event is handled", func() bool {

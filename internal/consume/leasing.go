@@ -95,7 +95,11 @@ func (ls *leasing) step(ctx context.Context) (wait time.Duration, err error) {
 		return 0, err
 	}
 	if ls.sweeps.due(now) {
-		return 0, ls.sweep(ctx)
+		// A sweep leases nothing, so its success alone must not end an outage. The step goes on.
+		if err := ls.sweep(ctx); err != nil {
+			return 0, err
+		}
+		now = time.Now()
 	}
 
 	var wants []inboxdb.Want
