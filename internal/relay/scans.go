@@ -25,7 +25,7 @@ const (
 	maxSpan = 20_000
 )
 
-// scans splits the aggregates between two readings of the outbox. An aggregate moves at
+// scans splits the aggregates between two readings of the outbox. An aggregate may move at
 // one event a round trip, so a long backlog of it would fill the window and starve the
 // rest; with a scan of its own it does not.
 //
