@@ -2,23 +2,15 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"golang.org/x/sync/errgroup"
-
 	"github.com/kazmaps/eventkit/dev/bench/report"
-	"github.com/kazmaps/eventkit/envelope"
-	"github.com/kazmaps/eventkit/event"
 )
 
 const (
 	usualLength = 15 * time.Minute
-	// loadInterval is the time between the transactions of a steady load.
-	loadInterval = 10 * time.Millisecond
 
 	createDelays = `CREATE TABLE delays (n bigint PRIMARY KEY, millis float8 NOT NULL)`
 	insertDelay  = `INSERT INTO delays VALUES ($1, $2)`
@@ -45,6 +37,7 @@ const (
 func enduranceSuite() suite {
 	before, during, after := contender{"before", beforeSnapshot.run}, contender{"during", duringSnapshot.run}, contender{"after", afterSnapshot.run}
 	return suite{{once: true, rows: []row{
+		{"rate", "The steady load", report.Rate, before, nobody, report.Target{}},
 		{"latency-during", "`Add` to handler, p99, with the snapshot open, against before", report.P99, during, before, report.Target{}},
 		{"latency-after", "The same after it has closed", report.P99, after, before, atMost(sameCost)},
 		{"size-during", "The tables' greatest size with the snapshot open, against before", report.Tables, during, before, report.Target{}},
@@ -65,68 +58,46 @@ func (p phase) run(ctx context.Context, l *lab) (report.Sample, error) {
 	return samples[p], nil
 }
 
-// endure sends events through an outbox, Kafka and Handle at half of Handle's top rate, with autovacuum on.
+// endure runs a pipeline at half of its top rate, with autovacuum on.
 func (l *lab) endure(ctx context.Context) ([]report.Sample, error) {
-	top, err := consumerRun{role: roleHandle, backlog: 20_000}.run(ctx, l)
-	if err != nil {
-		return nil, fmt.Errorf("finding the top rate: %w", err)
-	}
-	rate := top[report.Rate] / 2
-	w := workload{Events: int(rate * l.options.length.Seconds()), Aggregates: aggregates}
-	progress("adding %.0f events a second for %s", rate, l.options.length)
-	topic, err := l.createTopics(ctx, 1, partitions)
-	if err != nil {
-		return nil, err
-	}
-	db, err := l.fresh(ctx, blank)
-	if err != nil {
-		return nil, err
-	}
-	if err := db.run(ctx, "CREATE EXTENSION pg_freespacemap"); err != nil {
-		return nil, err
-	}
 	if err := l.setAutovacuum(ctx, "on"); err != nil {
 		return nil, err
 	}
 	l.afterRun.add(func() { _ = l.setAutovacuum(context.WithoutCancel(ctx), "off") })
-
-	group := l.unique()
-	consumer, err := l.start(ctx, db, job{Role: roleNoteDelay, Topic: topic, Group: group, Workload: w})
+	top, err := l.topRate(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("finding the top rate: %w", err)
+	}
+	rate := top / 2
+	progress("adding %.0f events a second for %s", rate, l.options.length)
+	run, err := l.startPipeline(ctx, rate, l.options.length)
 	if err != nil {
 		return nil, err
 	}
-	if err := l.awaitMember(consumer.ctx, group); err != nil {
-		return nil, err
-	}
-	writer, err := l.start(consumer.ctx, db, job{Role: roleLoad, Topic: topic, Workload: w, Length: l.options.length, Unprofiled: true})
-	if err != nil {
+	if err := run.db.run(ctx, "CREATE EXTENSION pg_freespacemap"); err != nil {
 		return nil, err
 	}
 	var samples []report.Sample
 	for p := range phases {
-		sample, err := p.watch(writer.ctx, db, l.options.length/time.Duration(phases))
+		sample, err := p.watch(run.writer.ctx, run.db, l.options.length/time.Duration(phases))
 		if err != nil {
 			return nil, err
 		}
 		sample[report.Rate] = rate
 		samples = append(samples, sample)
 	}
-	err = await(writer.ctx, time.Second, func() (bool, error) {
-		handled, err := db.count(ctx, "SELECT count(*) FROM delays")
-		return handled == w.Events, err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("waiting for the last events: %w", err)
+	if err := run.awaitEnd(); err != nil {
+		return nil, err
 	}
 	for p, sample := range samples {
 		var p50, p99 float64
-		end, half := (p+1)*w.Events/len(samples), w.Events/len(samples)/2
-		if err := db.QueryRow(ctx, readDelays, end-half, end).Scan(&p50, &p99); err != nil {
+		end, half := (p+1)*run.events/len(samples), run.events/len(samples)/2
+		if err := run.db.QueryRow(ctx, readDelays, end-half, end).Scan(&p50, &p99); err != nil {
 			return nil, err
 		}
 		sample[report.Events], sample[report.P50], sample[report.P99] = float64(half), p50, p99
 	}
-	return samples, errors.Join(writer.stop(), consumer.stop())
+	return samples, run.stop()
 }
 
 // watch lets the phase pass, and returns the tables' greatest sizes in its second half.
@@ -168,33 +139,4 @@ func (l *lab) setAutovacuum(ctx context.Context, value string) error {
 	}
 	_, err := l.admin.Exec(ctx, "SELECT pg_reload_conf()")
 	return err
-}
-
-// load adds the workload evenly over the job's Length, and relays it. An event occurs when it is
-// due, so a writer that falls behind shows in the delays.
-func (w *worker) load(ctx context.Context) error {
-	box, err := w.outbox()
-	if err != nil {
-		return err
-	}
-	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { return w.relayFrom(ctx, box) })
-	tasks.Go(func() error {
-		start, transactions := time.Now(), int(w.Length/loadInterval)
-		for i := range transactions {
-			due := start.Add(time.Duration(i) * loadInterval)
-			if err := sleep(ctx, time.Until(due)); err != nil {
-				return err
-			}
-			var events []event.Any
-			for n := i * w.Workload.Events / transactions; n < (i+1)*w.Workload.Events/transactions; n++ {
-				events = append(events, event.WithEnvelope(w.Workload.event(n), envelope.Envelope{ID: envelope.NewID(), OccurredAt: due}))
-			}
-			if err := pgx.BeginFunc(ctx, w.pool, func(tx pgx.Tx) error { return box.Add(ctx, tx, events...) }); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return tasks.Wait()
 }
