@@ -81,6 +81,9 @@ func (v *Viewer) Audit(ctx context.Context, f AuditFilter) ([]AuditEntry, error)
 
 // AuditOf returns the latest entries about an event id, a correlation id, an aggregate or a schedule's key.
 func (v *Viewer) AuditOf(ctx context.Context, id string, limit int) ([]AuditEntry, error) {
+	if id == "" {
+		return nil, nil // which is what an entry has in place of each of these that it lacks
+	}
 	where := query.NewWhere("$1::text IN (event_id, correlation_id, aggregate_id, schedule_key)", query.Sendable(id))
 	return v.auditEntries(ctx, where, limit)
 }

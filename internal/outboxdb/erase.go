@@ -4,11 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/kazmaps/eventkit/internal/schema/query"
 	"github.com/kazmaps/eventkit/internal/wire/match"
 )
 
@@ -150,27 +148,4 @@ func (s Store) Erase(ctx context.Context, sel Selection, actor, reason string) (
 		done.Rejected = append(done.Rejected, rows...)
 	}
 	return done, nil
-}
-
-// Removal is an event that an operator discarded from the outbox, or cancelled. Its payload is gone.
-type Removal struct {
-	AuditID               int64
-	At                    time.Time
-	Action, Actor, Reason string
-
-	Service, EventID, EventType, AggregateID, Key, CorrelationID string
-}
-
-const selectRemovals = `
-SELECT id, at, action, actor, reason, service, event_id, event_type, aggregate_id, schedule_key, correlation_id
-FROM {{schema}}.audit
-WHERE action IN ('` + DiscardAction + `', '` + CancelAction + `') AND $1::text IN (event_id, aggregate_id, schedule_key, correlation_id)
-ORDER BY id DESC LIMIT 100`
-
-// Removals returns the latest hundred whose event id, aggregate id, schedule's key or correlation id is id.
-func (s Store) Removals(ctx context.Context, id string) ([]Removal, error) {
-	if id == "" {
-		return nil, nil
-	}
-	return collect(ctx, s, "reading the audit", pgx.RowToStructByPos[Removal], selectRemovals, query.Sendable(id))
 }

@@ -7,7 +7,9 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/outboxdb"
+	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/wire/match"
 )
 
@@ -78,18 +80,23 @@ func TestEraseLeavesAValueOnlyInRowsThatAreOnTheirWay(t *testing.T) {
 
 func TestWhatWasRemovedIsFoundByItsAggregateKeyAndCorrelationID(t *testing.T) {
 	t.Parallel()
-	_, store := withPeople(t)
-	_, err := store.Cancel(t.Context(), []int64{7}, "bob", "no need")
+	pool, store := withPeople(t)
+	var current string
+	check(t, pool.QueryRow(t.Context(), `SELECT current_schema()`).Scan(&current))
+	name, err := schema.Parse(current)
+	check(t, err)
+	viewer := inboxdb.NewViewer(pool, name)
+	_, err = store.Cancel(t.Context(), []int64{7}, "bob", "no need")
 	check(t, err)
 	_, err = store.Discard(t.Context(), []int64{3}, "bob", "junk")
 	check(t, err)
 	const cancelled, discarded = "outbox cancel bob s7 user:7 remind:7 c7", "outbox discard bob e2 a  c2"
 	for id, want := range map[string]string{"user:7": cancelled, "remind:7": cancelled, "c7": cancelled, "a": discarded, "c2": discarded, "": "", "b": ""} {
-		found, err := store.Removals(t.Context(), id)
+		found, err := viewer.AuditOf(t.Context(), id, 100)
 		check(t, err)
 		var got string
 		for _, r := range found {
-			got += strings.Join([]string{r.Action, r.Actor, r.EventID, r.AggregateID, r.Key, r.CorrelationID}, " ")
+			got += strings.Join([]string{r.Action, r.Actor, r.EventID, r.AggregateID, r.ScheduleKey, r.CorrelationID}, " ")
 		}
 		if got != want {
 			t.Errorf("%q: got %q, want %q", id, got, want)
