@@ -74,7 +74,7 @@ func (b *Broker) untilNext(ctx context.Context, limit time.Duration) (time.Durat
 		waits = append(waits, recurring, scheduled)
 	}
 	for _, c := range consumers {
-		snoozes, err := shiftSnoozes(ctx, c, 0)
+		snoozes, err := storeOf(c).ShiftSnoozes(ctx, 0)
 		if err != nil {
 			return 0, err
 		}
@@ -103,16 +103,11 @@ func (b *Broker) shift(ctx context.Context, d time.Duration) error {
 		if slices.ContainsFunc(b.consumers[:i], func(earlier *inbox.Consumer) bool { return sameGroup(earlier, c) }) {
 			continue
 		}
-		if _, err := shiftSnoozes(ctx, c, d); err != nil {
+		if _, err := storeOf(c).ShiftSnoozes(ctx, d); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// shiftSnoozes makes the snoozes of c's group end sooner by d, and returns how long each has left.
-func shiftSnoozes(ctx context.Context, c *inbox.Consumer, d time.Duration) ([]time.Duration, error) {
-	return storeOf(c).ShiftSnoozes(ctx, d)
 }
 
 func (b *Broker) parts() ([]relayed, []*inbox.Consumer) {

@@ -49,7 +49,7 @@ func (e *Engine) RunDue(ctx context.Context) (results []Result, err error) {
 
 // runNext returns the zero Result if the handler has no event that is due.
 func (e *Engine) runNext(ctx context.Context, l *line) (Result, error) {
-	h, _ := e.newHeartbeat(inboxdb.Replica{ID: envelope.NewID(), Receiving: true})
+	h := e.newHeartbeat(inboxdb.Replica{ID: envelope.NewID(), Receiving: true})
 	leasedAt := time.Now()
 	if _, err := e.store.Beat(ctx, h.me, nil); err != nil {
 		return Result{}, err

@@ -48,13 +48,13 @@ type heartbeat struct {
 	askedAt, troubledAt time.Time
 }
 
-// newHeartbeat returns the heartbeat of a replica, and the executor whose jobs it keeps.
-func (e *Engine) newHeartbeat(me inboxdb.Replica) (*heartbeat, *execute.Executor) {
+// newHeartbeat returns the heartbeat of a replica, which has the executor whose jobs it keeps.
+func (e *Engine) newHeartbeat(me inboxdb.Replica) *heartbeat {
 	host, _ := os.Hostname()
 	me.Host = retry.Printable(host)
 	h := &heartbeat{engine: e, me: me, outage: e.telemetry.Outage("using Postgres"), copying: e.telemetry.Outage("copying dead letters to the broker")}
 	h.executor = e.newExecutor(me.ID, h.stalledSince)
-	return h, h.executor
+	return h
 }
 
 func (h *heartbeat) run(ctx context.Context) {

@@ -83,7 +83,7 @@ func (e *Engine) receiveRouted(ctx context.Context, received intake.Received, m 
 	defer giveBack()
 	e.endCutOffReceipts(ctx)
 
-	h, _ := e.newHeartbeat(inboxdb.Replica{ID: envelope.NewID(), Receiving: true})
+	h := e.newHeartbeat(inboxdb.Replica{ID: envelope.NewID(), Receiving: true})
 	own := inboxdb.OwnLease{Replica: h.me, EventID: received.ID, Handler: l.name, JobTimeout: l.handler.JobTimeout()}
 	leasedAt := time.Now()
 	decision, leased, err := e.intake.Store(ctx, received, &own)

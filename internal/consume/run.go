@@ -29,7 +29,6 @@ type replica struct {
 	broker    Broker         // nil when only webhooks feed the group
 	reader    *intake.Reader // nil then too
 	lines     []*line
-	executor  *execute.Executor
 	heartbeat *heartbeat
 	leasing   *leasing
 
@@ -78,7 +77,7 @@ func (e *Engine) start(ctx context.Context, broker Broker, fail context.CancelCa
 	for _, l := range e.lines.all() {
 		me.Handlers = append(me.Handlers, l.name)
 	}
-	r.heartbeat, r.executor = e.newHeartbeat(me)
+	r.heartbeat = e.newHeartbeat(me)
 	r.leasing = newLeasing(e, me.ID, r.lines, r.heartbeat)
 	if broker != nil {
 		var err error
@@ -142,7 +141,7 @@ func (r *replica) run(ctx context.Context) {
 	closeLines()
 	drained()
 	loops.Wait()
-	r.leasing.leave(workCtx, r.executor.JobEvents())
+	r.leasing.leave(workCtx, r.heartbeat.executor.JobEvents())
 	listenCtx, cancel := context.WithTimeout(workCtx, execute.Grace)
 	defer cancel()
 	e.telemetry.AwaitListeners(listenCtx)
@@ -167,7 +166,7 @@ func (r *replica) openLines(ctx execute.Contexts, shared sharedSlots) (closeLine
 	for _, l := range r.lines {
 		l.Open(dispatch.Service[*lease]{
 			Shared: shared[l], GiveBack: r.leasing.giveBack,
-			NewWorker: func() dispatch.Worker[*lease] { return r.engine.newWorker(ctx, l, r.executor) },
+			NewWorker: func() dispatch.Worker[*lease] { return r.engine.newWorker(ctx, l, r.heartbeat.executor) },
 		})
 	}
 	// While it is open it counts as an idle handler, so transactions that hang leave a connection for Complete.
@@ -190,7 +189,7 @@ func (r *replica) openLines(ctx execute.Contexts, shared sharedSlots) (closeLine
 }
 
 func (r *replica) gauges() telemetry.Gauges {
-	g := telemetry.Gauges{Holds: r.engine.lines.holds, RunningJobs: r.executor.JobCount, Census: r.engine.store.Census}
+	g := telemetry.Gauges{Holds: r.engine.lines.holds, RunningJobs: r.heartbeat.executor.JobCount, Census: r.engine.store.Census}
 	for _, l := range r.engine.lines.all() {
 		g.Handlers = append(g.Handlers, l.handler.Key)
 	}

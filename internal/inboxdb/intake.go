@@ -139,19 +139,22 @@ func (s *Store) addLookUp(b *batch, ids []string, known map[string]admit.Known) 
 			distinct = append(distinct, id)
 		}
 	}
-	b.add(knownSQL, s.group, distinct).Query(each(func(rows pgx.Rows) error {
-		var (
-			id, status string
-			k          admit.Known
-		)
-		err := rows.Scan(&id, &status, &k.TypeHash, &k.AggregateHash, &k.Major)
-		k.Status = admit.Status(status)
-		// An event that was taken for absent, and is stored after all, has two rows.
-		if !known[id].Stored() {
-			known[id] = k
-		}
-		return err
-	}))
+	b.add(knownSQL, s.group, distinct).Query(each(func(rows pgx.Rows) error { return scanKnown(rows, known) }))
+}
+
+// scanKnown adds a row of knownSQL to known.
+func scanKnown(row pgx.CollectableRow, known map[string]admit.Known) error {
+	var (
+		id, status string
+		k          admit.Known
+	)
+	err := row.Scan(&id, &status, &k.TypeHash, &k.AggregateHash, &k.Major)
+	k.Status = admit.Status(status)
+	// An event that was taken for absent, and is stored after all, has two rows.
+	if !known[id].Stored() {
+		known[id] = k
+	}
+	return err
 }
 
 // LookUp adds ids to the Facts.

@@ -25,9 +25,7 @@ func (r *RecordRow) Targets() []any {
 // Record returns what was scanned last.
 func (r *RecordRow) Record() envelope.Record {
 	record := r.record
-	if r.time != nil {
-		record.Time = r.time.UTC()
-	}
+	record.Time = utc(r.time)
 	record.Headers = SplitHeaders(r.headers)
 	return record
 }

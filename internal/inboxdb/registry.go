@@ -73,9 +73,7 @@ func (s *Store) Registered(ctx context.Context) (registrations []Registration, g
 		if err != nil {
 			return r, err
 		}
-		if startAt != nil {
-			r.StartAt = startAt.UTC()
-		}
+		r.StartAt = utc(startAt)
 		err = json.Unmarshal([]byte(began), &r.Began)
 		return r, err
 	}, registeredSQL)

@@ -164,12 +164,8 @@ func collect[T any](ctx context.Context, s *Store, scan pgx.RowToFunc[T], sql st
 }
 
 // one is collect for a statement that always returns one row.
-func one[T any](ctx context.Context, s *Store, scan pgx.RowToFunc[T], sql string, args ...any) (found T, err error) {
-	rows, err := collect(ctx, s, scan, sql, args...)
-	if err != nil {
-		return found, err
-	}
-	return rows[0], nil
+func one[T any](ctx context.Context, s *Store, scan pgx.RowToFunc[T], sql string, args ...any) (T, error) {
+	return only(collect(ctx, s, scan, sql, args...))
 }
 
 // inPages repeats a statement, whose last argument is the page, until it changes less than one.

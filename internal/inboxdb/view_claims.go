@@ -115,16 +115,7 @@ func lookUp(ctx context.Context, op operation, group string, ids []string, known
 	if len(ids) == 0 {
 		return nil
 	}
-	_, err := readIn(ctx, op, func(row pgx.CollectableRow) (struct{}, error) {
-		var (
-			id string
-			k  admit.Known
-		)
-		err := row.Scan(&id, &k.Status, &k.TypeHash, &k.AggregateHash, &k.Major)
-		if !known[id].Stored() {
-			known[id] = k
-		}
-		return struct{}{}, err
-	}, knownSQL, group, ids)
+	scan := func(row pgx.CollectableRow) (struct{}, error) { return struct{}{}, scanKnown(row, known) }
+	_, err := readIn(ctx, op, scan, knownSQL, group, ids)
 	return err
 }

@@ -4,6 +4,7 @@ package execute
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -84,10 +85,4 @@ func outcomeOf(c retry.Call) Outcome {
 }
 
 // repeat returns the same outcome for n events.
-func repeat(o Outcome, n int) []Outcome {
-	outcomes := make([]Outcome, n)
-	for i := range outcomes {
-		outcomes[i] = o
-	}
-	return outcomes
-}
+func repeat(o Outcome, n int) []Outcome { return slices.Repeat([]Outcome{o}, n) }
