@@ -21,39 +21,44 @@ const (
 	overloadLength = 20 * time.Second
 )
 
-// pipeline is a steady load on its way through an outbox, Kafka and Handle.
+// pipeline is events on their way through an outbox, Kafka and Handle.
 type pipeline struct {
 	db               database
 	writer, consumer *child
 	events           int
 }
 
-func (l *lab) startPipeline(ctx context.Context, rate float64, length time.Duration) (*pipeline, error) {
-	w := workload{Events: int(rate * length.Seconds()), Aggregates: aggregates}
+// startPipeline gives the two jobs a new topic and database. The writer starts once the consumer is in its group.
+func (l *lab) startPipeline(ctx context.Context, consumer, writer job) (*pipeline, error) {
 	topic, err := l.createTopics(ctx, 1, partitions)
 	if err != nil {
 		return nil, err
 	}
-	db, err := l.fresh(ctx, blank)
-	if err != nil {
+	p := &pipeline{events: writer.Workload.Events}
+	if p.db, err = l.fresh(ctx, blank); err != nil {
 		return nil, err
 	}
-	group := l.unique()
-	consumer, err := l.start(ctx, db, job{Role: roleNoteDelay, Topic: topic, Group: group, Workload: w})
-	if err != nil {
+	consumer.Topic, consumer.Group = topic, l.unique()
+	if p.consumer, err = l.start(ctx, p.db, consumer); err != nil {
 		return nil, err
 	}
-	if err := l.awaitMember(consumer.ctx, group); err != nil {
+	if err := l.awaitMember(p.consumer.ctx, consumer.Group); err != nil {
 		return nil, err
 	}
-	writer, err := l.start(consumer.ctx, db, job{Role: roleLoad, Topic: topic, Workload: w, Length: length, Unprofiled: true})
-	if err != nil {
+	writer.Topic, writer.Unprofiled = topic, true
+	if p.writer, err = l.start(p.consumer.ctx, p.db, writer); err != nil {
 		return nil, err
 	}
-	return &pipeline{db: db, writer: writer, consumer: consumer, events: w.Events}, nil
+	return p, nil
 }
 
-// awaitEnd returns when every event has been handled.
+// startLoad starts a pipeline whose load is steady, and whose handler notes each event's delay.
+func (l *lab) startLoad(ctx context.Context, rate float64, length time.Duration) (*pipeline, error) {
+	w := workload{Events: int(rate * length.Seconds()), Aggregates: aggregates}
+	return l.startPipeline(ctx, job{Role: roleNoteDelay, Workload: w}, job{Role: roleLoad, Workload: w, Length: length})
+}
+
+// awaitEnd returns when every event of a steady load has been handled.
 func (p *pipeline) awaitEnd() error {
 	err := await(p.writer.ctx, time.Second, func() (bool, error) {
 		handled, err := p.db.count(p.writer.ctx, "SELECT count(*) FROM delays")
@@ -73,7 +78,7 @@ func (l *lab) topRate(ctx context.Context) (float64, error) {
 	if err != nil {
 		return 0, err
 	}
-	p, err := l.startPipeline(ctx, alone[report.Rate], overloadLength)
+	p, err := l.startLoad(ctx, alone[report.Rate], overloadLength)
 	if err != nil {
 		return 0, err
 	}

@@ -70,7 +70,7 @@ func (l *lab) endure(ctx context.Context) ([]report.Sample, error) {
 	}
 	rate := top / 2
 	progress("adding %.0f events a second for %s", rate, l.options.length)
-	run, err := l.startPipeline(ctx, rate, l.options.length)
+	run, err := l.startLoad(ctx, rate, l.options.length)
 	if err != nil {
 		return nil, err
 	}

@@ -96,37 +96,24 @@ func (l *lab) latency(ctx context.Context, db database, j job, pid int) (report.
 
 // latencyToHandler times each event from its commit, in a process that also relays, to the call of its handler in another.
 func latencyToHandler(ctx context.Context, l *lab) (report.Sample, error) {
-	topic, err := l.createTopics(ctx, 1, partitions)
+	w := workload{Events: latencyLead + l.size(latencyEvents), Aggregates: aggregates}
+	p, err := l.startPipeline(ctx,
+		job{Role: roleHandle, Workload: w, Until: w.Events, TellCalls: true},
+		job{Role: roleWriter, Workload: w, Table: roleRelay, WithRelay: true})
 	if err != nil {
 		return nil, err
 	}
-	db, err := l.fresh(ctx, blank)
+	written, err := p.writer.outcome()
 	if err != nil {
 		return nil, err
 	}
-	w, group := workload{Events: latencyLead + l.size(latencyEvents), Aggregates: aggregates}, l.unique()
-	consumer, err := l.start(ctx, db, job{Role: roleHandle, Topic: topic, Group: group, Workload: w, Until: w.Events, TellCalls: true})
+	called, err := p.consumer.outcome()
 	if err != nil {
 		return nil, err
 	}
-	if err := l.awaitMember(consumer.ctx, group); err != nil {
-		return nil, err
-	}
-	writer, err := l.start(consumer.ctx, db, job{Role: roleWriter, Topic: topic, Workload: w, Table: roleRelay, WithRelay: true, Unprofiled: true})
-	if err != nil {
-		return nil, err
-	}
-	written, err := writer.outcome()
-	if err != nil {
-		return nil, err
-	}
-	called, err := consumer.outcome()
-	if err != nil {
-		return nil, err
-	}
-	sample := l.cost(ctx, consumer.PID(), nil, 0)
+	sample := l.cost(ctx, p.consumer.PID(), nil, 0)
 	addDelays(sample, written.Times, called.Times)
-	return sample, errors.Join(consumer.stop(), writer.stop(), db.checkEffects(ctx, w.Events, w.Events))
+	return sample, errors.Join(p.stop(), p.db.checkEffects(ctx, w.Events, w.Events))
 }
 
 func addDelays(sample report.Sample, from, to []time.Time) {

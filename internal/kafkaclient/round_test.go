@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kazmaps/eventkit/internal/testenv/launch"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -17,7 +18,7 @@ import (
 func producerInMemory(t *testing.T, topic string) (*Producer, *kfake.Cluster) {
 	t.Helper()
 	var network kfake.VirtualNetwork
-	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.Ports(9092), kfake.ListenFn(network.Listen), kfake.SeedTopics(6, topic))
+	cluster, err := launch.StartFake(kfake.Ports(9092), kfake.ListenFn(network.Listen), kfake.SeedTopics(6, topic))
 	if err != nil {
 		t.Fatal(err)
 	}
