@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -57,9 +58,33 @@ func TestMessagesSayWhichLogTheyAreFrom(t *testing.T) {
 	}
 }
 
+// answerThatNothingWasCut has new leaders say where an epoch ended, and counts the answers. Kafka knows
+// that from the moment of an election. kfake denies the epoch until it has a record of the next.
+func answerThatNothingWasCut(cluster *kfake.Cluster) *atomic.Int32 {
+	var answers atomic.Int32
+	cluster.ControlKey(kmsg.OffsetForLeaderEpoch.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		request, _ := r.(*kmsg.OffsetForLeaderEpochRequest)
+		response := &kmsg.OffsetForLeaderEpochResponse{Version: request.Version}
+		for _, topic := range request.Topics {
+			answer := kmsg.OffsetForLeaderEpochResponseTopic{Topic: topic.Topic}
+			for _, p := range topic.Partitions {
+				answer.Partitions = append(answer.Partitions, kmsg.OffsetForLeaderEpochResponseTopicPartition{
+					Partition: p.Partition, LeaderEpoch: p.LeaderEpoch, EndOffset: cluster.PartitionInfo(topic.Topic, p.Partition).HighWatermark,
+				})
+			}
+			response.Topics = append(response.Topics, answer)
+		}
+		answers.Add(1)
+		return response, nil, true
+	})
+	return &answers
+}
+
 func TestReadingFollowsLeadersAndCoordinators(t *testing.T) {
 	t.Parallel()
 	cluster, broker := fake(t, kafka.Config{}, kfake.NumBrokers(3), kfake.SeedTopics(3, "t"))
+	answers := answerThatNothingWasCut(cluster)
 	messages := subscribe(t.Context(), t, join(t, broker, "g"), "t")
 	for round := range 4 {
 		check(t, broker.Publish("t", numbered(round*30, round*30+30, 10)...))
@@ -68,8 +93,12 @@ func TestReadingFollowsLeadersAndCoordinators(t *testing.T) {
 			offsets := committed(t, broker, "g", "t")
 			return offsets[0]+offsets[1]+offsets[2] == int64(round*30+30)
 		})
+		before := answers.Load()
 		cluster.ShufflePartitionLeaders()
 		cluster.RehashCoordinators()
+		if round == 0 {
+			testenv.Eventually(t, "a question to a leader that has no record yet", func() bool { return answers.Load() > before })
+		}
 	}
 }
 
