@@ -10,7 +10,7 @@ import (
 )
 
 // lease is a leased queue in a replica's memory. Its Events are those that are still to run. It
-// has one owner at a time: the leasing loop, a line, or a worker.
+// has one owner at a time: intake or the leasing loop, a line, or a worker.
 type lease struct {
 	*inboxdb.Lease
 	leasedAt time.Time
@@ -30,6 +30,8 @@ type lease struct {
 	refused  []string
 	// kept is for a job that is still running after a stop.
 	kept bool
+	// inDoubt is for one that a commit of intake's may or may not have taken.
+	inDoubt bool
 }
 
 // Left, Alone and Bytes are for package dispatch.

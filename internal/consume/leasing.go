@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/consume/execute"
@@ -17,32 +18,35 @@ const (
 	// pollInterval is how soon a replica finds the queues that others have made ready.
 	pollInterval = 250 * time.Millisecond
 	// returnDelay is how long a queue that is done with waits for others to go back with it, unless it has a next event.
-	returnDelay = 50 * time.Millisecond
+	// A busy line asks for more about as often, and so the same exchange does both.
+	returnDelay = 100 * time.Millisecond
 	// maxWant bounds the events that one statement leases for a handler.
 	maxWant = 2000
 )
 
-// leasing is the one loop of a replica that leases queues, and gives them back.
+// leasing is the one loop of a replica that leases the queues that are due, and gives all leases back.
 type leasing struct {
 	engine    *Engine
 	replica   string
 	heartbeat *heartbeat
 	outage    *retry.Outage
 	wake      retry.Signal
+	watches   []*watch
+	// lastNumber is that of the latest lease.
+	lastNumber atomic.Int64
 
 	// These belong to the loop.
-	watches    []*watch
-	held       map[int64]*lease // by number
-	lastNumber int64
-	returning  []*lease
-	returnBy   time.Time
-	polledAt   time.Time
-	sweeps     sweeps
-	suspects   suspects
+	held      map[int64]*lease // by number
+	returning []*lease
+	returnBy  time.Time
+	polledAt  time.Time
+	sweeps    sweeps
+	suspects  suspects
 
-	mu   sync.Mutex
-	done []*lease
-	news []intake.News
+	// These are what the other goroutines leave for it.
+	mu             sync.Mutex
+	accepted, done []*lease
+	news           []intake.News
 }
 
 func newLeasing(e *Engine, replica string, lines []*line, h *heartbeat) *leasing {
@@ -110,8 +114,7 @@ func (ls *leasing) step(ctx context.Context) (wait time.Duration, err error) {
 		want, wantAt := w.want(now, room, ls.suspects.mayBegin(now) && !wantsSuspect(wants))
 		switch {
 		case want.Events > 0 && !ls.heartbeat.cutOff():
-			want.FirstNumber = ls.lastNumber + 1
-			ls.lastNumber += int64(want.Events)
+			want.FirstNumber = ls.lastNumber.Add(int64(want.Events)) - int64(want.Events) + 1
 			wants = append(wants, want)
 		case wantAt.After(now) && wantAt.Before(next):
 			next = wantAt
@@ -136,10 +139,16 @@ func wantsSuspect(wants []inboxdb.Want) bool {
 // collect takes in what the other goroutines have left for the loop.
 func (ls *leasing) collect(now time.Time) {
 	ls.mu.Lock()
-	done, news := ls.done, ls.news
-	ls.done, ls.news = nil, nil
+	accepted, done, news := ls.accepted, ls.done, ls.news
+	ls.accepted, ls.done, ls.news = nil, nil, nil
 	ls.mu.Unlock()
 
+	for _, l := range accepted {
+		ls.held[l.Number] = l
+	}
+	if slices.ContainsFunc(done, func(l *lease) bool { return l.inDoubt }) {
+		ls.sweeps.trouble()
+	}
 	if len(ls.returning) == 0 {
 		ls.returnBy = now.Add(returnDelay)
 	}
@@ -150,7 +159,7 @@ func (ls *leasing) collect(now time.Time) {
 		}
 	}
 	for _, w := range ls.watches {
-		w.note(now, slices.ContainsFunc(news, func(n intake.News) bool { return n.Handlers[w.line.name] }), ls.returning)
+		w.note(now, news, accepted, ls.returning)
 	}
 }
 

@@ -81,7 +81,9 @@ func (e *Engine) start(ctx context.Context, broker Broker, fail context.CancelCa
 	r.leasing = newLeasing(e, me.ID, r.lines, r.heartbeat)
 	if broker != nil {
 		var err error
-		r.reader, err = e.intake.NewReader(broker, e.tracker, intake.Replica{CutOff: r.heartbeat.cutOff, Held: r.held, AbsentAfter: e.config.AbsentAfter})
+		r.reader, err = e.intake.NewReader(broker, e.tracker, intake.Replica{
+			CutOff: r.heartbeat.cutOff, Held: r.held, Accept: r.leasing.accept, AbsentAfter: e.config.AbsentAfter,
+		})
 		if err != nil {
 			return nil, err
 		}

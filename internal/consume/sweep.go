@@ -21,25 +21,35 @@ type sweeps struct {
 	at time.Time
 	// costs are those of the latest. One that is slow may only have met a busy machine.
 	costs [3]time.Duration
-	// leasesCheckedAt is zero after trouble.
+	// leasesCheckedAt is when a sweep last looked for forgotten leases.
 	leasesCheckedAt time.Time
+	// troubleAt is when the reply to a transaction that leases may last have been lost.
+	troubleAt time.Time
 }
 
 func (s *sweeps) due(now time.Time) bool {
 	interval := sweepInterval
-	if cost := slices.Min(s.costs[:]); cost > costlySweep {
+	if cost := slices.Min(s.costs[:]); cost > costlySweep && !s.inDoubt() {
 		interval = min(1000*cost, maxSweepInterval)
 	}
 	return now.Sub(s.at) >= interval
 }
 
-// trouble has the next step sweep, and check the leases: the reply to an exchange may have been lost.
-func (s *sweeps) trouble() { s.at, s.leasesCheckedAt = time.Time{}, time.Time{} }
+// trouble has the next step sweep.
+func (s *sweeps) trouble() { s.at, s.troubleAt = time.Time{}, time.Now() }
+
+// inDoubt holds for a while after trouble, since Postgres may still commit the transaction whose reply was lost.
+func (s *sweeps) inDoubt() bool { return s.leasesCheckedAt.Before(s.troubleAt.Add(inboxdb.LeaseTime)) }
+
+// leasesDue reports whether a sweep is to look for forgotten leases.
+func (s *sweeps) leasesDue() bool {
+	return s.inDoubt() || time.Since(s.leasesCheckedAt) > maxSweepInterval
+}
 
 // sweep searches each handler's queues from the start.
 func (ls *leasing) sweep(ctx context.Context) error {
 	// A database that was out of reach may have come back with leases that were ended since.
-	if checkedAt := ls.sweeps.leasesCheckedAt; time.Since(checkedAt) > maxSweepInterval || ls.heartbeat.stalledSince(checkedAt) {
+	if ls.sweeps.leasesDue() || ls.heartbeat.stalledSince(ls.sweeps.leasesCheckedAt) {
 		if err := ls.returnForgotten(ctx); err != nil {
 			ls.excuse()
 			return err
@@ -61,6 +71,7 @@ func (ls *leasing) sweep(ctx context.Context) error {
 // returnForgotten gives back the leases in the replica's name that it does not hold in memory.
 func (ls *leasing) returnForgotten(ctx context.Context) error {
 	numbers, err := ls.engine.store.Leases(ctx, ls.replica)
+	ls.collect(time.Now()) // intake may just have taken some of them
 	for _, number := range numbers {
 		if ls.held[number] == nil {
 			l := &lease{Lease: &inboxdb.Lease{Number: number}, begun: true}

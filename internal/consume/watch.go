@@ -2,9 +2,11 @@ package consume
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/kazmaps/eventkit/internal/consume/dispatch"
+	"github.com/kazmaps/eventkit/internal/consume/intake"
 	"github.com/kazmaps/eventkit/internal/inboxdb"
 )
 
@@ -33,16 +35,22 @@ type watch struct {
 	// longestRun is that of the latest leases. Where an aggregate's events alternate between
 	// handlers, it is short, and asking for much more would read events in vain.
 	longestRun int
+
+	// caughtUp means that none of the handler's queues was due when the loop last looked. Intake reads it.
+	caughtUp atomic.Bool
 }
 
 // active reports whether the handler has lately had events.
 func (w *watch) active(now time.Time) bool { return now.Sub(w.leasedAt) < time.Second }
 
-// note takes in news from this replica: whether intake has stored events for the handler, and the
+// note takes in news from this replica: what intake has stored, what it has leased besides, and the
 // queues that are about to go back.
-func (w *watch) note(now time.Time, stored bool, returning []*lease) {
-	if stored {
+func (w *watch) note(now time.Time, news []intake.News, accepted, returning []*lease) {
+	if slices.ContainsFunc(news, func(n intake.News) bool { return n.Handlers[w.line.name] }) {
 		w.dueAt = now
+	}
+	if slices.ContainsFunc(accepted, func(l *lease) bool { return l.Handler == w.line.name }) {
+		w.leasedAt = now
 	}
 	for _, l := range returning {
 		// The queue's next event may be any handler's, and is likeliest to be an active one's.
@@ -54,6 +62,16 @@ func (w *watch) note(now time.Time, stored bool, returning []*lease) {
 			w.since = l.DueAt
 		}
 	}
+	w.caughtUp.Store(w.dueAt.IsZero() || w.dueAt.After(now))
+}
+
+// roomForOffers returns how many new events the handler could begin soon, without passing any that
+// are due. It is safe for concurrent use.
+func (w *watch) roomForOffers() int {
+	if gate := w.line.gateState(); !w.caughtUp.Load() || gate.Outage || gate.OpensAt.After(time.Now()) {
+		return 0
+	}
+	return w.line.Room().Events
 }
 
 // want says what to lease for the handler now. If that is nothing, it says when that may change by itself.

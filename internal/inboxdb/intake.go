@@ -1,6 +1,7 @@
 package inboxdb
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -33,6 +34,8 @@ type Intake struct {
 	conn  *pgxpool.Conn
 	// idle are the locked queues whose state a new event changes, and toReview those that asked for it.
 	idle, toReview []int64
+	// empty are those of the idle ones that have no event at all.
+	empty map[int64]bool
 }
 
 // Arrivals is what an Intake is about.
@@ -51,8 +54,9 @@ const (
 	// KEY SHARE makes an unregistration wait, so that it finds the events that are stored for its handler.
 	generationSQL = `SELECT coalesce((SELECT generation FROM {{schema}}.groups WHERE group_name = $1 FOR KEY SHARE), 0)`
 	lockSQL       = `SELECT {{schema}}.inbox_lock($1, $2::bigint[])`
-	queuesSQL     = `SELECT queue_id, state = 'idle', review_at IS NOT NULL, last_place, admitted::text FROM {{schema}}.queues WHERE queue_id = ANY ($1::bigint[])`
-	blockedSQL    = `SELECT queue_id, seq, stored_at, event_id, event_type, correlation_id, handler, outbox, outbox_row, topic, kafka_partition, kafka_offset,
+	queuesSQL     = `SELECT queue_id, state = 'idle', first_place > last_place, review_at IS NOT NULL, last_place, admitted::text
+		FROM {{schema}}.queues WHERE queue_id = ANY ($1::bigint[])`
+	blockedSQL = `SELECT queue_id, seq, stored_at, event_id, event_type, correlation_id, handler, outbox, outbox_row, topic, kafka_partition, kafka_offset,
 			awaits, awaits_version, drained, coalesce(awaited_id, ''), coalesce(awaited_topic, '')
 		FROM unnest($1::bigint[]) id, LATERAL (
 			SELECT * FROM {{schema}}.events WHERE queue_id = id AND place IS NULL AND (admission = 'blocked') IS TRUE OFFSET 0) blocked
@@ -66,7 +70,8 @@ func (s *Store) BeginIntake(ctx context.Context, a Arrivals) (*Intake, error) {
 	if err != nil {
 		return nil, err
 	}
-	in := &Intake{store: s, conn: conn, Facts: admit.Facts{Queues: map[int64]admit.Queue{}, Known: make(map[string]admit.Known, len(a.IDs))}}
+	in := &Intake{store: s, conn: conn, empty: map[int64]bool{}}
+	in.Facts = admit.Facts{Queues: map[int64]admit.Queue{}, Known: make(map[string]admit.Known, len(a.IDs))}
 	b := s.begin()
 	b.Queue(keepPlansSQL)
 	var generation int64
@@ -96,16 +101,16 @@ func (s *Store) BeginIntake(ctx context.Context, a Arrivals) (*Intake, error) {
 
 func (in *Intake) scanQueue(rows pgx.Rows) error {
 	var (
-		id             int64
-		idle, toReview bool
-		queue          admit.Queue
-		admitted       string
+		id                    int64
+		idle, empty, toReview bool
+		queue                 admit.Queue
+		admitted              string
 	)
-	if err := rows.Scan(&id, &idle, &toReview, &queue.LastPlace, &admitted); err != nil {
+	if err := rows.Scan(&id, &idle, &empty, &toReview, &queue.LastPlace, &admitted); err != nil {
 		return err
 	}
 	if idle {
-		in.idle = append(in.idle, id)
+		in.idle, in.empty[id] = append(in.idle, id), empty
 	}
 	if toReview {
 		in.toReview = append(in.toReview, id)
@@ -173,7 +178,9 @@ type Commitment struct {
 	Review bool
 	// Confirm is for records that cannot be read again, and so must be on any synchronous standby.
 	Confirm bool
-	// Lease is taken in the same transaction, if it is not nil.
+	// Accepted are those of the Offers that are leased as they are stored. It may be nil.
+	Accepted *Acceptance
+	// Lease is a webhook's, whose event may also have been stored before. It may be nil.
 	Lease *OwnLease
 }
 
@@ -181,7 +188,9 @@ type Commitment struct {
 func (in *Intake) Commit(ctx context.Context, plan admit.Plan, c Commitment) (*Lease, error) {
 	s := in.store
 	b := &batch{schema: s.schema}
-	s.addPlan(b, plan, in.Facts)
+	accepted := cmp.Or(c.Accepted, &Acceptance{})
+	s.addPlan(b, plan, in.Facts, accepted)
+	s.addAcceptance(b, plan, accepted)
 	if c.Review && len(in.toReview) > 0 {
 		b.add(reviewedSQL, in.toReview)
 	}

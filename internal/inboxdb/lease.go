@@ -29,7 +29,8 @@ type Lease struct {
 	// Size is that of their payloads and headers, in bytes.
 	Size int
 
-	lastPlace int64
+	lastPlace  int64
+	jobTimeout time.Duration
 }
 
 // Event is a stored event under a lease.

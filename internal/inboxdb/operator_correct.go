@@ -57,7 +57,7 @@ func (o *Operator) Correct(ctx context.Context, a Action, id string, r envelope.
 		if changes[0].AuditID, err = only(op.record(ctx, a, "correct", pending, subjectsOf(targets)...)); err != nil {
 			return nil, err
 		}
-		if err := op.exec(ctx, correctSQL, a.Group, ids, changes[0].AuditID, r.Value, JoinHeaders(r.Headers)); err != nil {
+		if err := op.exec(ctx, correctSQL, a.Group, ids, changes[0].AuditID, r.Value, joinHeaders(r.Headers)); err != nil {
 			return nil, err
 		}
 		return changes, op.ready(ctx, a.Group, changes)

@@ -54,7 +54,7 @@ func (v *Viewer) EachKept(ctx context.Context, wantValues bool, each func(Kept))
 		if err != nil {
 			return err
 		}
-		last.Record.Headers = SplitHeaders(headers)
+		last.Record.Headers = splitHeaders(headers)
 		rows++
 		each(last)
 		return nil

@@ -68,7 +68,7 @@ const (
 		FROM {{schema}}.positions WHERE group_name = $1 AND topic = $2 AND kafka_partition = $3::integer ` + widenLoss
 )
 
-func (s *Store) addPlan(b *batch, plan admit.Plan, facts admit.Facts) {
+func (s *Store) addPlan(b *batch, plan admit.Plan, facts admit.Facts, a *Acceptance) {
 	var stored, skipped, lost []*admit.Decision
 	var rediscarded, turnedUp []string
 	for _, d := range plan.Arrivals {
@@ -77,7 +77,7 @@ func (s *Store) addPlan(b *batch, plan admit.Plan, facts admit.Facts) {
 		case d.Rediscards:
 			rediscarded = append(rediscarded, d.ID)
 		case d.Answer == admit.Spare:
-			b.add(spareSQL, s.group, d.ID, r.Topic, r.Partition, r.Offset, r.Value, JoinHeaders(r.Headers))
+			b.add(spareSQL, s.group, d.ID, r.Topic, r.Partition, r.Offset, r.Value, joinHeaders(r.Headers))
 		case d.Answer == admit.Skip:
 			skipped = append(skipped, d)
 		case d.Answer == admit.Lose:
@@ -95,7 +95,7 @@ func (s *Store) addPlan(b *batch, plan admit.Plan, facts admit.Facts) {
 
 	s.addEvents(b, insertEventsSQL, stored)
 	s.addReviewed(b, plan.Reviewed)
-	s.addQueues(b, plan)
+	s.addQueues(b, plan, a)
 	s.addAbsences(b, slices.Concat(stored, plan.Reviewed))
 	s.addLosses(b, lost)
 	if len(skipped) > 0 {
@@ -135,6 +135,8 @@ func awaits(d decision) string {
 }
 
 const (
+	// insertRows is how many one statement has. For larger arrays, Postgres gets fresh memory from the system each time.
+	insertRows = 200
 	// rowOverhead is about what an event's row holds besides its payload, in bytes.
 	rowOverhead = 1 << 10
 	// largeInsert is more than each connection of a pool should keep in memory.
@@ -146,7 +148,9 @@ func (s *Store) addEvents(b *batch, insertSQL string, events []decision) {
 	if len(events) == 0 {
 		return
 	}
-	b.add(insertSQL, s.insertArgs(events)...)
+	for some := range slices.Chunk(events, insertRows) {
+		b.add(insertSQL, s.insertArgs(some)...)
+	}
 	size := 0
 	for _, d := range events {
 		size += len(d.Record.Value) + rowOverhead
@@ -188,7 +192,7 @@ func (s *Store) insertArgs(events []decision) []any {
 		column(events, func(d decision) *time.Time { return storableTime(d.Record.Time) }),
 		column(events, func(d decision) []byte { return d.Record.Key }),
 		column(events, func(d decision) []byte { return d.Record.Value }),
-		column(events, func(d decision) []byte { return JoinHeaders(d.Record.Headers) }),
+		column(events, func(d decision) []byte { return joinHeaders(d.Record.Headers) }),
 	}
 }
 
@@ -206,20 +210,23 @@ func (s *Store) addReviewed(b *batch, events []decision) {
 		column(events, func(d decision) string { return strings.Join(d.Drained, " ") }))
 }
 
-func (s *Store) addQueues(b *batch, plan admit.Plan) {
-	if ids := slices.Collect(maps.Keys(plan.Queues)); len(ids) > 0 {
+// addQueues writes the queues, but for those that are accepted.
+func (s *Store) addQueues(b *batch, plan admit.Plan, a *Acceptance) {
+	if ids := slices.DeleteFunc(slices.Collect(maps.Keys(plan.Queues)), a.Has); len(ids) > 0 {
 		b.add(lengthenSQL, ids,
 			column(ids, func(id int64) int64 { return plan.Queues[id].LastPlace }),
-			column(ids, func(id int64) string {
-				admitted, _ := json.Marshal(plan.Queues[id].Admitted) // a map of names to numbers cannot fail
-				return string(admitted)
-			}))
+			column(ids, func(id int64) string { return admittedColumn(plan.Queues[id]) }))
 	}
 	if events := unordered(plan); len(events) > 0 {
 		b.add(ownQueuesSQL, s.group, ownQueues(plan),
 			column(events, func(d decision) int64 { return d.QueueID }),
 			column(events, func(d decision) int64 { return d.Place }))
 	}
+}
+
+func admittedColumn(q admit.Queue) string {
+	admitted, _ := json.Marshal(q.Admitted) // a map of names to numbers cannot fail
+	return string(admitted)
 }
 
 func unordered(plan admit.Plan) []decision {

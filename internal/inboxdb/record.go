@@ -1,7 +1,7 @@
 package inboxdb
 
 import (
-	"encoding/binary"
+	"bytes"
 	"time"
 
 	"github.com/kazmaps/eventkit/envelope"
@@ -26,51 +26,18 @@ func (r *RecordRow) Targets() []any {
 func (r *RecordRow) Record() envelope.Record {
 	record := r.record
 	record.Time = utc(r.time)
-	record.Headers = SplitHeaders(r.headers)
+	record.Headers = splitHeaders(r.headers)
 	return record
 }
 
-// JoinHeaders returns the column record_headers. Headers may hold any bytes, so JSON would not
-// do, and one statement could not take an array for each of many events.
-func JoinHeaders(headers map[string]string) []byte {
-	size := 0
-	for name, value := range headers {
-		size += 8 + len(name) + len(value)
-	}
-	joined := make([]byte, 0, size)
-	for name, value := range headers {
-		for _, part := range [...]string{name, value} {
-			joined = binary.BigEndian.AppendUint32(joined, uint32(len(part))) //nolint:gosec // Postgres holds 1 GB at most
-			joined = append(joined, part...)
-		}
-	}
-	return joined
-}
-
-// SplitHeaders reads the column record_headers, as far as it is whole.
-func SplitHeaders(joined []byte) map[string]string {
-	text := string(joined)
-	headers := make(map[string]string, 12)
-	at := 0
-	next := func() (string, bool) {
-		if len(text)-at < 4 {
-			return "", false
-		}
-		size := int(binary.BigEndian.Uint32(joined[at:]))
-		if size > len(text)-at-4 {
-			return "", false
-		}
-		at += 4 + size
-		return text[at-size : at], true
-	}
-	for {
-		name, _ := next()
-		value, whole := next()
-		if !whole {
-			return headers
-		}
-		headers[name] = value
-	}
+// asStored returns a record as it would be read back, and the size of its payload and headers. It
+// shares no memory with the fetch that it came in.
+func asStored(r envelope.Record) (_ envelope.Record, size int) {
+	headers := joinHeaders(r.Headers)
+	r.Key, r.Value = bytes.Clone(r.Key), bytes.Clone(r.Value)
+	r.Headers = splitHeaders(headers)
+	r.Time = utc(storableTime(r.Time)).Truncate(time.Microsecond)
+	return r, len(r.Value) + len(headers)
 }
 
 // storableTime returns nil for a timestamp that is unset, or so wild that Postgres might refuse

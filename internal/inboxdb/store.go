@@ -1,9 +1,9 @@
 // Package inboxdb has all the SQL on the consumer's tables, with one method for each change of state.
 //
-// An event is stored in its aggregate's queue (intake.go). A replica leases the queue (lease.go),
-// and finishes the event with a claim (finish.go) or records its failure and gives the queue back.
-// The tables are described in the migration 011_queues, and the frequent statements are functions
-// in functions/inbox.sql.
+// An event is stored in its aggregate's queue (intake.go). A replica leases the queue, at once
+// (offer.go) or later (lease.go). It finishes the event with a claim (finish.go), or records its
+// failure and gives the queue back. The tables are described in the migration 011_queues, and the
+// frequent statements are functions in functions/inbox.sql.
 package inboxdb
 
 import (

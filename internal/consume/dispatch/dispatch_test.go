@@ -119,7 +119,7 @@ func TestALeaseThatCannotBeginSoonIsGivenBackUnrun(t *testing.T) {
 func TestRoomIsWhatCanBeginSoon(t *testing.T) {
 	for takes, want := range map[time.Duration]dispatch.Room{
 		time.Minute:           {Events: 4, Run: 1, FreeWorkers: 4},
-		10 * time.Millisecond: {Events: 44, Run: 10, FreeWorkers: 4},
+		10 * time.Millisecond: {Events: 84, Run: 20, FreeWorkers: 4},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var d dispatch.Dispatcher[*lease]

@@ -4,10 +4,10 @@ import "time"
 
 const (
 	// horizon is how much work a line holds for each worker. More would be hoarded from other replicas.
-	horizon = 100 * time.Millisecond
+	horizon = 200 * time.Millisecond
 	// maxRun bounds the events of one lease, and maxAhead those that wait beyond the free workers' tasks.
 	maxRun   = 250
-	maxAhead = 1000
+	maxAhead = 2000
 	// maxBytes bounds the records that wait in a line.
 	maxBytes = 32 << 20
 )

@@ -46,20 +46,21 @@ type body = func(context.Context) error
 // wrap makes the user's function into a whole call: with its attempt in the context, within the
 // wrappers, and only if it is in time. j is nil unless it is a job.
 func (x *Executor) wrap(c Call, deliveries []handler.Delivery, j *job, inner body) body {
-	e := deliveries[0].Envelope
+	e := &deliveries[0].Envelope
 	if c.Handler.BatchSize > 0 {
-		e = envelope.Envelope{Type: e.Type, SchemaVersion: e.SchemaVersion}
+		e = &envelope.Envelope{Type: e.Type, SchemaVersion: e.SchemaVersion}
 	}
 	for _, wrapper := range slices.Backward(x.Wrappers()) {
 		next := inner
-		inner = func(ctx context.Context) error { return wrapper(ctx, e, next) }
+		inner = func(ctx context.Context) error { return wrapper(ctx, *e, next) }
 	}
 	info := callInfo{job: j}
 	for i := range deliveries {
 		info.attempt = max(info.attempt, deliveries[i].Attempt)
 	}
+	inTime := c.InTime
 	return func(ctx context.Context) error {
-		if c.InTime != nil && !c.InTime() {
+		if inTime != nil && !inTime() {
 			return ErrTooLate
 		}
 		return inner(context.WithValue(ctx, callKey{}, info))

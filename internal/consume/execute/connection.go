@@ -19,7 +19,7 @@ import (
 // may be waiting for it, and it goes back after turnTime.
 const (
 	keepTime = time.Second
-	turnTime = 50 * time.Millisecond
+	turnTime = 100 * time.Millisecond
 )
 
 // errPoolFull is no outage: the server may be well, and handlers may be why.

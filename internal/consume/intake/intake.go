@@ -25,16 +25,20 @@ type Intake struct {
 	admitted  func(News)
 }
 
-// News tells which handlers, by their stored keys, and which queues have new events.
+// News tells which handlers, by their stored keys, and which queues have new events that are still to be leased.
 type News struct {
 	Handlers map[string]bool
 	Queues   map[int64]bool
 }
 
-// New returns an Intake, which calls admitted after each commit that has admitted events.
+// New returns an Intake, which calls admitted after each commit that has News.
 func New(store *inboxdb.Store, handlers *registry.Registry, t *telemetry.Telemetry, admitted func(News)) *Intake {
 	return &Intake{store: store, handlers: handlers, telemetry: t, admitted: admitted}
 }
+
+// Accept is how a replica takes those of the offers that it can begin soon, by adding them to a.
+// begin is called after the commit, however that ends.
+type Accept func(offers []*admit.Decision, a *inboxdb.Acceptance) (begin func(committed bool))
 
 // work is what one transaction is to do.
 type work struct {
@@ -45,6 +49,8 @@ type work struct {
 	// review are further queues whose blocked events are looked at again.
 	review  []int64
 	drained admit.Drained
+	// accept is nil unless a replica may lease the arrivals as they are stored.
+	accept Accept
 	inboxdb.Commitment
 }
 
@@ -62,9 +68,9 @@ func (in *Intake) withHandlers(ctx context.Context, do func(*route.Set) error) e
 
 // storeBatches stores what a subscriber has fetched. With positioned, it moves the group's positions
 // too. Without, only Kafka's commits say where the group is, so nothing could be read again.
-func (in *Intake) storeBatches(ctx context.Context, batches []transport.Batch, positioned bool) error {
+func (in *Intake) storeBatches(ctx context.Context, batches []transport.Batch, positioned bool, accept Accept) error {
 	return in.withHandlers(ctx, func(set *route.Set) error {
-		w := work{set: set, Commitment: inboxdb.Commitment{Confirm: !positioned}}
+		w := work{set: set, accept: accept, Commitment: inboxdb.Commitment{Confirm: !positioned}}
 		if positioned {
 			w.moves = batches
 		}
@@ -123,16 +129,22 @@ func (in *Intake) do(ctx context.Context, w work) (admit.Plan, *inboxdb.Lease, e
 		plan = admit.Decide(w.set, w.arrivals, tx.Facts)
 	}
 
+	w.Accepted = &inboxdb.Acceptance{}
+	begin := func(bool) {}
+	if offers := tx.Offers(plan); len(offers) > 0 && w.accept != nil {
+		begin = w.accept(offers, w.Accepted)
+	}
 	lease, err := tx.Commit(ctx, plan, w.Commitment)
+	begin(err == nil)
 	if err != nil {
 		return admit.Plan{}, nil, err
 	}
-	in.report(ctx, w.set, plan)
+	in.report(ctx, w.set, plan, w.Accepted)
 	return plan, lease, nil
 }
 
 // report tells of a plan that has been committed.
-func (in *Intake) report(ctx context.Context, set *route.Set, plan admit.Plan) {
+func (in *Intake) report(ctx context.Context, set *route.Set, plan admit.Plan, accepted *inboxdb.Acceptance) {
 	news := News{Handlers: map[string]bool{}, Queues: make(map[int64]bool, len(plan.Queues))}
 	for _, d := range slices.Concat(plan.Arrivals, plan.Reviewed) {
 		key := set.Named(d.Handler).Key
@@ -146,7 +158,7 @@ func (in *Intake) report(ctx context.Context, set *route.Set, plan admit.Plan) {
 			about := envelope.Envelope{ID: d.ID, CorrelationID: d.CorrelationID, Type: d.Type}
 			in.telemetry.Absent(ctx, key, d.Record.Topic, about, d.Absent)
 		}
-		if d.Answer == admit.Admit {
+		if d.Answer == admit.Admit && !accepted.Has(d.QueueID) {
 			news.Handlers[d.Handler], news.Queues[d.QueueID] = true, true
 		}
 	}

@@ -109,7 +109,7 @@ func (s *plainSource) store(ctx context.Context, batches []transport.Batch) erro
 	if err := s.reader.identify(ctx, batches); err != nil {
 		return err
 	}
-	if err := s.reader.intake.storeBatches(ctx, batches, false); err != nil {
+	if err := s.reader.intake.storeBatches(ctx, batches, false, s.reader.replica.Accept); err != nil {
 		return err
 	}
 	for _, msg := range s.fetched {

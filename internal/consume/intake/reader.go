@@ -44,6 +44,8 @@ type Replica struct {
 	CutOff func() bool
 	// Held reports whether a handler is paused, or held by an outage.
 	Held func(route.Key) bool
+	// Accept is offered the events that could run as soon as they are stored.
+	Accept Accept
 	// AbsentAfter is inbox.Config's.
 	AbsentAfter time.Duration
 }

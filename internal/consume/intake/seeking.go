@@ -117,7 +117,7 @@ func (s *seekingSource) storeAll(ctx context.Context, batches []transport.Batch)
 	if err := s.reader.identify(ctx, records); err != nil {
 		return err
 	}
-	return s.reader.intake.storeBatches(ctx, records, true)
+	return s.reader.intake.storeBatches(ctx, records, true, s.reader.replica.Accept)
 }
 
 // passGap records the loss, and only then moves the position over it.

@@ -268,6 +268,33 @@ BEGIN
     RETURNING q.lease, q.queue_id, q.due_at, q.suspect, q.last_place;
 END $$;
 
+-- inbox_lengthen for empty queues that have each admitted one event, which in the same write leases
+-- them. It returns when, or NULL if the replica may hold no lease and they are only lengthened.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_lease_offers(
+    me text, ids bigint[], places bigint[], positions text[], handlers text[], leases bigint[], timeouts interval[])
+RETURNS timestamptz
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+BEGIN
+    -- Whoever has the replica's row locked is ending its leases, and may be waiting for our queues.
+    PERFORM FROM {{schema}}.replicas r WHERE r.replica_id = me AND NOT r.expired FOR KEY SHARE SKIP LOCKED;
+    IF NOT FOUND THEN
+        PERFORM {{schema}}.inbox_lengthen(ids, places, positions);
+        RETURN NULL;
+    END IF;
+    UPDATE {{schema}}.queues q
+    SET first_place = n.place, last_place = n.place, admitted = n.admitted::jsonb, handler = n.handler, due_at = moment,
+        state = 'running', changed_at = moment, replica_id = me, lease = n.lease, job_timeout = nullif(n.timeout, '0'), leased_through = n.place
+    FROM (SELECT unnest(ids), unnest(places), unnest(positions), unnest(handlers), unnest(leases), unnest(timeouts))
+        n (id, place, admitted, handler, lease, timeout)
+    WHERE q.queue_id = ANY (ARRAY[n.id]);
+    RETURN moment;
+END $$;
+
 -- The events under a range of leases, in order, until they have so many bytes. One that is not first
 -- in its queue is plain if it can run straight after the one before it.
 CREATE OR REPLACE FUNCTION {{schema}}.inbox_leased_events(me text, first_lease bigint, last_lease bigint, most_bytes bigint)

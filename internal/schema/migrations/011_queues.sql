@@ -110,7 +110,7 @@ CREATE TABLE {{schema}}.events (
     record_time     timestamptz,
     record_key      bytea,
     record_value    bytea,           -- NULL for a tombstone
-    record_headers  bytea NOT NULL,  -- names and values in turn, each after its length in four bytes
+    record_headers  bytea NOT NULL,  -- names and values in turn, as in inboxdb/headers.go
 
     PRIMARY KEY (event_id, group_name),
     CONSTRAINT events_admission CHECK (CASE WHEN place IS NULL THEN admission IN ('blocked', 'late', 'clash') ELSE admission = 'admitted' END)
