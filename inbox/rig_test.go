@@ -71,8 +71,14 @@ type rig struct {
 
 func newRig(t *testing.T, topicNames ...string) *rig {
 	t.Helper()
-	r := &rig{t: t}
-	r.url, r.schema = testenv.SchemaURL(t)
+	url, schema := testenv.SchemaURL(t)
+	return newRigAt(t, url, schema, topicNames...)
+}
+
+// newRigAt takes a URL whose search_path is the schema.
+func newRigAt(t *testing.T, url, schema string, topicNames ...string) *rig {
+	t.Helper()
+	r := &rig{t: t, url: url, schema: schema}
 	r.pool = testenv.Pool(t, r.url)
 	broker, err := kafka.Connect(t.Context(), kafka.Config{Brokers: testenv.Kafka(t), Logger: testenv.Logger(t)})
 	testenv.Check(t, err)

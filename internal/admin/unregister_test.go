@@ -137,7 +137,7 @@ func TestUnregisterWaitsForAnIntakeThatSawTheOldHandlers(t *testing.T) {
 		return len(g.Texts(`SELECT query FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND strpos(query, $1) > 0`, g.Schema)) > 0
 	})
 	set := route.NewSet("g", generation, []route.Handler{{Key: admintest.Key("made")}})
-	_, err = intake.Commit(ctx, admit.Decide(set, []admit.Event{late}, intake.Facts), inboxdb.Commitment{})
+	_, err = intake.Commit(ctx, admit.Decide(set, []admit.Event{late}, intake.Facts), inboxdb.Commitment{Accepted: &inboxdb.Acceptance{}})
 	g.Must(errors.Join(err, <-done))
 	g.Want(`SELECT event_id || ' ' || outcome FROM inbox`, "late discarded")
 }

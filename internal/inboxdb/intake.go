@@ -1,7 +1,6 @@
 package inboxdb
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -178,7 +177,7 @@ type Commitment struct {
 	Review bool
 	// Confirm is for records that cannot be read again, and so must be on any synchronous standby.
 	Confirm bool
-	// Accepted are those of the Offers that are leased as they are stored. It may be nil.
+	// Accepted are those of the Offers that are leased as they are stored.
 	Accepted *Acceptance
 	// Lease is a webhook's, whose event may also have been stored before. It may be nil.
 	Lease *OwnLease
@@ -188,9 +187,11 @@ type Commitment struct {
 func (in *Intake) Commit(ctx context.Context, plan admit.Plan, c Commitment) (*Lease, error) {
 	s := in.store
 	b := &batch{schema: s.schema}
-	accepted := cmp.Or(c.Accepted, &Acceptance{})
-	s.addPlan(b, plan, in.Facts, accepted)
-	s.addAcceptance(b, plan, accepted)
+	s.addPlan(b, plan, in.Facts, c.Accepted)
+	s.addAcceptance(b, plan, c.Accepted)
+	if c.Accepted.flushedByHandlers() && !c.Confirm {
+		b.add(noFlushSQL)
+	}
 	if c.Review && len(in.toReview) > 0 {
 		b.add(reviewedSQL, in.toReview)
 	}

@@ -58,6 +58,21 @@ func (a *Acceptance) Has(queueID int64) bool { return a.leases[queueID] != nil }
 
 const leaseOffersSQL = `SELECT {{schema}}.inbox_lease_offers($1, $2::bigint[], $3::bigint[], $4::text[], $5::text[], $6::bigint[], $7::interval[])`
 
+// noFlushSQL leaves alone a server with a synchronous standby: while that is away, nothing is acknowledged.
+const noFlushSQL = `SELECT set_config('synchronous_commit', 'off', true) WHERE current_setting('synchronous_standby_names') = ''`
+
+// flushedByHandlers reports whether the commit need not wait for the disk, since a handler's comes
+// straight after it and takes it along. A crash before that undoes both, and the records are read
+// again. A job's work would stand, so its lease must outlast a crash.
+func (a *Acceptance) flushedByHandlers() bool {
+	for _, l := range a.leases {
+		if l.jobTimeout > 0 {
+			return false
+		}
+	}
+	return len(a.leases) > 0
+}
+
 // addAcceptance lengthens and leases the accepted queues.
 func (s *Store) addAcceptance(b *batch, plan admit.Plan, a *Acceptance) {
 	leases := slices.Collect(maps.Values(a.leases))

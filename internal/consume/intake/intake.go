@@ -131,8 +131,8 @@ func (in *Intake) do(ctx context.Context, w work) (admit.Plan, *inboxdb.Lease, e
 
 	w.Accepted = &inboxdb.Acceptance{}
 	begin := func(bool) {}
-	if offers := tx.Offers(plan); len(offers) > 0 && w.accept != nil {
-		begin = w.accept(offers, w.Accepted)
+	if w.accept != nil {
+		begin = w.accept(tx.Offers(plan), w.Accepted)
 	}
 	lease, err := tx.Commit(ctx, plan, w.Commitment)
 	begin(err == nil)
