@@ -56,6 +56,43 @@ func TestADatabaseOutageSpendsNoAttempt(t *testing.T) {
 	}
 }
 
+func TestAConnectionThatIsLostInTheMiddleOfIntakeHoldsNothingUp(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	proxy, url := faultproxy.Postgres(t, r.url)
+	c := r.consumerOn(testenv.Pool(t, url), inbox.Config{Retry: oneAttempt})
+	handle[opened](c, inTransaction, nil)
+	r.run(c)
+
+	// This is in the write of the queue, which comes after the event's. Postgres never learns that the client has gone.
+	stalled := proxy.StallAt(`{"box":1}`)
+	r.send(r.forge(opening("a1"), "Position", "box:1"))
+	<-stalled
+	r.add(opening("b1"))
+	r.await(effectsSQL, "a1 b1")
+}
+
+func TestAConnectionThatIsLostInTheMiddleOfAHandlersBatchFreesItsLocks(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	r.exec(`CREATE TABLE doors AS SELECT 0 AS openings`)
+	proxy, url := faultproxy.Postgres(t, r.url)
+	c := r.consumerOn(testenv.Pool(t, url), inbox.Config{Retry: dlq.Retry{Attempts: 100, Initial: time.Millisecond, Max: time.Millisecond}, HandlerTimeout: 3 * time.Second})
+	inbox.Handle(c, recording[opened](func(ctx context.Context, tx pgx.Tx, _ string) error {
+		var b pgx.Batch
+		b.Queue(`UPDATE doors SET openings = openings + 1`)
+		b.Queue(`SELECT $1::text`, "stall here")
+		return tx.SendBatch(ctx, &b).Close()
+	}))
+	r.run(c)
+
+	stalled := proxy.StallAt("stall here")
+	r.add(opening("a1"))
+	<-stalled
+	r.await(effectsSQL, "a1")
+	r.expect(`SELECT openings::text FROM doors`, "1")
+}
+
 func TestACommitWhoseReplyIsLostTakesEffectOnce(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic)

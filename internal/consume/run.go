@@ -114,6 +114,7 @@ func (r *replica) run(ctx context.Context) {
 		return
 	}
 	defer r.heartbeat.close()
+	defer e.watchAbandoned(ctx)() // registering too can wait for their locks
 	if !r.register(ctx) {
 		r.leasing.leave(workCtx, nil)
 		return

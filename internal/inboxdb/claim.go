@@ -2,7 +2,6 @@ package inboxdb
 
 import (
 	"context"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -23,9 +22,9 @@ const (
 
 // BeginClaim is Begin for an event that has no lease. It waits for any other transaction that is
 // about to claim the first of the ids, and then says what the group knows of them all.
-func (s *Store) BeginClaim(ctx context.Context, conn *pgx.Conn, idleLimit time.Duration, ids []string) (*Tx, map[string]admit.Known, error) {
+func (s *Store) BeginClaim(ctx context.Context, conn *pgx.Conn, limits TxLimits, ids []string) (*Tx, map[string]admit.Known, error) {
 	known := map[string]admit.Known{}
-	tx, err := s.beginWith(ctx, conn, idleLimit, func(b *batch) {
+	tx, err := s.beginWith(ctx, conn, limits, func(b *batch) {
 		b.add(lockIDSQL, s.group, ids[0])
 		s.addLookUp(b, ids, known)
 	})

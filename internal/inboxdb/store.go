@@ -51,7 +51,7 @@ const (
 	// The idle limit frees the locks of a replica that has frozen.
 	settingsSQL = `SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),
 		set_config('DateStyle', 'ISO', true), set_config('IntervalStyle', 'postgres', true), set_config('bytea_output', 'hex', true),
-		set_config('idle_in_transaction_session_timeout', '5s', true)`
+		set_config('idle_in_transaction_session_timeout', '5s', true), ` + markSQL
 )
 
 // batch is statements that are sent together.
@@ -64,7 +64,7 @@ type batch struct {
 func (s *Store) begin() *batch {
 	b := &batch{schema: s.schema}
 	b.Queue(beginSQL)
-	b.Queue(settingsSQL)
+	b.Queue(settingsSQL, markOf(Timeout))
 	return b
 }
 

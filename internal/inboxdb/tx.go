@@ -14,8 +14,7 @@ import (
 )
 
 const (
-	// The idle limit frees the locks that a handler has taken, if its replica freezes.
-	identifySQL  = `SELECT pg_catalog.pg_current_xact_id()::text, pg_catalog.set_config('idle_in_transaction_session_timeout', $1, true)`
+	identifySQL  = `SELECT pg_catalog.pg_current_xact_id()::text, pg_catalog.set_config('idle_in_transaction_session_timeout', $2, true), ` + markSQL
 	committedSQL = `SELECT pg_xact_status($1::text::xid8) IS NOT DISTINCT FROM 'committed'`
 
 	// The codes that inbox_require raises.
@@ -36,20 +35,28 @@ var (
 // Tx is a handler's transaction. It holds no lock of ours while the handler runs. Whatever fails,
 // the caller ends it with Commit or Rollback.
 type Tx struct {
-	store *Store
-	conn  *pgx.Conn
-	inner pgx.Tx
-	id    string
-	idle  string
+	store  *Store
+	conn   *pgx.Conn
+	inner  pgx.Tx
+	id     string
+	limits TxLimits
 }
 
-// Begin begins a handler's transaction, which may sit idle for so long.
-func (s *Store) Begin(ctx context.Context, conn *pgx.Conn, idleLimit time.Duration) (*Tx, error) {
-	return s.beginWith(ctx, conn, idleLimit, func(*batch) {})
+// TxLimits free the locks that a handler has taken, if its replica freezes or vanishes.
+type TxLimits struct {
+	// Idle is how long its transaction may be idle.
+	Idle time.Duration
+	// Call is when a statement of its has certainly been given up.
+	Call time.Duration
 }
 
-func (s *Store) beginWith(ctx context.Context, conn *pgx.Conn, idleLimit time.Duration, more func(*batch)) (*Tx, error) {
-	t := &Tx{store: s, conn: conn, idle: strconv.FormatInt(idleLimit.Milliseconds(), 10)}
+// Begin begins a handler's transaction.
+func (s *Store) Begin(ctx context.Context, conn *pgx.Conn, limits TxLimits) (*Tx, error) {
+	return s.beginWith(ctx, conn, limits, func(*batch) {})
+}
+
+func (s *Store) beginWith(ctx context.Context, conn *pgx.Conn, limits TxLimits, more func(*batch)) (*Tx, error) {
+	t := &Tx{store: s, conn: conn, limits: limits}
 	b := &batch{schema: s.schema}
 	b.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
 	t.addIdentify(&b.Batch)
@@ -66,7 +73,10 @@ func (s *Store) beginWith(ctx context.Context, conn *pgx.Conn, idleLimit time.Du
 	return t, nil
 }
 
-func (t *Tx) addIdentify(b *pgx.Batch) { b.Queue(identifySQL, t.idle).QueryRow(into(&t.id, nil)) }
+func (t *Tx) addIdentify(b *pgx.Batch) {
+	idle := strconv.FormatInt(t.limits.Idle.Milliseconds(), 10)
+	b.Queue(identifySQL, markOf(t.limits.Call), idle).QueryRow(into(&t.id, nil, nil))
+}
 
 // Lend returns the transaction for the handler's statements.
 func (t *Tx) Lend() pgx.Tx { return t.inner }
@@ -106,7 +116,7 @@ func (t *Tx) Commit(ctx context.Context, e Ending, patience time.Duration, chain
 		return err
 	}
 	if chain {
-		next = &Tx{store: t.store, conn: t.conn, inner: t.inner, idle: t.idle}
+		next = &Tx{store: t.store, conn: t.conn, inner: t.inner, limits: t.limits}
 		next.addIdentify(&b)
 	}
 

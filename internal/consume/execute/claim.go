@@ -21,7 +21,7 @@ func (x *Executor) Claim(waitCtx context.Context, ctx Contexts, c Call, e admit.
 	if err := s.conn.acquire(waitCtx); err != nil {
 		return admit.Known{}, Outcome{}, err
 	}
-	tx, known, err := x.Store.BeginClaim(waitCtx, s.conn.Conn, h.Timeout+idleMargin, ids)
+	tx, known, err := x.Store.BeginClaim(waitCtx, s.conn.Conn, limitsOf(h), ids)
 	if err != nil {
 		return admit.Known{}, Outcome{}, err
 	}

@@ -74,8 +74,7 @@ func (j *job) tryComplete(ctx context.Context, write func(pgx.Tx) error) (Outcom
 	}
 	defer giveBack()
 	s := x.NewSession()
-	// If the replica freezes, the job's locks must be free by the time that another takes it over.
-	if err := s.begin(ctx, false, inboxdb.JobLeaseTime); err != nil {
+	if err := s.begin(ctx, j.call.Handler); err != nil {
 		return Outcome{}, err
 	}
 	result := s.call(ctx, timeout, func(g *guard) body {

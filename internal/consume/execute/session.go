@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/kazmaps/eventkit/internal/consume/handler"
 	"github.com/kazmaps/eventkit/internal/inboxdb"
 	"github.com/kazmaps/eventkit/internal/retry"
 )
@@ -36,14 +37,24 @@ func (s *Session) Close(ctx context.Context) {
 	s.conn.release()
 }
 
-// begin makes sure of a transaction.
-func (s *Session) begin(ctx context.Context, forSQL bool, idleLimit time.Duration) (err error) {
+// limitsOf leaves a margin after the handler's timeout, in which we end its transaction ourselves.
+func limitsOf(h *handler.Handler) inboxdb.TxLimits {
+	call := h.Timeout + 2*Grace
+	if h.Job != nil {
+		// If the replica freezes, the job's locks must be free by the time that another takes it over.
+		return inboxdb.TxLimits{Idle: inboxdb.JobLeaseTime, Call: call}
+	}
+	return inboxdb.TxLimits{Idle: call, Call: call}
+}
+
+// begin makes sure of a transaction for the handler.
+func (s *Session) begin(ctx context.Context, h *handler.Handler) (err error) {
 	if s.tx != nil {
 		return nil
 	}
-	s.conn.forSQL = forSQL
+	s.conn.forSQL = h.RunSQL != nil
 	if err = s.conn.acquire(ctx); err == nil {
-		s.tx, err = s.x.Store.Begin(ctx, s.conn.Conn, idleLimit)
+		s.tx, err = s.x.Store.Begin(ctx, s.conn.Conn, limitsOf(h))
 	}
 	if err != nil {
 		s.conn.release()

@@ -12,12 +12,8 @@ import (
 	"github.com/kazmaps/eventkit/internal/retry"
 )
 
-const (
-	// coalesceTime is how old a transaction may be for a further call to join it.
-	coalesceTime = 100 * time.Millisecond
-	// idleMargin is how much longer than its handler's timeout a transaction may sit idle.
-	idleMargin = 2 * time.Second
-)
+// coalesceTime is how old a transaction may be for a further call to join it.
+const coalesceTime = 100 * time.Millisecond
 
 var errNeighbour = retry.Blameless(errors.New("another event of the same transaction failed"))
 
@@ -26,7 +22,7 @@ var errNeighbour = retry.Blameless(errors.New("another event of the same transac
 // fault of any event: Postgres would not begin the transaction, or refuses every claim.
 func (s *Session) Transact(ctx Contexts, c Call) ([]Outcome, error) {
 	h := c.Handler
-	if err := s.begin(ctx.Work, h.RunSQL != nil, h.Timeout+idleMargin); err != nil {
+	if err := s.begin(ctx.Work, h); err != nil {
 		return nil, err
 	}
 	var (

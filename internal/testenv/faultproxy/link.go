@@ -20,6 +20,14 @@ type trap struct {
 	sprung chan struct{}
 }
 
+// spring takes the trap that is set, if data has its marker.
+func spring(set *atomic.Pointer[trap], data []byte) *trap {
+	if t := set.Load(); t != nil && bytes.Contains(data, t.marker) && set.CompareAndSwap(t, nil) {
+		return t
+	}
+	return nil
+}
+
 // chunk is one read's bytes on their way to the other end.
 type chunk struct {
 	data []byte
@@ -89,7 +97,8 @@ func (p *Proxy) pump(ctx context.Context, l *link, from, to net.Conn, replies bo
 		}
 	})
 	buffer := make([]byte, 64<<10)
-	for {
+	var stalled *trap
+	for stalled == nil {
 		n, err := from.Read(buffer)
 		if err != nil {
 			break
@@ -101,8 +110,11 @@ func (p *Proxy) pump(ctx context.Context, l *link, from, to net.Conn, replies bo
 			continue
 		}
 		c := chunk{data: bytes.Clone(buffer[:n])}
+		if stalled = spring(&p.stall, c.data); stalled != nil {
+			c.data, _, _ = bytes.Cut(c.data, stalled.marker)
+		}
 		if replies {
-			if t := p.trap.Load(); t != nil && bytes.Contains(c.data, t.marker) && p.trap.CompareAndSwap(t, nil) {
+			if t := spring(&p.trap, c.data); t != nil {
 				l.cut()
 				close(t.sprung)
 				break
@@ -117,6 +129,10 @@ func (p *Proxy) pump(ctx context.Context, l *link, from, to net.Conn, replies bo
 	}
 	close(queue)
 	writer.Wait()
+	if stalled != nil {
+		l.silent.Store(true)
+		close(stalled.sprung)
+	}
 	if !l.silent.Load() {
 		l.cut()
 	}

@@ -27,6 +27,7 @@ type Proxy struct {
 	delay    atomic.Int64
 	perByte  atomic.Int64
 	trap     atomic.Pointer[trap]
+	stall    atomic.Pointer[trap]
 	shunned  atomic.Pointer[[]byte]
 
 	requests, replyBytes atomic.Int64
@@ -139,6 +140,14 @@ func (p *Proxy) CutAfterCommit() <-chan struct{} {
 func (p *Proxy) CutAtReply(marker string) <-chan struct{} {
 	t := &trap{marker: []byte(marker), sprung: make(chan struct{})}
 	p.trap.Store(t)
+	return t.sprung
+}
+
+// StallAt carries the next connection on which either end sends marker up to there, and then closes
+// the channel. That connection stays silent, and the sender's further bytes are not even read.
+func (p *Proxy) StallAt(marker string) <-chan struct{} {
+	t := &trap{marker: []byte(marker), sprung: make(chan struct{})}
+	p.stall.Store(t)
 	return t.sprung
 }
 
