@@ -163,9 +163,20 @@ func scanKnown(row pgx.CollectableRow, known map[string]admit.Known) error {
 
 // LookUp adds ids to the Facts.
 func (in *Intake) LookUp(ctx context.Context, ids []string) error {
-	b := &batch{schema: in.store.schema}
-	in.store.addLookUp(b, ids, in.Facts.Known)
-	return in.store.send(ctx, in.conn.Conn(), &b.Batch, Timeout)
+	return inPages(ctx, in, ids, func(b *batch, some []string) { in.store.addLookUp(b, some, in.Facts.Known) })
+}
+
+// inPages makes a round trip for each page of items. An aggregate's blocked events are decided
+// together, and may be far more than one round trip has time for.
+func inPages[T any](ctx context.Context, in *Intake, items []T, add func(*batch, []T)) error {
+	for some := range slices.Chunk(items, page) {
+		b := &batch{schema: in.store.schema}
+		add(b, some)
+		if err := in.store.send(ctx, in.conn.Conn(), &b.Batch, Timeout); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Close gives the connection back, and undoes what is not committed.
@@ -186,6 +197,9 @@ type Commitment struct {
 // Commit writes the plan, and returns the lease if it was asked for and could be had.
 func (in *Intake) Commit(ctx context.Context, plan admit.Plan, c Commitment) (*Lease, error) {
 	s := in.store
+	if err := inPages(ctx, in, plan.Reviewed, s.addReviewed); err != nil {
+		return nil, err
+	}
 	b := &batch{schema: s.schema}
 	s.addPlan(b, plan, in.Facts, c.Accepted)
 	s.addAcceptance(b, plan, c.Accepted)

@@ -94,7 +94,6 @@ func (s *Store) addPlan(b *batch, plan admit.Plan, facts admit.Facts, a *Accepta
 	}
 
 	s.addEvents(b, insertEventsSQL, stored)
-	s.addReviewed(b, plan.Reviewed)
 	s.addQueues(b, plan, a)
 	s.addAbsences(b, slices.Concat(stored, plan.Reviewed))
 	s.addLosses(b, lost)
@@ -197,9 +196,6 @@ func (s *Store) insertArgs(events []decision) []any {
 }
 
 func (s *Store) addReviewed(b *batch, events []decision) {
-	if len(events) == 0 {
-		return
-	}
 	b.add(reviewEventsSQL, s.group,
 		column(events, func(d decision) string { return d.ID }),
 		column(events, admission),
