@@ -2,9 +2,11 @@ package outbox_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
@@ -61,4 +63,44 @@ func TestAFailoverEndsTheTermEvenIfUnloggedTablesSurviveIt(t *testing.T) {
 	}
 	_, err = promoted.pool.Exec(ctx, checkTerm)
 	wantError(t, err, "term has ended")
+}
+
+// A commit whose wait for the standby is cancelled is visible, though a failover would undo it.
+func TestNothingIsPublishedThatASynchronousStandbyLacks(t *testing.T) {
+	t.Parallel()
+	const cancelWaits = `SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`
+	for name, cancelsAll := range map[string]bool{"only the producer's wait is cancelled": false, "the relay's waits are too": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ctx, primary, logs, b := t.Context(), privatePostgres(t, ""), &logBook{}, &broker{}
+			standby, err := primary.StartStandby(ctx, true)
+			testenv.Check(t, err)
+			t.Cleanup(standby.Close)
+			url := primary.URL + "&search_path=eventkit"
+			f := setupOn(t, url, testenv.Pool(t, url, func(c *pgxpool.Config) { c.MaxConns = 20 }), "", logs.attach)
+			relay(t, f.Outbox, batching{b})
+			f.add(place("a", 0))
+			f.awaitDepth(0)
+
+			tx := f.begin(place("a", 1))
+			producer := tx.Conn().PgConn().PID()
+			standby.Stop()
+			committed := make(chan error, 1)
+			go func() { committed <- tx.Commit(ctx) }()
+			testenv.Eventually(t, "the row to be visible, and the relay to be stuck or to have sent it", func() bool {
+				value[int](f, cancelWaits+" AND (pid = $1 OR $2)", producer, cancelsAll)
+				text := logs.String()
+				stuck := strings.Contains(text, "reading the outbox failed") || strings.Contains(text, "no longer active")
+				return b.count() > 1 || stuck && f.depth() == 1
+			})
+			check(t, <-committed)
+			if b.count() > 1 {
+				t.Fatal("the event was published while only the primary had it")
+			}
+
+			check(t, standby.Restart(ctx))
+			f.awaitDepth(0)
+			wantOnceInOrder(t, b.all(), 2)
+		})
+	}
 }

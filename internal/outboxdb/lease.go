@@ -73,6 +73,9 @@ func (s *Service) Probe(ctx context.Context) (*Probe, error) {
 	if err != nil || p.ID == 0 {
 		return nil, err
 	}
+	if err := s.awaitStandby(ctx); err != nil {
+		return nil, err
+	}
 	return &p, nil
 }
 

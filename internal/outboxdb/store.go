@@ -80,6 +80,18 @@ func (s *Service) each(ctx context.Context, sql string, args []any, read func(pg
 	return s.store.run(ctx, relayTimeout, sql, args, read)
 }
 
+// awaitStandby returns nil once any synchronous standby has all that has been read. A producer's COMMIT
+// whose wait for it is cancelled, as by a lost connection, is visible at once. If its events were sent
+// then, a failover could leave them published and their transaction undone.
+func (s *Service) awaitStandby(ctx context.Context) error {
+	sql := s.store.schema.SQL(`SELECT {{schema}}.outbox_commit_durably(); ` + query.FlushSQL)
+	err := s.store.withConn(ctx, relayTimeout, func(ctx context.Context, conn *pgx.Conn) error { return query.Confirm(ctx, conn, sql) })
+	if err != nil {
+		return fmt.Errorf("waiting for the synchronous standby: %w", err)
+	}
+	return nil
+}
+
 // collect runs one of an operator's statements, and scans all its rows.
 func collect[T any](ctx context.Context, s Store, doing string, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
 	ctx, cancel := context.WithTimeout(ctx, longTimeout)
@@ -93,22 +105,23 @@ func collect[T any](ctx context.Context, s Store, doing string, scan pgx.RowToFu
 
 // run runs a statement of a loop that must get over a lost route to Postgres.
 func (s Store) run(ctx context.Context, timeout time.Duration, sql string, args []any, read func(pgx.Rows) error) error {
+	return s.withConn(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		return query.EachOn(ctx, conn, read, s.schema.SQL(sql), args...)
+	})
+}
+
+func (s Store) withConn(ctx context.Context, timeout time.Duration, use func(context.Context, *pgx.Conn) error) error {
 	call, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err := s.runOnce(call, sql, args, read)
+	conn, err := s.pool.Acquire(call)
+	if err == nil {
+		err = query.LeaveReadOnly(s.pool, use(call, conn.Conn()))
+		giveBack(conn)
+	}
 	if err != nil && call.Err() != nil && ctx.Err() == nil {
 		s.dropSilentConnections(ctx)
 	}
 	return err
-}
-
-func (s Store) runOnce(ctx context.Context, sql string, args []any, read func(pgx.Rows) error) error {
-	conn, err := s.pool.Acquire(ctx)
-	if err != nil {
-		return err
-	}
-	defer giveBack(conn)
-	return query.LeaveReadOnly(s.pool, query.EachOn(ctx, conn.Conn(), read, s.schema.SQL(sql), args...))
 }
 
 // dropSilentConnections tests the idle connections all at once. After a lost route

@@ -18,7 +18,7 @@ const (
 	termEnded = "EK001" // raised by outbox_check_term
 
 	selectWriters = `SELECT last_id, running, prepared, {{schema}}.outbox_next_due_ms($1) FROM {{schema}}.outbox_writers()`
-	readRows      = `SELECT * FROM {{schema}}.outbox_read($1, $2, $3, $4, $5, $6, $7, $8, $9)`
+	readRows      = `SELECT *, (SELECT current_setting('synchronous_standby_names') <> '') FROM {{schema}}.outbox_read($1, $2, $3, $4, $5, $6, $7, $8, $9)`
 	selectNextID  = `SELECT coalesce({{schema}}.outbox_next_id($1), $2)`
 	deleteRows    = `SELECT {{schema}}.outbox_delete($1, $2, $3)`
 	blockRows     = `SELECT {{schema}}.outbox_block($1, $2, $3, $4, $5, $6, $7, $8, $9)`
@@ -103,17 +103,24 @@ type Range struct {
 }
 
 // Read gives take the rows of r in the order of their ids, from one snapshot.
-// After an error they must be thrown away.
+// They may be sent once it has returned nil, and must be thrown away after an error.
 func (t *Term) Read(ctx context.Context, r Range, take func(Record)) error {
-	var next Record
-	fields := next.fields()
-	return t.each(ctx, readRows, []any{r.After, r.Upto, r.Loaded, r.Busy, r.WantBusy, r.MaxRows, r.MaxBytes}, func(rows pgx.Rows) error {
+	var (
+		next       Record
+		hasStandby bool
+	)
+	fields := append(next.fields(), &hasStandby)
+	err := t.each(ctx, readRows, []any{r.After, r.Upto, r.Loaded, r.Busy, r.WantBusy, r.MaxRows, r.MaxBytes}, func(rows pgx.Rows) error {
 		if err := rows.Scan(fields...); err != nil {
 			return err
 		}
 		take(next)
 		return nil
 	})
+	if err != nil || !hasStandby {
+		return err
+	}
+	return t.service.awaitStandby(ctx)
 }
 
 // NextID returns the first id above after, of any service, or otherwise if there is none.

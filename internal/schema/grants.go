@@ -24,6 +24,7 @@ const readWrite = "SELECT INSERT UPDATE DELETE"
 // What the relay, the consumer and the inbox's middleware need. The manual's lists may grant more.
 var (
 	Relay = Needs{functions: "^outbox_", tables: map[string]string{
+		"flushes":           "SELECT INSERT UPDATE",
 		"outbox":            "SELECT INSERT DELETE",
 		"outbox_aggregates": readWrite,
 		"outbox_failures":   readWrite,
