@@ -100,29 +100,50 @@ func (r *rig) store(c *inbox.Consumer, topicNames ...string) {
 	r.exec(`DELETE FROM holds`)
 }
 
+// restartUntilOneIsDead runs a replica, and another each time that it has crashed.
+func (r *rig) restartUntilOneIsDead(k kind) {
+	r.t.Helper()
+	oneIsDead := func() bool { return r.query(`SELECT aggregate_id FROM stored_events WHERE state = 'dead'`) != "" }
+	for restarts := 0; !oneIsDead(); restarts++ {
+		if restarts > 6 {
+			r.t.Fatal("six restarts have made no dead letter")
+		}
+		r.exec(`UPDATE replicas SET seen_at = seen_at - interval '1 minute'`)
+		replica := r.startReplica(k)
+		testenv.Eventually(r.t, "a crash or a dead letter", func() bool {
+			r.steady()
+			select {
+			case <-replica.Done():
+				return true
+			default:
+				return oneIsDead()
+			}
+		})
+	}
+}
+
 func TestAnEventThatKillsItsProcessDiesAndItsNeighboursAreHandled(t *testing.T) {
 	forEachKind(t, func(t *testing.T, k kind) {
 		r := newRig(t, openedTopic)
 		r.add(opening("a1"), opening("b1"), opening("kill"), opening("c1"), opening("a2"), opening("d1"))
-		for restarts := 0; r.query(`SELECT aggregate_id FROM stored_events WHERE state = 'dead'`) == ""; restarts++ {
-			if restarts > 6 {
-				t.Fatal("six restarts have made no dead letter")
-			}
-			r.exec(`UPDATE replicas SET seen_at = seen_at - interval '1 minute'`)
-			replica := r.startReplica(k)
-			testenv.Eventually(t, "a crash or a dead letter", func() bool {
-				r.steady()
-				select {
-				case <-replica.Done():
-					return true
-				default:
-					return r.query(`SELECT aggregate_id FROM stored_events WHERE state = 'dead'`) != ""
-				}
-			})
-		}
+		r.restartUntilOneIsDead(k)
 		r.await(effectsSQL, "a1 a2 b1 c1 d1")
 		r.await(`SELECT aggregate_id || ' ' || state FROM stored_events`, "k dead")
 		r.expectError("k", "kills its process")
+	})
+}
+
+func TestAnEventThatKillsItsProcessSparesANeighbourThatHasMetCrashesBefore(t *testing.T) {
+	forEachKind(t, func(t *testing.T, k kind) {
+		r := newRig(t, openedTopic)
+		r.add(opening("a1"), opening("kill"))
+		c := r.consumer(patient)
+		handle[opened](c, k, nil)
+		r.store(c, openedTopic)
+		r.exec(`INSERT INTO failures (event_id, group_name, crashes) SELECT event_id, group_name, 2 FROM events WHERE aggregate_id = 'a'`)
+		r.restartUntilOneIsDead(k)
+		r.expect(`SELECT aggregate_id FROM stored_events WHERE state = 'dead'`, "k")
+		r.await(effectsSQL, "a1")
 	})
 }
 

@@ -184,6 +184,13 @@ BEGIN
     END IF;
 END $$;
 
+-- Whether a suspect may begin. A crash frees all of a replica's queues at once. If the suspect began
+-- with the others again, the one that is the cause could take it along until it was dead.
+CREATE OR REPLACE FUNCTION {{schema}}.inbox_suspect_is_due(due_at timestamptz, freed_at timestamptz, moment timestamptz) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT due_at <= moment AND freed_at <= moment - interval '2 s'
+$$;
+
 -- The queues of a handler that are due, from the one that has waited longest, until they have about
 -- so many events, counting up to run of each. While an old snapshot is open the index keeps every
 -- entry that it ever had, so the caller says where to begin.
@@ -200,7 +207,7 @@ BEGIN
     FOR queue IN
         (SELECT q.ctid, 1 AS length FROM {{schema}}.queues q
          WHERE with_suspect AND q.group_name = grp AND q.handler = wanted AND q.state IN ('ready', 'retrying', 'snoozed') AND q.suspect
-             AND q.due_at <= moment
+             AND {{schema}}.inbox_suspect_is_due(q.due_at, q.changed_at, moment)
          ORDER BY q.due_at LIMIT 1)
         UNION ALL
         (SELECT q.ctid, least(q.last_place - q.first_place + 1, run) FROM {{schema}}.queues q
@@ -231,7 +238,8 @@ BEGIN
          WHERE q.group_name = grp AND q.handler = h.name AND q.state IN ('ready', 'retrying', 'snoozed') AND NOT q.suspect AND q.due_at >= h.since
          ORDER BY q.due_at LIMIT 1),
         (SELECT true FROM {{schema}}.queues q
-         WHERE q.group_name = grp AND q.handler = h.name AND q.state IN ('ready', 'retrying', 'snoozed') AND q.suspect AND q.due_at <= looked
+         WHERE q.group_name = grp AND q.handler = h.name AND q.state IN ('ready', 'retrying', 'snoozed') AND q.suspect
+             AND {{schema}}.inbox_suspect_is_due(q.due_at, q.changed_at, looked)
          LIMIT 1) IS NOT NULL,
         clock_timestamp() - looked
     FROM unnest(handlers, since) h (name, since);
