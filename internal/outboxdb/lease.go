@@ -73,6 +73,7 @@ func (s *Service) Probe(ctx context.Context) (*Probe, error) {
 	if err != nil || p.ID == 0 {
 		return nil, err
 	}
+	// Probes are rare, so unlike Read this does not first ask whether there is a synchronous standby.
 	if err := s.awaitStandby(ctx); err != nil {
 		return nil, err
 	}

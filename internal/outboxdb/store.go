@@ -103,13 +103,14 @@ func collect[T any](ctx context.Context, s Store, doing string, scan pgx.RowToFu
 	return all, nil
 }
 
-// run runs a statement of a loop that must get over a lost route to Postgres.
+// run is withConn for one statement.
 func (s Store) run(ctx context.Context, timeout time.Duration, sql string, args []any, read func(pgx.Rows) error) error {
 	return s.withConn(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		return query.EachOn(ctx, conn, read, s.schema.SQL(sql), args...)
 	})
 }
 
+// withConn lends a connection to a loop that must get over a lost route to Postgres.
 func (s Store) withConn(ctx context.Context, timeout time.Duration, use func(context.Context, *pgx.Conn) error) error {
 	call, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
