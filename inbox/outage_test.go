@@ -3,6 +3,7 @@ package inbox_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -67,6 +68,24 @@ func TestAConnectionThatIsLostInTheMiddleOfIntakeHoldsNothingUp(t *testing.T) {
 	// This is in the write of the queue, which comes after the event's. Postgres never learns that the client has gone.
 	stalled := proxy.StallAt(`{"box":1}`)
 	r.send(r.forge(opening("a1"), "Position", "box:1"))
+	<-stalled
+	r.add(opening("b1"))
+	r.await(effectsSQL, "a1 b1")
+}
+
+func TestAConnectionThatIsLostWhileEventsAreCopiedInHoldsNothingUp(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	proxy, url := faultproxy.Postgres(t, r.url)
+	c := r.consumerOn(testenv.Pool(t, url), inbox.Config{Retry: oneAttempt})
+	handle[opened](c, inTransaction, nil)
+	r.run(c)
+
+	// So large an event is copied in even by itself.
+	stalled := proxy.StallAt("PGCOPY")
+	large := r.forge(opening("a1"))
+	large.Value = fmt.Appendf(nil, `{"name":"a1","padding":"%s"}`, strings.Repeat("x", 150_000))
+	r.send(large)
 	<-stalled
 	r.add(opening("b1"))
 	r.await(effectsSQL, "a1 b1")

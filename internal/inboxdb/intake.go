@@ -201,7 +201,9 @@ func (in *Intake) Commit(ctx context.Context, plan admit.Plan, c Commitment) (*L
 		return nil, err
 	}
 	b := &batch{schema: s.schema}
-	s.addPlan(b, plan, in.Facts, c.Accepted)
+	if err := in.addPlan(ctx, b, plan, c.Accepted); err != nil {
+		return nil, err
+	}
 	s.addAcceptance(b, plan, c.Accepted)
 	if c.Accepted.flushedByHandlers() && !c.Confirm {
 		b.add(noFlushSQL)

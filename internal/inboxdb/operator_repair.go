@@ -21,7 +21,7 @@ func Identities(missed []Missed) []Identity {
 }
 
 const (
-	repairSQL     = `INSERT INTO {{schema}}.audited_events ` + newEvents
+	repairSQL     = `INSERT INTO {{schema}}.audited_events ` + newEvent
 	markRepairSQL = `INSERT INTO {{schema}}.failures (group_name, event_id, replay_id) SELECT $1, * FROM unnest($2::text[], $3::bigint[])`
 	// Should the repair be interrupted, its events go on by themselves after an hour.
 	reviewLaterSQL = `UPDATE {{schema}}.queues SET review_at = least(review_at, now() + interval '1 hour') WHERE queue_id = ANY ($1::bigint[])`
@@ -58,6 +58,7 @@ func (o *Operator) Repair(ctx context.Context, a Action, missed []Missed) (k Kno
 		b.add(turnedUpSQL, a.Group, ids)
 		b.add(markRepairSQL, a.Group, ids, audits)
 		store.addEvents(b, repairSQL, lacking)
+		store.addDead(b, lacking)
 		b.add(reviewLaterSQL, column(lacking, func(d decision) int64 { return d.QueueID }))
 		b.add(settleSQL, queues)
 		return store.send(ctx, op.conn, &b.Batch, operatorTimeout)

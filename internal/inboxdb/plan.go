@@ -1,14 +1,13 @@
 package inboxdb
 
 import (
+	"context"
 	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/kazmaps/eventkit/internal/consume/admit"
-	"github.com/kazmaps/eventkit/internal/wire/order"
 	"github.com/kazmaps/eventkit/internal/wire/transport"
 )
 
@@ -16,22 +15,6 @@ import (
 // those made while a table was empty. So a join is by "= ANY", which can only be a look-up in an index.
 
 const (
-	insertEventsSQL = `INSERT INTO {{schema}}.events ` + newEvents
-	newEvents       = `(group_name, event_id, queue_id, admission, place, own_queue,
-			aggregate_id, event_type, major, correlation_id, handler, type_hash, aggregate_hash, outbox, outbox_row,
-			awaits, awaits_version, awaited_id, awaited_topic, ` + RecordColumns + `)
-		SELECT $1, id, queue, admission, nullif(place, 0), nullif(own_queue, 0),
-			aggregate, type, major, correlation, handler, nullif(type_hash, 0), nullif(aggregate_hash, 0), outbox, outbox_row,
-			awaits, awaits_version, nullif(awaited_id, ''), nullif(awaited_topic, ''), topic, part, at_offset, at_time, key, value, headers
-		FROM (SELECT unnest($2::text[]), unnest($3::bigint[]), unnest($4::text[]), unnest($5::bigint[]), unnest($6::bigint[]),
-			unnest($7::text[]), unnest($8::text[]), unnest($9::integer[]), unnest($10::text[]), unnest($11::text[]),
-			unnest($12::integer[]), unnest($13::integer[]), unnest($14::text[]), unnest($15::bigint[]),
-			unnest($16::text[]), unnest($17::text[]), unnest($18::text[]), unnest($19::text[]),
-			unnest($20::text[]), unnest($21::integer[]), unnest($22::bigint[]), unnest($23::timestamptz[]),
-			unnest($24::bytea[]), unnest($25::bytea[]), unnest($26::bytea[]))
-			AS n (id, queue, admission, place, own_queue,
-				aggregate, type, major, correlation, handler, type_hash, aggregate_hash, outbox, outbox_row,
-				awaits, awaits_version, awaited_id, awaited_topic, topic, part, at_offset, at_time, key, value, headers)`
 	// A topic's name has no space.
 	reviewEventsSQL = `UPDATE {{schema}}.events e
 		SET admission = n.admission, place = nullif(n.place, 0), own_queue = nullif(n.own_queue, 0),
@@ -68,7 +51,9 @@ const (
 		FROM {{schema}}.positions WHERE group_name = $1 AND topic = $2 AND kafka_partition = $3::integer ` + widenLoss
 )
 
-func (s *Store) addPlan(b *batch, plan admit.Plan, facts admit.Facts, a *Acceptance) {
+// addPlan adds a plan's statements to b. It may send the first of them, as storeEvents does.
+func (in *Intake) addPlan(ctx context.Context, b *batch, plan admit.Plan, a *Acceptance) error {
+	s := in.store
 	var stored, skipped, lost []*admit.Decision
 	var rediscarded, turnedUp []string
 	for _, d := range plan.Arrivals {
@@ -88,12 +73,15 @@ func (s *Store) addPlan(b *batch, plan admit.Plan, facts admit.Facts, a *Accepta
 		if d.Supersedes {
 			b.add(supersedeSQL, s.group, d.ID)
 		}
-		if d.Answer.Stores() && facts.Known[d.ID].Status == admit.Absent {
+		if d.Answer.Stores() && in.Facts.Known[d.ID].Status == admit.Absent {
 			turnedUp = append(turnedUp, d.ID)
 		}
 	}
 
-	s.addEvents(b, insertEventsSQL, stored)
+	if err := in.storeEvents(ctx, b, stored); err != nil {
+		return err
+	}
+	s.addDead(b, stored)
 	s.addQueues(b, plan, a)
 	s.addAbsences(b, slices.Concat(stored, plan.Reviewed))
 	s.addLosses(b, lost)
@@ -109,91 +97,10 @@ func (s *Store) addPlan(b *batch, plan admit.Plan, facts admit.Facts, a *Accepta
 	if len(turnedUp) > 0 {
 		b.add(turnedUpSQL, s.group, turnedUp)
 	}
+	return nil
 }
 
 type decision = *admit.Decision
-
-func admission(d decision) string {
-	switch d.Answer {
-	case admit.Admit:
-		return string(admit.Admitted)
-	case admit.Late:
-		return string(admit.CameLate)
-	case admit.Clash:
-		return string(admit.Clashed)
-	default:
-		return string(admit.Blocked)
-	}
-}
-
-func awaits(d decision) string {
-	if d.Answer != admit.Block {
-		return ""
-	}
-	return order.FormatAfter(d.After)
-}
-
-const (
-	// insertRows is how many one statement has. For larger arrays, Postgres gets fresh memory from the system each time.
-	insertRows = 200
-	// rowOverhead is about what an event's row holds besides its payload, in bytes.
-	rowOverhead = 1 << 10
-	// largeInsert is more than each connection of a pool should keep in memory.
-	largeInsert = 100 << 10
-)
-
-// addEvents stores new events. The caller holds their queues' locks, and settles those afterwards.
-func (s *Store) addEvents(b *batch, insertSQL string, events []decision) {
-	if len(events) == 0 {
-		return
-	}
-	for some := range slices.Chunk(events, insertRows) {
-		b.add(insertSQL, s.insertArgs(some)...)
-	}
-	size := 0
-	for _, d := range events {
-		size += len(d.Record.Value) + rowOverhead
-		if d.Dead != nil {
-			f := Failure{EventID: d.ID, State: Dead, Err: d.Dead, Payload: d.Record.Value}
-			b.add(failSQL, f.args(s.group)...)
-		}
-	}
-	if size > largeInsert {
-		// A connection of pgx keeps a statement's arguments until another has as many.
-		b.add(insertSQL, s.insertArgs(nil)...)
-	}
-}
-
-func (s *Store) insertArgs(events []decision) []any {
-	return []any{
-		s.group,
-		column(events, func(d decision) string { return d.ID }),
-		column(events, func(d decision) int64 { return d.QueueID }),
-		column(events, admission),
-		column(events, func(d decision) int64 { return d.Place }),
-		column(events, func(d decision) int64 { return d.OwnQueue }),
-		column(events, func(d decision) string { return d.Aggregate }),
-		column(events, func(d decision) string { return d.Type }),
-		column(events, func(d decision) int { return d.Major }),
-		column(events, func(d decision) string { return d.CorrelationID }),
-		column(events, func(d decision) string { return d.Handler }),
-		column(events, func(d decision) int32 { return d.TypeHash }),
-		column(events, func(d decision) int32 { return d.AggregateHash }),
-		column(events, func(d decision) string { return d.Position.Outbox }),
-		column(events, func(d decision) int64 { return d.Position.Row }),
-		column(events, awaits),
-		column(events, func(d decision) string { return d.BetterTopic }),
-		column(events, func(d decision) string { return d.Awaited.ID }),
-		column(events, func(d decision) string { return d.Awaited.Topic }),
-		column(events, func(d decision) string { return d.Record.Topic }),
-		column(events, func(d decision) int32 { return d.Record.Partition }),
-		column(events, func(d decision) int64 { return d.Record.Offset }),
-		column(events, func(d decision) *time.Time { return storableTime(d.Record.Time) }),
-		column(events, func(d decision) []byte { return d.Record.Key }),
-		column(events, func(d decision) []byte { return d.Record.Value }),
-		column(events, func(d decision) []byte { return joinHeaders(d.Record.Headers) }),
-	}
-}
 
 func (s *Store) addReviewed(b *batch, events []decision) {
 	b.add(reviewEventsSQL, s.group,
