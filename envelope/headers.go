@@ -68,12 +68,35 @@ func (e Envelope) Headers() map[string]string {
 
 // Header returns the value of a header in any letter case, or "". If a record
 // has several spellings, the one asked for wins, then the first in byte order.
-func (r Record) Header(name string) string {
-	if value, ok := r.Headers[name]; ok {
+func (r Record) Header(name string) string { return headerReader{all: r.Headers}.value(name) }
+
+// headerReader looks up a record's headers.
+type headerReader struct {
+	all map[string]string
+	// onlyOurs means that each has one of the names above, as it is spelled there. One that is
+	// missing then needs no search for other spellings, which goes through them all.
+	onlyOurs bool
+}
+
+func headersOf(r Record) headerReader {
+	for name := range r.Headers {
+		switch name {
+		case HeaderEventID, HeaderEventType, HeaderSchemaVersion, HeaderSchemaVersions, HeaderSource, HeaderAggregateID,
+			HeaderCorrelationID, HeaderCausationID, HeaderIdempotencyKey, HeaderOccurredAt, HeaderPublishedAt,
+			HeaderTraceParent, HeaderTraceState, HeaderBaggage, HeaderPosition, HeaderAfter, HeaderWatermillID:
+		default:
+			return headerReader{all: r.Headers}
+		}
+	}
+	return headerReader{all: r.Headers, onlyOurs: true}
+}
+
+func (h headerReader) value(name string) string {
+	if value, ok := h.all[name]; ok || h.onlyOurs {
 		return value
 	}
 	var found, value string
-	for k, v := range r.Headers {
+	for k, v := range h.all {
 		if sameName(k, name) && (found == "" || k < found) {
 			found, value = k, v
 		}
@@ -81,11 +104,19 @@ func (r Record) Header(name string) string {
 	return value
 }
 
+// word returns a header in which outer white space can mean nothing.
+func (h headerReader) word(name string) string {
+	return strings.TrimSpace(strings.TrimPrefix(h.value(name), byteOrderMark))
+}
+
 // list returns a header that is a list with commas. A record may spread it over several
 // headers, also in different letter cases; the members then come in the order of those.
-func (r Record) list(name string) string {
+func (h headerReader) list(name string) string {
+	if h.onlyOurs {
+		return h.word(name)
+	}
 	var keys []string
-	for key := range r.Headers {
+	for key := range h.all {
 		if len(key) < len(name) || !sameName(key[:len(name)], name) {
 			continue
 		}
@@ -96,7 +127,7 @@ func (r Record) list(name string) string {
 	slices.SortFunc(keys, func(a, b string) int { return cmp.Or(cmp.Compare(repeatIndex(a), repeatIndex(b)), cmp.Compare(a, b)) })
 	values := make([]string, len(keys))
 	for i, key := range keys {
-		values[i] = r.word(key)
+		values[i] = h.word(key)
 	}
 	return strings.Join(values, ",")
 }

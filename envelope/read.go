@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/oklog/ulid/v2"
@@ -46,19 +45,20 @@ type Record struct {
 // SchemaVersion and AggregateID are empty when absent. OccurredAt falls back to
 // PublishedAt, then to the record's time.
 func Read(r Record) (Envelope, error) {
+	h := headersOf(r)
 	e := Envelope{
-		Type:           r.word(HeaderEventType),
-		SchemaVersion:  r.word(HeaderSchemaVersion),
-		AggregateID:    r.Header(HeaderAggregateID),
-		CorrelationID:  r.Header(HeaderCorrelationID),
-		CausationID:    storable(r.Header(HeaderCausationID)),
-		IdempotencyKey: r.Header(HeaderIdempotencyKey),
-		Baggage:        cleanBaggage(r.list(HeaderBaggage)),
-		Source:         storable(r.word(HeaderSource)),
+		Type:           h.word(HeaderEventType),
+		SchemaVersion:  h.word(HeaderSchemaVersion),
+		AggregateID:    h.value(HeaderAggregateID),
+		CorrelationID:  h.value(HeaderCorrelationID),
+		CausationID:    storable(h.value(HeaderCausationID)),
+		IdempotencyKey: h.value(HeaderIdempotencyKey),
+		Baggage:        cleanBaggage(h.list(HeaderBaggage)),
+		Source:         storable(h.word(HeaderSource)),
 	}
-	e.OccurredAt, _ = parseTime(r.word(HeaderOccurredAt))
-	e.PublishedAt, _ = parseTime(r.word(HeaderPublishedAt))
-	e.TraceParent, e.TraceState = cleanTrace(r.word(HeaderTraceParent), r.traceState())
+	e.OccurredAt, _ = parseTime(h.word(HeaderOccurredAt))
+	e.PublishedAt, _ = parseTime(h.word(HeaderPublishedAt))
+	e.TraceParent, e.TraceState = cleanTrace(h.word(HeaderTraceParent), h.traceState())
 
 	var err error
 	if len(r.Headers) > maxHeaders {
@@ -88,18 +88,13 @@ func (r Record) Aggregate(e Envelope, fromPayload string) string {
 	return storable(cmp.Or(string(r.Key), e.ID))
 }
 
-// word returns a header in which outer white space can mean nothing.
-func (r Record) word(name string) string {
-	return strings.TrimSpace(strings.TrimPrefix(r.Header(name), byteOrderMark))
-}
-
 // traceState joins the record's tracestate headers, as W3C asks. If each hop has appended a
 // whole one of its own, their keys clash, and the last belongs to the traceparent that is read.
-func (r Record) traceState() string {
-	if joined := r.list(HeaderTraceState); validTraceState(joined) {
+func (h headerReader) traceState() string {
+	if joined := h.list(HeaderTraceState); validTraceState(joined) {
 		return joined
 	}
-	return r.Header(HeaderTraceState)
+	return h.value(HeaderTraceState)
 }
 
 func (r Record) identity() string {
