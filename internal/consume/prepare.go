@@ -22,8 +22,9 @@ type prepared struct {
 	lease    *lease
 	stored   *inboxdb.Event
 	leased   inboxdb.Leased
-	route    route.Route
 	delivery handler.Delivery
+	// routedHere means that the group's handlers still give it to this line's.
+	routedHere bool
 	// unreadable is why its payload cannot be decoded.
 	unreadable error
 }
@@ -39,7 +40,7 @@ func (w *worker) prepare(task dispatch.Task[*lease]) ([]prepared, error) {
 	for _, part := range task.Parts {
 		for i := range part.Events {
 			e := w.read(set, part.Lease, i)
-			if w.callable(e) {
+			if e.callable() {
 				events = append(events, e)
 				continue
 			}
@@ -58,14 +59,15 @@ func (w *worker) prepare(task dispatch.Task[*lease]) ([]prepared, error) {
 // read routes and decodes one of a lease's events. It keeps the ids that it was stored under.
 func (w *worker) read(set *route.Set, l *lease, index int) prepared {
 	h, stored := w.line.handler, &l.Events[index]
-	e := prepared{lease: l, stored: stored, route: set.Route(stored.Record)}
-	e.delivery = handler.Delivery{Envelope: e.route.Envelope, Record: stored.Record, Attempt: stored.Attempts + 1}
+	rt := l.route(set, index)
+	e := prepared{lease: l, stored: stored, routedHere: rt.Handler == h.Key && !rt.Skip && !rt.BeforeStart && rt.Err == nil}
+	e.delivery = handler.Delivery{Envelope: rt.Envelope, Record: stored.Record, Attempt: stored.Attempts + 1}
 	e.leased = inboxdb.Leased{
 		Lease: l.Number, QueueID: l.QueueID, Place: stored.Place, EventID: stored.ID,
-		Tidy: stored.HasFailure || e.route.Versioned || h.Job != nil,
+		Tidy: stored.HasFailure || rt.Versioned || h.Job != nil,
 	}
 	fromPayload := ""
-	if e.route.Handler == h.Key && e.route.Err == nil {
+	if rt.Handler == h.Key && rt.Err == nil {
 		e.delivery.Payload, fromPayload, e.unreadable = h.Read(stored.Record)
 	}
 	envelope := &e.delivery.Envelope
@@ -74,20 +76,15 @@ func (w *worker) read(set *route.Set, l *lease, index int) prepared {
 	return e
 }
 
-// routedHere reports whether the group's handlers still give the event to this line's.
-func (w *worker) routedHere(rt route.Route) bool {
-	return rt.Handler == w.line.handler.Key && !rt.Skip && !rt.BeforeStart && rt.Err == nil
-}
-
-func (w *worker) callable(e prepared) bool {
-	return w.routedHere(e.route) && e.unreadable == nil && e.stored.Crashes < maxCrashes
+func (e *prepared) callable() bool {
+	return e.routedHere && e.unreadable == nil && e.stored.Crashes < maxCrashes
 }
 
 // setAside deals with the next event of a lease, for which the handler cannot be called.
 func (w *worker) setAside(e prepared) error {
 	l, h := e.lease, w.line.handler
 	dead := failure{Outcome: execute.Outcome{Blame: retry.Fatal}, handler: h, event: *e.stored, envelope: e.delivery.Envelope, uncalled: true}
-	if w.routedHere(e.route) {
+	if e.routedHere {
 		dead.Err = e.unreadable
 		if dead.Err == nil {
 			dead.Err, dead.uncalled = handler.CrashError(e.stored.Crashes), false

@@ -175,6 +175,9 @@ func (s *Store) addLease(b *batch, replica string, w Want, leases *[]*Lease, sql
 			return nil
 		}
 		e.Record = record.Record()
+		if l.Events == nil {
+			l.Events = make([]Event, 0, min(int64(w.Run), l.lastPlace-e.Place+1))
+		}
 		l.Events = append(l.Events, e)
 		l.Size += len(e.Record.Value) + len(record.headers)
 		l.More = e.Place < l.lastPlace
