@@ -18,8 +18,8 @@ const (
 	// pollInterval is how soon a replica finds the queues that others have made ready.
 	pollInterval = 250 * time.Millisecond
 	// returnDelay is how long a queue that is done with waits for others to go back with it, unless it has a next event.
-	// A busy line asks for more about as often, and so the same exchange does both.
-	returnDelay = 100 * time.Millisecond
+	// A busy line asks for more a little sooner, and so the same exchange does both.
+	returnDelay = 150 * time.Millisecond
 	// maxWant bounds the events that one statement leases for a handler.
 	maxWant = 2000
 )

@@ -15,11 +15,12 @@ import (
 	"github.com/kazmaps/eventkit/internal/schema/query"
 )
 
-// A connection is kept for one transaction after another for keepTime. If the pool is full, someone
-// may be waiting for it, and it goes back after turnTime.
+// A connection is kept for one transaction after another for keepTime. If the pool has been full for
+// longer than our own statements take, someone may be waiting for it, and it goes back after turnTime.
 const (
 	keepTime = time.Second
 	turnTime = 100 * time.Millisecond
+	fullTime = 25 * time.Millisecond
 )
 
 // errPoolFull is no outage: the server may be well, and handlers may be why.
@@ -34,14 +35,20 @@ type connection struct {
 	pooled *pgxpool.Conn
 	driver *stdlib.Conn
 	since  time.Time
+	// roomAt is when the pool was last seen with a connection to spare.
+	roomAt time.Time
 }
 
 func (c *connection) usable() bool { return c.Conn != nil && !c.IsClosed() }
 
 // mayKeep reports whether it may begin a further transaction without going back to the pool.
 func (c *connection) mayKeep() bool {
-	held := time.Since(c.since)
-	return held < turnTime || held < keepTime && !query.PoolIsFull(c.pool)
+	now := time.Now()
+	if !query.PoolIsFull(c.pool) {
+		c.roomAt = now
+	}
+	held := now.Sub(c.since)
+	return held < turnTime || held < keepTime && now.Sub(c.roomAt) < fullTime
 }
 
 // acquire makes sure of a connection that is not known to be lost.
