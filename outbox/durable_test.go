@@ -8,6 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/kazmaps/eventkit/internal/outboxdb"
+	"github.com/kazmaps/eventkit/internal/schema"
 	"github.com/kazmaps/eventkit/internal/testenv"
 )
 
@@ -65,10 +67,11 @@ func TestAFailoverEndsTheTermEvenIfUnloggedTablesSurviveIt(t *testing.T) {
 	wantError(t, err, "term has ended")
 }
 
+const cancelWaits = `SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`
+
 // A commit whose wait for the standby is cancelled is visible, though a failover would undo it.
 func TestNothingIsPublishedThatASynchronousStandbyLacks(t *testing.T) {
 	t.Parallel()
-	const cancelWaits = `SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`
 	for name, cancelsAll := range map[string]bool{"only the producer's wait is cancelled": false, "the relay's waits are too": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -102,5 +105,37 @@ func TestNothingIsPublishedThatASynchronousStandbyLacks(t *testing.T) {
 			f.awaitDepth(0)
 			wantOnceInOrder(t, b.all(), 2)
 		})
+	}
+}
+
+func TestAStandbyRelayGetsNoRowToTryThatASynchronousStandbyMayLack(t *testing.T) {
+	t.Parallel()
+	ctx, primary := t.Context(), privatePostgres(t, "")
+	standby, err := primary.StartStandby(ctx, true)
+	testenv.Check(t, err)
+	t.Cleanup(standby.Close)
+	url := primary.URL + "&search_path=eventkit"
+	f := setupOn(t, url, testenv.Pool(t, url), "")
+	f.add(place("a", 0))
+	f.exec(`INSERT INTO outbox_relays (service, stalled) SELECT service, true FROM outbox ON CONFLICT (service) DO UPDATE SET stalled = true`)
+	service := outboxdb.New(f.pool, schema.Name{}).Service(value[string](f, `SELECT service FROM outbox`))
+	if p, err := service.Probe(ctx); p == nil {
+		t.Fatalf("with the standby up there is no row to try; the error is %v", err)
+	}
+
+	standby.Stop()
+	var p *outboxdb.Probe
+	probed := make(chan error, 1)
+	go func() {
+		var err error
+		p, err = service.Probe(ctx)
+		probed <- err
+	}()
+	testenv.Eventually(t, "the probe to end", func() bool {
+		value[int](f, cancelWaits)
+		return len(probed) > 0
+	})
+	if err := <-probed; p != nil || err == nil {
+		t.Errorf("with the standby down the row is given: %t; the error is %v", p != nil, err)
 	}
 }
