@@ -92,7 +92,7 @@ func (v *Viewer) CheckGroup(ctx context.Context, group string) error {
 // The planner takes the subqueries of stored_events for costly, although few rows run them. From
 // about a thousand events on it would compile a statement, for many times as long as that runs.
 // The idle limit frees the locks of a process that is suspended.
-const viewerBeginSQL = beginSQL + `; SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = '1min'`
+const viewerBeginSQL = query.BeginSQL + `; SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = '1min'`
 
 // read runs a statement in a transaction of its own.
 func read[T any](ctx context.Context, v *Viewer, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {

@@ -45,7 +45,6 @@ func (s *Store) On(pool *pgxpool.Pool) *Store { return New(pool, s.schema, s.gro
 func (s *Store) Group() string { return s.group }
 
 const (
-	beginSQL = `BEGIN ISOLATION LEVEL READ COMMITTED`
 	// A prepared statement keeps the plan that was made while its tables were empty, so that must
 	// suit huge ones. A pool that prepares nothing gets its results as text, in the server's styles.
 	// The idle limit frees the locks of a replica that has frozen.
@@ -63,7 +62,7 @@ type batch struct {
 // begin returns a batch that begins a transaction of our own.
 func (s *Store) begin() *batch {
 	b := &batch{schema: s.schema}
-	b.Queue(beginSQL)
+	b.Queue(query.BeginSQL)
 	b.Queue(settingsSQL, markOf(Timeout))
 	return b
 }

@@ -157,7 +157,7 @@ func (t *Tx) failsAlone(ctx context.Context, e Ending) bool {
 		return false
 	}
 	var b pgx.Batch
-	b.Queue(beginSQL)
+	b.Queue(query.BeginSQL)
 	e.addTo(&b, nil)
 	return t.store.send(ctx, t.conn, &b, Timeout) != nil
 }

@@ -22,7 +22,7 @@ const FlushSQL = `INSERT INTO {{schema}}.flushes VALUES (pg_backend_pid() % 256,
 func Confirm(ctx context.Context, conn *pgx.Conn, statements string) (err error) {
 	wire := conn.PgConn()
 	wire.Frontend().SendQuery(&pgproto3.Query{
-		String: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL client_min_messages = warning; " + statements + "; COMMIT",
+		String: BeginSQL + "; SET LOCAL client_min_messages = warning; " + statements + "; COMMIT",
 	})
 	broken := wire.Frontend().Flush()
 	for broken == nil {

@@ -17,6 +17,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
+// BeginSQL begins a transaction of our own, whatever the default level is.
+const BeginSQL = `BEGIN ISOLATION LEVEL READ COMMITTED`
+
 const readOnly = "25006"
 
 // Rows runs a statement on a connection of the pool, and scans its rows.
@@ -105,7 +108,7 @@ func send(ctx context.Context, conn *pgx.Conn, sql string, args []any, read func
 	}
 	// One message, so that a client that freezes holds no lock.
 	var batch pgconn.Batch
-	batch.ExecParams("BEGIN ISOLATION LEVEL READ COMMITTED", nil, nil, nil, nil)
+	batch.ExecParams(BeginSQL, nil, nil, nil, nil)
 	batch.ExecParams(sql, params.ParamValues, nil, params.ParamFormats, binary)
 	batch.ExecParams("COMMIT", nil, nil, nil, nil)
 	results := wire.ExecBatch(ctx, &batch)
