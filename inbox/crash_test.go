@@ -191,6 +191,30 @@ func TestLongJobsThatMeetUnrelatedCrashesStillRunTogether(t *testing.T) {
 	}
 }
 
+func TestSuspectsOfTwoGroupsInOneProcessBeginApart(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	r.add(opening("a1"))
+	var p provider
+	wait, open := gate(t)
+	r.exec(`INSERT INTO holds (group_name, kind, handler, reason) VALUES ('lights', 'pause', '', ''), ('bells', 'pause', '', '')`)
+	for _, group := range []string{"lights", "bells"} {
+		config := patient
+		config.Group = group
+		c := r.consumer(config)
+		handle[opened](c, asJob, p.serve(wait))
+		r.run(c)
+	}
+	r.await(`SELECT count(*)::text FROM events`, "2")
+	r.exec(`INSERT INTO failures (event_id, group_name, crashes) SELECT event_id, group_name, 3 FROM events;
+		UPDATE queues SET suspect = true, changed_at = now(); DELETE FROM holds`)
+
+	p.awaitRunning(t, 2)
+	r.expect(`SELECT (max(started_at) - min(started_at) > '4 s')::text FROM running_jobs`, "true")
+	open()
+	r.await(`SELECT count(*)::text FROM events`, "0")
+}
+
 func TestALeaseThatItsReplicaDoesNotKnowOfIsGivenBackWithNoCrash(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic)

@@ -41,7 +41,6 @@ type leasing struct {
 	returnBy  time.Time
 	polledAt  time.Time
 	sweeps    sweeps
-	suspects  suspects
 
 	// These are what the other goroutines leave for it.
 	mu             sync.Mutex
@@ -111,9 +110,10 @@ func (ls *leasing) step(ctx context.Context) (wait time.Duration, err error) {
 	for _, w := range ls.watches {
 		room := w.line.Room()
 		hungry = hungry || room.Events > 0 && w.active(now)
-		want, wantAt := w.want(now, room, ls.suspects.mayBegin(now) && !wantsSuspect(wants))
+		want, wantAt := w.want(now, room, suspects.free(now))
 		switch {
 		case want.Events > 0 && !ls.heartbeat.cutOff():
+			want.Suspect = want.Suspect && suspects.take(ls, now)
 			want.FirstNumber = ls.lastNumber.Add(int64(want.Events)) - int64(want.Events) + 1
 			wants = append(wants, want)
 		case wantAt.After(now) && wantAt.Before(next):
@@ -130,10 +130,6 @@ func (ls *leasing) step(ctx context.Context) (wait time.Duration, err error) {
 	}
 	_, err = ls.exchange(ctx, wants, hasNext || !ls.returnBy.After(now))
 	return 0, err
-}
-
-func wantsSuspect(wants []inboxdb.Want) bool {
-	return slices.ContainsFunc(wants, func(w inboxdb.Want) bool { return w.Suspect })
 }
 
 // collect takes in what the other goroutines have left for the loop.
@@ -180,6 +176,7 @@ func (ls *leasing) exchange(ctx context.Context, wants []inboxdb.Want, giveBack 
 	ls.polledAt = time.Now()
 	result, err := ls.engine.store.Exchange(ctx, x)
 	if err != nil {
+		suspects.update(ls, nil, nil)
 		ls.excuse()
 		return 0, err
 	}
@@ -196,7 +193,7 @@ func (ls *leasing) exchange(ctx context.Context, wants []inboxdb.Want, giveBack 
 			leases[l.Handler] = append(leases[l.Handler], l)
 		}
 	}
-	ls.suspects.update(now, returned, result.Leases)
+	suspects.update(ls, returned, result.Leases)
 	for i, w := range ls.watches {
 		asked := slices.ContainsFunc(wants, func(want inboxdb.Want) bool { return want.Handler == w.line.name })
 		got := leases[w.line.name]
@@ -225,6 +222,7 @@ func (ls *leasing) excuse() {
 func (ls *leasing) leave(ctx context.Context, running []inboxdb.Leased) {
 	ls.collect(time.Now())
 	_ = ls.engine.leave(ctx, ls.replica, ls.returning, running)
+	suspects.update(ls, ls.returning, nil)
 }
 
 // leave ends a replica, whose leases are done with or running.
