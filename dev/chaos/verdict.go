@@ -28,8 +28,9 @@ func (w *world) drain(ctx context.Context) error {
 	if err := w.outside.Begin(bank.Closed); err != nil {
 		return err
 	}
-	// The constraint waits for the transactions in flight, and refuses later ones.
-	if err := execute(ctx, w.producers.db, "UPDATE orders SET rate = 0; ALTER TABLE facts ADD CHECK (false) NOT VALID"); err != nil {
+	// The constraint waits for the transactions in flight, and refuses later ones. A recurring event
+	// that has been made already gets its fact only when a relay adds it.
+	if err := execute(ctx, w.producers.db, "UPDATE orders SET rate = 0; ALTER TABLE facts ADD CHECK (origin = 'timetable') NOT VALID"); err != nil {
 		return err
 	}
 	least, since := int64(-1), time.Now()
