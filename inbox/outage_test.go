@@ -57,6 +57,34 @@ func TestADatabaseOutageSpendsNoAttempt(t *testing.T) {
 	}
 }
 
+func TestAnOutageThatBeginsLateInACallSpendsNoAttempt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, openedTopic)
+	proxy, url := faultproxy.Postgres(t, r.url)
+	c := r.consumerOn(testenv.Pool(t, url), inbox.Config{Retry: oneAttempt, HandlerTimeout: 5 * time.Second})
+	var once sync.Once
+	timedOut := make(chan struct{})
+	inbox.Handle(c, recording[opened](func(ctx context.Context, tx pgx.Tx, _ string) (err error) {
+		once.Do(func() {
+			deadline, _ := ctx.Deadline()
+			time.Sleep(time.Until(deadline) - 500*time.Millisecond)
+			proxy.Silence()
+			_, err = tx.Exec(ctx, "SELECT 1")
+			close(timedOut)
+		})
+		return err
+	}))
+	r.run(c)
+	r.add(opening("a1"))
+	<-timedOut
+
+	// Only now does a heartbeat go unanswered for long.
+	time.Sleep(3 * time.Second)
+	proxy.Restore()
+	proxy.Cut()
+	r.await(`SELECT label FROM effects UNION ALL SELECT 'dead' FROM dead_letters`, "a1")
+}
+
 func TestAConnectionThatIsLostInTheMiddleOfIntakeHoldsNothingUp(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, openedTopic)

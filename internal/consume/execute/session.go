@@ -23,6 +23,8 @@ type Session struct {
 	tx   *inboxdb.Tx
 	// escaped is as in a guard, for any call in tx.
 	escaped bool
+	// calledAt is when the latest call began.
+	calledAt time.Time
 }
 
 // NewSession returns a Session that holds nothing yet.
@@ -65,6 +67,7 @@ func (s *Session) begin(ctx context.Context, h *handler.Handler) (err error) {
 // call gives the transaction to one call. Its Err is nil only if the handler returned nil, in
 // time, and left a transaction that can go on.
 func (s *Session) call(ctx context.Context, timeout time.Duration, bodyFor func(*guard) body) retry.Call {
+	s.calledAt = time.Now()
 	g := &guard{tx: s.tx.Lend(), conn: &s.conn, wire: s.conn.PgConn()}
 	c, abandoned := s.x.invoke(ctx, invocation{body: bodyFor(g), timeout: timeout})
 	if abandoned {
@@ -121,6 +124,8 @@ func (s *Session) end(ctx context.Context, calls retry.Call, ending inboxdb.Endi
 		mayHaveCommitted = !calls.Aborted
 	}
 	calls, err := s.undo(ctx, tx, calls, mayHaveCommitted)
+	// An outage that began late in the call shows only now, since undoing it has had to wait for Postgres.
+	calls.Stalled = calls.Stalled || s.x.StalledSince(s.calledAt) || err != nil && !errors.Is(err, errPoolFull)
 	if errors.Is(trouble, inboxdb.ErrUnrecorded) {
 		return calls, trouble
 	}
